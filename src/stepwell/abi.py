@@ -1,0 +1,101 @@
+"""The contract between generated code and whatever calls it.
+
+Each public function becomes one symbol:
+
+    int32_t entry(void **buffers, const struct call *call);
+
+    struct call {
+        void *workspace;            // `workspace_bytes` of scratch, aligned to ALIGNMENT, for this call alone
+        const void *weights;        // the weights at their offsets, aligned to ALIGNMENT
+        void *state;                // the mutable globals at their offsets, likewise; kept between calls
+        void *const *externs;       // the address of each of `Artifact.externs`
+        const volatile int32_t *cancel;     // loops stop once it is not 0; never null
+        void (*parallel)(void *pool, void (*task)(void *closure, int64_t index), void *closure, int64_t count);
+        void *pool;                 // if `parallel` is null, the tasks run on the calling thread
+        int64_t *timers;            // in a profiling build, nanoseconds are added for each of `Artifact.kernels`
+    };
+
+`buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and
+aligned to its element, with one byte or more for an element. A buffer that is written overlaps no other, except that a
+donated argument and its result are the same pointer. The status is OK, CANCELLED, or FIRST_FAILURE + i for
+`Artifact.failures[i]`. Kernels keep at most MAX_STACK_BYTES of tiles on the stack.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from stepwell.target import Target
+
+ALIGNMENT = 64
+MAX_STACK_BYTES = 512 << 10
+CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers")
+OK, CANCELLED, FIRST_FAILURE = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An argument or a result."""
+
+    shape: tuple[int, ...]
+    element: str
+    """As callers see it, in MLIR's spelling: `f32`, `ui8`, `complex<f32>`, `index`."""
+    dtype: str
+    """The name of its NumPy or ml_dtypes type."""
+    name: str | None = None
+    written: bool = False
+    """An argument that the call changes: a memref that is stored to, or a donated tensor."""
+    donated_to: int | None = None
+    """For a donated argument, the result that is written into it."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A public function."""
+
+    name: str
+    symbol: str
+    arguments: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Arrays at byte offsets in one block of memory. An array may be a strided view; the block holds it row-major."""
+
+    size: int
+    arrays: tuple[tuple[int, NDArray[Any]], ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What `explain` and `demo` say of a kernel. The counts are for one call of it."""
+
+    name: str
+    kind: str
+    schedule: str
+    calls: int
+    """How many places call it."""
+    flops: int
+    bytes: int
+    places: tuple[str, ...]
+    """Where it came from: lines of the traced program if they were recorded, or else of the text."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A compiled program. The code is position-independent, and refers to nothing but libc and libm."""
+
+    target: Target
+    code: bytes
+    """An object file."""
+    entries: tuple[Entry, ...]
+    weights: Segment
+    state: Segment
+    externs: tuple[str, ...]
+    failures: tuple[str, ...]
+    kernels: tuple[Kernel, ...]

@@ -1,0 +1,69 @@
+"""The few ops and attribute names of our own. They print in the generic form, so that upstream tools accept them."""
+
+from __future__ import annotations
+
+from stepwell.ir import MemRefType, Operation, Type, kinds
+from stepwell.ir.definition import define
+from stepwell.ir.types import ComplexType, i32
+
+ENCODING = "stepwell.abi.encoding"
+"""On an argument or result: the type that callers see, where lowering has changed it."""
+OUTPUT = "stepwell.abi.output"
+"""On an argument: it is donated, and the result of this number is written into it."""
+RESULT = "stepwell.abi.result"
+"""On a memref argument: the call provides it, and it is the result of this number."""
+KERNEL = "stepwell.kernel"
+"""On Linalg ops: those with the same number become one kernel. On a function: it is a kernel, of this kind."""
+SCHEDULE = "stepwell.schedule"
+"""On a vectorised kernel: a description of the schedule that it was given."""
+
+
+def _parts_type(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    if not isinstance(type_, MemRefType) or type_.has_layout or not isinstance(type_.element, ComplexType):
+        raise op.error(f"expects a dense memref of complex numbers, found {type_}")
+    return [MemRefType([2 * type_.size], type_.element.part)]
+
+
+def _verify_dot(op: Operation) -> None:
+    if op["bits"] not in (8, 16) or not op.operands:
+        raise op.error("multiplies one or more pairs of words, in parts of 8 or 16 bits")
+    if op.result.type.element is not i32 or any(operand.type is not op.result.type for operand in op.operands):
+        raise op.error("expects its operands and result to have one type, of i32 elements")
+
+
+# Its result is its operand, and no folding or fusion looks through it.
+define("stepwell.optimization_barrier", "operand", "result", traits="reads", infer=lambda op: [op.operands[0].type])
+
+# The same memory as a flat buffer of alternating real and imaginary parts.
+define("stepwell.complex_parts", "source", "result", traits="pure", infer=_parts_type)
+
+# Each i32 holds four 8-bit or two 16-bit integers. The result is the sum of the products of all the parts of
+# lhs[i] and rhs[i], over all i. The parts of rhs are signed, and those of lhs are unless `lhs_unsigned`.
+# `largest_product` is a promise about the magnitude of any one product, which lets partial sums stay in 16 bits.
+define(
+    "stepwell.dot",
+    "lhs* rhs*",
+    "result",
+    segmented=False,
+    traits="pure elementwise",
+    attributes={"bits": kinds.I64, "lhs_unsigned": kinds.FLAG, "largest_product": kinds.I64.optional()},
+    infer=lambda op: [op.operands[0].type],
+    verify=_verify_dot,
+)
+
+# A call of the C function `symbol`. A tensor or memref is passed as a pointer to its dense elements, and a scalar by
+# value. The C arguments are the inputs and then the outputs, or `order` lists the operand for each; when `packed`,
+# there is one argument, an array of the pointers. When `checked`, the function returns an int32 and anything but 0
+# fails the call. On tensors, result i starts as a copy of `outputs[i]`. On memrefs there are no results.
+define(
+    "stepwell.extern_call",
+    "inputs* outputs*",
+    "results*",
+    attributes={
+        "symbol": kinds.STRING,
+        "order": kinds.I64_ARRAY.optional(),
+        "packed": kinds.FLAG,
+        "checked": kinds.FLAG,
+    },
+)

@@ -1,0 +1,187 @@
+"""Affine expressions and maps, kept as sums of terms so that equal expressions compare equal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Atom(NamedTuple):
+    """A dimension (`d`), a symbol (`s`), or `left kind right` for `floordiv`, `ceildiv`, `mod` and `*`."""
+
+    kind: str
+    position: int = 0
+    operands: tuple[Affine, ...] = ()
+
+    def __str__(self) -> str:
+        if not self.operands:
+            return f"{self.kind}{self.position}"
+        left, right = (str(x) if x.is_simple else f"({x})" for x in self.operands)
+        return f"{left} {self.kind} {right}"
+
+
+@dataclass(frozen=True, slots=True)
+class Affine:
+    """`constant + sum(coefficient * atom)`."""
+
+    terms: tuple[tuple[Atom, int], ...] = ()
+    constant: int = 0
+
+    @property
+    def dim(self) -> int | None:
+        """The position, if this is a bare dimension."""
+        if len(self.terms) == 1 and not self.constant and self.terms[0][1] == 1 and self.terms[0][0].kind == "d":
+            return self.terms[0][0].position
+        return None
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it prints as one word."""
+        if not self.terms:
+            return True
+        return len(self.terms) == 1 and not self.constant and self.terms[0][1] == 1 and not self.terms[0][0].operands
+
+    @property
+    def is_linear(self) -> bool:
+        return all(atom.kind == "d" for atom, _ in self.terms)
+
+    def dims(self) -> set[int]:
+        """The dimensions that it mentions."""
+        found = {atom.position for atom, _ in self.terms if atom.kind == "d"}
+        return found.union(*(x.dims() for atom, _ in self.terms for x in atom.operands))
+
+    def __add__(self, other: Affine | int) -> Affine:
+        if not isinstance(other, Affine):
+            return Affine(self.terms, self.constant + int(other))
+        merged = dict(self.terms)
+        for atom, coefficient in other.terms:
+            merged[atom] = merged.get(atom, 0) + coefficient
+        terms = sorted(((a, c) for a, c in merged.items() if c), key=_term_order)
+        return Affine(tuple(terms), self.constant + other.constant)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Affine:
+        return self * -1
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Affine:
+        return -self + other
+
+    def __mul__(self, other: Affine | int) -> Affine:
+        if isinstance(other, Affine):
+            if other.terms:
+                return self._combine("*", other) if self.terms else other * self.constant
+            other = other.constant
+        factor = int(other)
+        return Affine(tuple((a, c * factor) for a, c in self.terms if factor), self.constant * factor)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Affine | int) -> Affine:
+        return self._combine("floordiv", other)
+
+    def __mod__(self, other: Affine | int) -> Affine:
+        return self._combine("mod", other)
+
+    def ceildiv(self, other: Affine | int) -> Affine:
+        return self._combine("ceildiv", other)
+
+    def _combine(self, kind: str, other: Affine | int) -> Affine:
+        right = other if isinstance(other, Affine) else constant(other)
+        divisor = 0 if right.terms else right.constant
+        if divisor > 0 and all(c % divisor == 0 for _, c in self.terms):
+            terms = () if kind == "mod" else tuple((a, c // divisor) for a, c in self.terms)
+            return Affine(terms, _apply(kind, self.constant, divisor))
+        return Affine(((Atom(kind, 0, (self, right)), 1),))
+
+    def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> Any:
+        """Its value, given integers, arrays, other expressions or anything else with their arithmetic."""
+        total: Any = self.constant
+        for atom, coefficient in self.terms:
+            if atom.operands:
+                value = _apply(atom.kind, *(x.evaluate(dims, symbols) for x in atom.operands))
+            else:
+                value = (dims if atom.kind == "d" else symbols)[atom.position]
+            total = value * coefficient + total
+        return total
+
+    def substitute(self, dims: Sequence[Affine], symbols: Sequence[Affine] = ()) -> Affine:
+        result: Affine = Affine() + self.evaluate(dims, symbols)
+        return result
+
+    def __str__(self) -> str:
+        text = ""
+        for atom, coefficient in self.terms:
+            factor = f"({atom})" if atom.operands and coefficient != 1 else str(atom)
+            if text:
+                text += " - " if coefficient < 0 else " + "
+                coefficient = abs(coefficient)
+            text += factor if coefficient == 1 else f"-{factor}" if coefficient == -1 else f"{factor} * {coefficient}"
+        if not text:
+            return str(self.constant)
+        return f"{text} {'-' if self.constant < 0 else '+'} {abs(self.constant)}" if self.constant else text
+
+
+def _term_order(term: tuple[Atom, int]) -> tuple[bool, str, int, str]:
+    atom = term[0]
+    return bool(atom.operands), atom.kind, atom.position, str(atom) if atom.operands else ""
+
+
+def _apply(kind: str, left: Any, right: Any) -> Any:
+    if kind == "ceildiv":
+        return left.ceildiv(right) if isinstance(left, Affine) else -((left * -1) // right)
+    return left // right if kind == "floordiv" else left % right if kind == "mod" else left * right
+
+
+def dim(position: int) -> Affine:
+    return Affine(((Atom("d", position), 1),))
+
+
+def symbol(position: int) -> Affine:
+    return Affine(((Atom("s", position), 1),))
+
+
+def constant(value: int) -> Affine:
+    return Affine((), int(value))
+
+
+@dataclass(frozen=True, slots=True)
+class AffineMap:
+    dims: int
+    results: tuple[Affine, ...]
+    symbols: int = 0
+
+    @staticmethod
+    def select(dims: int, positions: Iterable[int]) -> AffineMap:
+        """The map whose results are the given dimensions."""
+        return AffineMap(dims, tuple(dim(p) for p in positions))
+
+    @staticmethod
+    def identity(dims: int) -> AffineMap:
+        return AffineMap.select(dims, range(dims))
+
+    @property
+    def positions(self) -> tuple[int, ...] | None:
+        """The dimension of each result, if the map is a projected permutation."""
+        found = tuple(d for result in self.results if (d := result.dim) is not None)
+        return found if len(set(found)) == len(self.results) else None
+
+    @property
+    def is_permutation(self) -> bool:
+        return len(self.results) == self.dims and self.positions is not None
+
+    @property
+    def is_identity(self) -> bool:
+        return self.positions == tuple(range(self.dims))
+
+    def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> list[Any]:
+        return [result.evaluate(dims, symbols) for result in self.results]
+
+    def __str__(self) -> str:
+        dims = ", ".join(f"d{i}" for i in range(self.dims))
+        symbols = f"[{', '.join(f's{i}' for i in range(self.symbols))}]" if self.symbols else ""
+        return f"({dims}){symbols} -> ({', '.join(map(str, self.results))})"

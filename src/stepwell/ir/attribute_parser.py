@@ -1,0 +1,370 @@
+"""Parses types, attributes, affine maps and locations."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from stepwell.errors import Origin, Source
+from stepwell.ir import affine, literals, types
+from stepwell.ir.affine import Affine, AffineMap
+from stepwell.ir.attributes import UNIT, Dense, DenseArray, DialectAttribute, SymbolRef, TypedFloat, TypedInt
+from stepwell.ir.scanner import Scanner
+from stepwell.ir.types import FunctionType, Type
+
+MAX_RANK = 64
+
+_PLAIN_TYPE = re.compile(r"(?:tensor|vector|memref)<[\w?\[\]]*>")
+_INTEGER_TYPE = re.compile(r"([su]?i)([1-9][0-9]{0,2})")
+_DIMENSION = re.compile(r"(?:([0-9]{1,18})|\?|\[([0-9]{1,18})\])\s*x")
+_NUMBER = re.compile(r"[-+]?(?:0x[0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)")
+_ELEMENT = re.compile(rf"{_NUMBER.pattern}|true|false")
+_ELEMENTS_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
+_COMMENT = re.compile(r"//[^\n]*")
+_ALIAS = re.compile(r"[#!][A-Za-z_][\w$.\-]*", re.ASCII)
+_STORAGE = re.compile(r"(ui|si|[iu])([1-9][0-9]?)")
+_NAMED_TYPES: dict[str, Type] = {"index": types.index, "none": types.OpaqueType("none"), **types.FLOATS}
+
+
+class AttributeParser(Scanner):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.aliases: dict[str, Any] = {}
+        self.resource_uses: list[tuple[str, Dense, int]] = []
+        self._known_types: dict[str, Type] = {}
+
+    def type(self) -> Type:
+        plain = _PLAIN_TYPE.match(self.text, self.position)
+        if plain and plain[0] in self._known_types:
+            self.advance_to(plain.end())
+            return self._known_types[plain[0]]
+        with self.nested():
+            result = self._type()
+        if plain:
+            self._known_types[plain[0]] = result
+        return result
+
+    def types(self) -> list[Type]:
+        return self.separated(self.type)
+
+    def result_types(self) -> list[Type]:
+        """What follows `->`: one type, or a list in parentheses."""
+        return self.list_of(self.type, "()") if self.peek("(") else [self.type()]
+
+    def function_type(self) -> FunctionType:
+        inputs = self.list_of(self.type, "()")
+        self.expect("->")
+        return FunctionType(inputs, self.result_types())
+
+    def _type(self) -> Type:
+        start = self.position
+        if self.peek("("):
+            return self.function_type()
+        if self.peek("!"):
+            return self._dialect_type()
+        word = self.require(literals.BARE_NAME, "a type")[0]
+        if word in _NAMED_TYPES:
+            return _NAMED_TYPES[word]
+        if integer := _INTEGER_TYPE.fullmatch(word):
+            return types.IntegerType(int(integer[2]), integer[1])
+        if word == "tuple":
+            return types.TupleType(self.list_of(self.type, "<>"))
+        if word not in ("complex", "tensor", "memref", "vector"):
+            raise self.error(f"expected a type, found '{word}'", start)
+        self.expect("<")
+        result = self._complex_type() if word == "complex" else self._shaped_type(word)
+        self.expect(">")
+        return result
+
+    def _complex_type(self) -> Type:
+        start = self.position
+        part = self.type()
+        if not isinstance(part, types.FloatType):
+            raise self.error(f"the parts of a complex number must be floats, not {part}", start)
+        return types.ComplexType(part)
+
+    def _shaped_type(self, kind: str) -> Type:
+        start = self.position
+        if self.peek("*"):
+            raise self.error(f"a {kind} needs a known rank: write '?' for each unknown size")
+        shape, scalable = [], []
+        while found := self.match(_DIMENSION):
+            shape.append(int(found[1] or found[2] or types.DYNAMIC))
+            scalable.append(found[2] is not None)
+        element = self.type()
+        if len(shape) > MAX_RANK:
+            raise self.error(f"the rank {len(shape)} is over the limit of {MAX_RANK}", start)
+        if element.element is not element or isinstance(element, FunctionType | types.TupleType):
+            raise self.error(f"{element} cannot be the element of a {kind}", start)
+        if kind == "vector":
+            if any(size <= 0 for size in shape) or not (element.is_float or element.is_integer):
+                raise self.error("a vector holds integers or floats, and its sizes are positive constants", start)
+            return types.VectorType(shape, element, scalable)
+        if any(scalable):
+            raise self.error("only a vector has scalable dimensions", start)
+        if kind == "tensor":
+            return types.TensorType(shape, element, str(self.attribute()) if self.accept(",") else None)
+        return self._memref_type(shape, element)
+
+    def _memref_type(self, shape: list[int], element: Type) -> Type:
+        def item() -> int | None:
+            return None if self.accept("?") else self.integer()
+
+        strides: list[int | None] | None = None
+        offset: int | None = 0
+        while self.accept(","):
+            start = self.position
+            if self.accept("strided"):
+                self.expect("<")
+                strides = self.list_of(item)
+                if self.accept(","):
+                    self.expect("offset", ":")
+                    offset = item()
+                self.expect(">")
+                if len(strides) != len(shape):
+                    raise self.error(f"expected {len(shape)} strides, found {len(strides)}", start)
+            elif isinstance(layout := self.attribute(), AffineMap) and not layout.is_identity:
+                raise self.error("write a memref's layout as strided<[...], offset: ...>", start)
+        return types.MemRefType(shape, element, strides, offset)
+
+    def _dialect_type(self) -> Type:
+        start = self.position
+        name = self.require(_ALIAS, "a type")[0]
+        if name == "!quant.uniform":
+            return self._quantized_type()
+        if self.text.startswith("<", start + len(name)):
+            return types.OpaqueType(f"{name}<{self.bracketed_text()}>")
+        if "." in name:
+            return types.OpaqueType(name)
+        if name not in self.aliases:
+            raise self.error(f"the type alias {name} is not defined", start)
+        alias: Type = self.aliases[name]
+        return alias
+
+    def _quantized_type(self) -> Type:
+        def parameters() -> tuple[float, int]:
+            return float(self.number(types.f64)), self.integer() if self.accept(":") else 0
+
+        self.expect("<")
+        found = self.require(_STORAGE, "a storage type")
+        storage = types.IntegerType(int(found[2]), "ui" if found[1][0] == "u" else "i")
+        limits = types.integer_range(storage)
+        if self.accept("<"):
+            least = self.integer()
+            self.expect(":")
+            limits = least, self.integer()
+            self.expect(">")
+        self.expect(":")
+        expressed = types.FLOATS[self.one_of(list(types.FLOATS))]
+        axis = self.integer() if self.accept(":") else None
+        self.expect(",")
+        pairs = [parameters()] if axis is None else self.list_of(parameters, "{}")
+        self.expect(">")
+        scales, zero_points = tuple(scale for scale, _ in pairs), tuple(zero for _, zero in pairs)
+        return types.QuantizedType(storage, expressed, scales, zero_points, axis, limits)
+
+    def number(self, type_: Type) -> Any:
+        """A literal of a known type."""
+        start = self.position
+        return self._convert(self.require(_ELEMENT, "a number")[0], type_, start)
+
+    def _convert(self, text: str, type_: Type, start: int) -> Any:
+        try:
+            if type_.element is not type_:
+                raise ValueError(text)
+            with np.errstate(all="ignore"):
+                value = literals.number_from_text(text, type_)
+                return float(value) if type_.is_float else bool(value) if type_ is types.i1 else value
+        except ValueError:
+            raise self.error(f"{text[:40]} is not a value of type {type_}", start) from None
+
+    def attribute(self) -> Any:
+        start = self.position
+        if found := self.match(_NUMBER):
+            is_float = "x" not in found[0] and not found[0].lstrip("+-").isdigit()
+            type_ = self.type() if self.accept(":") else types.f64 if is_float else types.i64
+            value = self._convert(found[0], type_, start)
+            return value if type_ is types.i1 else (TypedFloat if type_.is_float else TypedInt)(value, type_)
+        if self.peek('"'):
+            return self.string()
+        if self.peek("@"):
+            path = [self.symbol()]
+            while self.accept("::"):
+                path.append(self.symbol())
+            return SymbolRef("::".join(path))
+        if self.peek("#"):
+            return self._dialect_attribute()
+        if self.peek("[") or self.peek("{"):
+            with self.nested():
+                return tuple(self.list_of(self.attribute)) if self.peek("[") else self.dictionary()
+        word = literals.BARE_NAME.match(self.text, start)
+        if word and word[0] in _KEYWORD_ATTRIBUTES:
+            self.advance_to(word.end())
+            return _KEYWORD_ATTRIBUTES[word[0]](self)
+        if not word and not self.peek("(") and not self.peek("!"):
+            raise self.expected("an attribute")
+        return self.type()
+
+    def dictionary(self) -> dict[str, Any]:
+        return dict(self.list_of(lambda: (self.name(), self.attribute() if self.accept("=") else UNIT), "{}"))
+
+    def _dialect_attribute(self) -> Any:
+        start = self.position
+        name = self.require(_ALIAS, "an attribute")[0]
+        if self.text.startswith("<", start + len(name)):
+            return DialectAttribute(name[1:], self.bracketed_text().strip())
+        if name in self.aliases:
+            return self.aliases[name]
+        if "." not in name:
+            raise self.error(f"the alias {name} is not defined", start)
+        return DialectAttribute(name[1:])
+
+    def _dense_array(self) -> DenseArray:
+        self.expect("<")
+        element = self.type()
+        values = self.separated(lambda: self.number(element)) if self.accept(":") else []
+        self.expect(">")
+        return DenseArray(values, element)
+
+    def _elements_type(self) -> Type:
+        self.expect(">", ":")
+        start = self.position
+        type_ = self.type()
+        if not isinstance(type_, types.TensorType | types.VectorType) or not type_.is_static or not type_.element.width:
+            raise self.error(f"a constant needs a static tensor or vector of numbers, not {type_}", start)
+        return type_
+
+    def _dense(self) -> Dense:
+        self.expect("<")
+        start = self.position
+        blob = self.string() if self.peek('"') else None
+        body = "" if blob is not None else _COMMENT.sub("", self.require(_ELEMENTS_BODY, "elements")[0])
+        type_ = self._elements_type()
+        try:
+            if blob is not None:
+                array = literals.elements_from_bytes(bytes.fromhex(blob.removeprefix("0x")), type_)
+            else:
+                array = literals.elements_from_texts(_ELEMENT.findall(body), type_)
+        except ValueError as error:
+            raise self.error(f"these are not elements of {type_}: {str(error)[:80]}", start) from None
+        is_splat = array.size == 1 and "[" not in body
+        if not is_splat and array.size != type_.size:
+            raise self.error(f"{type_} has {type_.size} elements, but the constant has {array.size}", start)
+        if blob is None and not _has_shape(body, () if is_splat else type_.shape, type_.is_complex):
+            raise self.error(f"the constant is not a list of numbers in the shape of {type_}", start)
+        return Dense(type_, array)
+
+    def _dense_resource(self) -> Dense:
+        """The blob comes at the end of the file, so the elements are filled in later."""
+        self.expect("<")
+        start = self.position
+        name = self.name()
+        type_ = self._elements_type()
+        dense = Dense(type_, np.zeros((), type_.dtype), resource=True)
+        self.resource_uses.append((name, dense, start))
+        return dense
+
+    def _affine_map(self) -> AffineMap:
+        self.expect("<")
+        dims = self.list_of(self.word, "()")
+        symbols = self.list_of(self.word) if self.peek("[") else []
+        names = {name: affine.dim(i) for i, name in enumerate(dims)}
+        names |= {name: affine.symbol(i) for i, name in enumerate(symbols)}
+        self.expect("->")
+        results = self.list_of(lambda: self._affine_sum(names), "()")
+        self.expect(">")
+        return AffineMap(len(dims), tuple(results), len(symbols))
+
+    def _affine_sum(self, names: dict[str, Affine]) -> Affine:
+        total = self._affine_product(names)
+        while self.peek("+") or self.peek("-"):
+            total += self._affine_product(names) if self.one_of("+-") == "+" else -self._affine_product(names)
+        return total
+
+    def _affine_product(self, names: dict[str, Affine], left: Affine | None = None) -> Affine:
+        left = left or self._affine_factor(names)
+        operator = next((name for name in _AFFINE_OPERATORS if self.accept(name)), None)
+        if operator is None:
+            return left
+        start = self.position
+        right = self._affine_factor(names)
+        if operator != "*" and not right.terms and right.constant <= 0:
+            raise self.error(f"the right operand of {operator} must be positive", start)
+        with self.nested():
+            return self._affine_product(names, _AFFINE_OPERATORS[operator](left, right))
+
+    def _affine_factor(self, names: dict[str, Affine]) -> Affine:
+        with self.nested():
+            if self.accept("-"):
+                return -self._affine_factor(names)
+            if self.accept("("):
+                inner = self._affine_sum(names)
+                self.expect(")")
+                return inner
+        if self.text[self.position : self.position + 1].isdigit():
+            return affine.constant(self.integer())
+        return names[self.one_of(list(names))]
+
+    def origin(self) -> Origin:
+        """What follows the keyword `loc`."""
+        self.expect("(")
+        origin = self._origin()
+        self.expect(")")
+        return origin
+
+    def _origin(self) -> Origin:
+        if self.peek("#"):
+            return Origin(self.require(_ALIAS, "a location")[0])
+        if self.accept("unknown"):
+            return Origin()
+        with self.nested():
+            if self.accept("callsite"):
+                self.expect("(")
+                callee = self._origin()
+                self.expect("at")
+                caller = self._origin()
+                self.expect(")")
+                return Origin(children=(callee, caller))
+            if self.accept("fused"):
+                if self.peek("<"):
+                    self.bracketed_text()
+                return Origin(children=tuple(self.list_of(self._origin)))
+            name = self.string()
+            if not self.accept(":"):
+                return Origin(name, children=(self.origin(),) if self.peek("(") else ())
+        line, column = self.integer(), self.integer() if self.accept(":") else 0
+        if self.accept("to"):
+            self.require(_RANGE_END, "the end of the range")
+        return Origin(None, name, line, column)
+
+
+_RANGE_END = re.compile(r"[0-9]*:[0-9]+")
+_AFFINE_OPERATORS = {
+    "*": Affine.__mul__,
+    "floordiv": Affine.__floordiv__,
+    "ceildiv": Affine.ceildiv,
+    "mod": Affine.__mod__,
+}
+_KEYWORD_ATTRIBUTES: dict[str, Any] = {
+    "true": lambda _: True,
+    "false": lambda _: False,
+    "unit": lambda _: UNIT,
+    "array": AttributeParser._dense_array,
+    "dense": AttributeParser._dense,
+    "dense_resource": AttributeParser._dense_resource,
+    "affine_map": AttributeParser._affine_map,
+    "loc": AttributeParser.origin,
+}
+
+
+def _has_shape(body: str, shape: tuple[int, ...], is_complex: bool) -> bool:
+    """Whether the brackets and commas of a literal are those of the shape."""
+    found = "".join(_ELEMENT.sub("0", body).split())
+    if 0 in shape:
+        return not found.strip("[],")
+    expected = "(0,0)" if is_complex else "0"
+    for size in reversed(shape):
+        expected = f"[{','.join([expected] * size)}]"
+    return found == expected

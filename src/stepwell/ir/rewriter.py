@@ -1,0 +1,104 @@
+"""Rewrites, and the driver that applies them until none matches.
+
+@rewrite("arith.subi")
+def subtract_self(op: Operation, b: Builder) -> Outcome:
+    if op.operands[0] is not op.operands[1]:
+        return None
+    return b.constant(0, op.result.type)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from stepwell.ir.builder import Builder
+from stepwell.ir.core import Operation, Value
+from stepwell.ir.passes import Context
+
+
+@dataclass(frozen=True)
+class Declined:
+    """The rewrite is about ops like this one, but does not apply. The reason becomes a remark."""
+
+    reason: str
+
+
+Outcome = Value | Sequence[Value] | Operation | Declined | None
+"""The values or op that replace the op; the op itself if it changed in place; or None if it is of no concern."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    names: tuple[str, ...]
+    function: Callable[[Operation, Builder], Outcome]
+
+    def __call__(self, op: Operation, b: Builder) -> Outcome:
+        return self.function(op, b)
+
+
+def rewrite(*names: str) -> Callable[[Callable[[Operation, Builder], Outcome]], Rewrite]:
+    """Declare a rewrite of the ops with these names. Its builder inserts before the op."""
+    return lambda function: Rewrite(names, function)
+
+
+def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite], context: Context) -> None:
+    """Rewrite the ops inside `root` to a fixed point, in program order, and erase those that die."""
+    by_name: dict[str, list[Rewrite]] = {}
+    for rule in rewrites:
+        for name in rule.names:
+            by_name.setdefault(name, []).append(rule)
+    pending = dict.fromkeys(reversed(root.walk()[1:]))
+    declined: dict[tuple[Operation, Rewrite], str] = {}
+    while pending:
+        op, _ = pending.popitem()
+        if op.parent is None:
+            continue
+        if op.is_dead:
+            pending.update(dict.fromkeys(_producers(op)))
+            op.erase()
+            continue
+        for rule in by_name.get(op.name, ()):
+            block, previous = op.parent, op.previous
+            producers = _producers(op) if op.regions else [v.owner for v in op.operands if v.owner]
+            outcome = rule(op, Builder(block, op, op.location))
+            if isinstance(outcome, Declined):
+                declined[op, rule] = outcome.reason
+            elif outcome is not None:
+                context.remark(rule.function.__name__, op)
+                made = _ops_between(previous.next if previous and previous.parent else block.first, op)
+                users = [user for result in op.results for user in result.uses]
+                if outcome is op:
+                    made += op.walk()
+                elif isinstance(outcome, Operation):
+                    op.replace(outcome.results)
+                else:
+                    op.replace([outcome] if isinstance(outcome, Value) else outcome)
+                pending.update(dict.fromkeys([*users, *reversed(made), *producers]))
+                break
+    for (op, rule), reason in declined.items():
+        if op.parent is not None:
+            context.remark(rule.function.__name__, op, reason)
+
+
+def _producers(op: Operation) -> list[Operation]:
+    return [value.owner for inner in op.walk() for value in inner.operands if value.owner]
+
+
+def _ops_between(first: Operation | None, end: Operation) -> list[Operation]:
+    ops = []
+    while first is not None and first is not end:
+        ops += first.walk()
+        first = first.next
+    return ops
+
+
+def erase_dead(root: Operation) -> None:
+    """Erase the ops inside `root` whose results nothing needs."""
+    for region in root.regions:
+        for block in reversed(region.blocks):
+            for op in reversed(block.ops):
+                if op.is_dead:
+                    op.erase()
+                elif op.regions:
+                    erase_dead(op)
