@@ -15,6 +15,7 @@ Traits:
   commutative  its two operands may swap
   constant     its `value` attribute is its result
   terminator   ends a block
+  no_terminator  its blocks need none
   isolated     its regions see no value from outside
 """
 

@@ -46,7 +46,7 @@ def _verify_structure(op: Operation) -> None:
             raise op.error(f"requires the attribute '{name}'")
     if op.has("terminator") and op.next is not None:
         raise op.error("must be the last op of its block")
-    for region in op.regions if op.name != "builtin.module" else ():
+    for region in op.regions if op.name != "builtin.module" and not op.has("no_terminator") else ():
         for block in region.blocks:
             if block.last is None or not (block.last.has("terminator") or block.last.definition is UNREGISTERED):
                 raise op.error("has a block that does not end in a terminator")
