@@ -14,6 +14,8 @@ RESULT = "stepwell.abi.result"
 """On a memref argument: the call provides it, and it is the result of this number."""
 KERNEL = "stepwell.kernel"
 """On Linalg ops: those with the same number become one kernel. On a function: it is a kernel, of this kind."""
+WORK = "stepwell.work"
+"""On a kernel: its arithmetic operations and the bytes that it reads and writes."""
 SCHEDULE = "stepwell.schedule"
 """On a vectorised kernel: a description of the schedule that it was given."""
 
@@ -40,14 +42,14 @@ define("stepwell.complex_parts", "source", "result", traits="pure", infer=_parts
 
 # Each i32 holds four 8-bit or two 16-bit integers. The result is the sum of the products of all the parts of
 # lhs[i] and rhs[i], over all i. The parts of rhs are signed, and those of lhs are unless `lhs_unsigned`.
-# `largest_product` is a promise about the magnitude of any one product, which lets partial sums stay in 16 bits.
+# `largest_lhs` promises that no part of lhs has a greater magnitude, and that no 8-bit part of rhs is -128.
 define(
     "stepwell.dot",
     "lhs* rhs*",
     "result",
     segmented=False,
     traits="pure elementwise",
-    attributes={"bits": kinds.I64, "lhs_unsigned": kinds.FLAG, "largest_product": kinds.I64.optional()},
+    attributes={"bits": kinds.I64, "lhs_unsigned": kinds.FLAG, "largest_lhs": kinds.I64.optional()},
     infer=lambda op: [op.operands[0].type],
     verify=_verify_dot,
 )

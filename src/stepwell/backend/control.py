@@ -1,0 +1,233 @@
+"""Loops, branches, calls and threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from stepwell import abi
+from stepwell.backend.arithmetic import Index
+from stepwell.backend.function import Function, Label, llvm_type, part_types, translates
+from stepwell.backend.memory import address
+from stepwell.errors import CompileError
+from stepwell.ir import Block, MemRefType, Operation, Region, Value, splat_of
+
+_CLOCK_MONOTONIC = 1
+_MAY_FAIL = ("scf.while", "cf.br", "cf.cond_br", "cf.switch", "cf.assert", "stepwell.extern_call")
+
+
+def may_fail(op: Operation) -> bool:
+    return bool(op.walk(*_MAY_FAIL))
+
+
+def _poll(f: Function) -> None:
+    cancelled = f.emit(f"load volatile i32, ptr {f.field('cancel')}")
+    f.return_unless(f.emit(f"icmp eq i32 {cancelled}, 0"), abi.CANCELLED)
+
+
+@translates("scf.for")
+def _for(f: Function, op: Operation) -> Sequence[str]:
+    lower, upper, step, *inits = op.operands
+    less = f"icmp {'ult' if op.attributes.get('unsignedCmp') else 'slt'} {llvm_type(lower.type)}"
+    body, end = f.label(op.body.arguments), f.label(op.results)
+    f.branch(f.emit(f"{less} {f[lower]}, {f[upper]}"), body, end, f.flatten([lower, *inits]))
+    index, *_ = arguments = f.place(body)
+    if not f.is_kernel and not any(outer.name == "scf.for" for outer in op.ancestors()):
+        _poll(f)
+    carried = f.inline(op.body, arguments)
+    following = f.emit(f"add {'nsw ' * f.is_kernel}{llvm_type(lower.type)} {index}, {f[step]}")
+    f.branch(f.emit(f"{less} {following}, {f[upper]}"), body, end, [following, *carried])
+    return f.place(end)
+
+
+@translates("scf.while")
+def _while(f: Function, op: Operation) -> Sequence[str]:
+    head, body, end = f.label(op.operands), f.label(), f.label()
+    f.jump(head, f.flatten(op.operands))
+    condition, *forwarded = f.inline(op.body, f.place(head))
+    f.branch(condition, body, end)
+    f.place(body)
+    _poll(f)
+    f.jump(head, f.inline(op.regions[1].entry, forwarded))
+    f.place(end)
+    return forwarded
+
+
+def _alternatives(f: Function, op: Operation, labels: Sequence[Label]) -> Sequence[str]:
+    end = f.label(op.results)
+    for label, region in zip(labels, op.regions, strict=True):
+        f.place(label)
+        f.jump(end, f.inline(region.entry, ()) if region.blocks else ())
+    return f.place(end)
+
+
+@translates("scf.if")
+def _if(f: Function, op: Operation) -> Sequence[str]:
+    then, otherwise = f.label(), f.label()
+    f.branch(f[op.operands[0]], then, otherwise)
+    return _alternatives(f, op, [then, otherwise])
+
+
+def _switch(f: Function, flag: Value, cases: Sequence[int]) -> list[Label]:
+    """The label of the default, then of each case."""
+    labels = [f.label() for _ in range(len(cases) + 1)]
+    table = " ".join(f"{llvm_type(flag.type)} {c}, label %{to.name}" for c, to in zip(cases, labels[1:], strict=True))
+    f.do(f"switch {f.typed(flag)}, label %{labels[0].name} [{table}]")
+    return labels
+
+
+@translates("scf.index_switch")
+def _index_switch(f: Function, op: Operation) -> Sequence[str]:
+    return _alternatives(f, op, _switch(f, op.operands[0], op["cases"]))
+
+
+def translate_region(f: Function, region: Region, end: Label) -> None:
+    """Translate the reachable blocks, each after those that dominate it. A block that returns jumps to `end`."""
+    order: list[Block] = []
+    seen, pending = {region.entry}, [(region.entry, iter(region.entry.terminator.successors))]
+    while pending:
+        block, successors = pending[-1]
+        following = next((successor for successor in successors if successor not in seen), None)
+        if following is None:
+            order.append(pending.pop()[0])
+        else:
+            seen.add(following)
+            f.labels[following] = f.label(following.arguments)
+            pending.append((following, iter(following.terminator.successors)))
+    for block in reversed(order):
+        if block is not region.entry:
+            f.bind(block.arguments, f.place(f.labels[block]))
+            _poll(f)
+        *ops, terminator = block.ops
+        f.translate([*ops, terminator] if terminator.successors else ops)
+        if not terminator.successors:
+            f.jump(end, f.flatten(terminator.operands))
+
+
+@translates("scf.execute_region")
+def _execute_region(f: Function, op: Operation) -> Sequence[str]:
+    end = f.label(op.results)
+    translate_region(f, op.regions[0], end)
+    return f.place(end)
+
+
+@translates("cf.br", "cf.cond_br", "cf.switch")
+def _branch(f: Function, op: Operation) -> None:
+    operands = list(op.operands)
+    if op.name == "cf.switch":
+        edges = _switch(f, operands.pop(0), op["case_values"] or ())
+    elif op.name == "cf.cond_br":
+        edges = [f.label(), f.label()]
+        f.branch(f[operands.pop(0)], edges[0], edges[1])
+    else:
+        edges = [f.label()]
+        f.jump(edges[0])
+    for edge, successor in zip(edges, op.successors, strict=True):
+        f.place(edge)
+        f.jump(f.labels[successor], f.flatten([operands.pop(0) for _ in successor.arguments]))
+
+
+@translates("cf.assert")
+def _assert(f: Function, op: Operation) -> None:
+    f.return_unless(f[op.operands[0]], f.program.failure(op, op["msg"]))
+
+
+def _nanoseconds(f: Function) -> str:
+    time = f.stack("[2 x i64]")
+    f.call("clock_gettime", "i32", [f"i32 {_CLOCK_MONOTONIC}", f"ptr {time}"])
+    seconds = Index(f, f.emit(f"load i64, ptr {time}"))
+    fraction = Index(f, f.emit(f"load i64, ptr {f.emit(f'getelementptr i64, ptr {time}, i64 1')}"))
+    return (seconds * 10**9 + fraction).text
+
+
+@translates("func.call")
+def _call(f: Function, op: Operation) -> None:
+    callee = f.program.callees.get(op["callee"])
+    if callee is None:
+        raise op.error(f"calls @{op['callee']}, which has no body", CompileError)
+    start = _nanoseconds(f) if f.program.profile else ""
+    status = f.emit(f"call i32 @{callee.symbol}({', '.join(['ptr %call', *f.typed_parts(op.operands)])})")
+    if start:
+        timer = f.emit(f"getelementptr i64, ptr {f.field('timers')}, i64 {callee.number}")
+        f.emit(f"atomicrmw add ptr {timer}, i64 {f.emit(f'sub i64 {_nanoseconds(f)}, {start}')} monotonic")
+    if callee.may_fail:
+        f.return_unless(f.emit(f"icmp eq i32 {status}, 0"), status)
+
+
+@translates("stepwell.extern_call")
+def _extern_call(f: Function, op: Operation) -> None:
+    arguments = [f"ptr {address(f, x)}" if isinstance(x.type, MemRefType) else f.typed(x) for x in op.operands]
+    arguments = [arguments[position] for position in op["order"] or range(len(arguments))]
+    if op["packed"]:
+        table = f.stack(f"[{len(arguments)} x ptr]")
+        for position, argument in enumerate(arguments):
+            f.do(f"store {argument}, ptr {f.emit(f'getelementptr ptr, ptr {table}, i64 {position}')}")
+        arguments = [f"ptr {table}"]
+    slot = f.emit(f"getelementptr ptr, ptr {f.field('externs')}, i64 {f.program.extern(op['symbol'])}")
+    call = f"{f.emit(f'load ptr, ptr {slot}')}({', '.join(arguments)})"
+    if op["checked"]:
+        succeeded = f.emit(f"icmp eq i32 {f.emit(f'call i32 {call}')}, 0")
+        f.return_unless(succeeded, f.program.failure(op, f"the C function {op['symbol']} reported a failure"))
+    else:
+        f.do(f"call void {call}")
+
+
+def _forall_ranges(op: Operation) -> list[range]:
+    dynamic = [splat_of(operand) for operand in op.operands]
+    if None in dynamic:
+        raise op.error("needs bounds that are known when the program is compiled", CompileError)
+    names = ("staticLowerBound", "staticUpperBound", "staticStep")
+    bounds = [[dynamic.pop(0) if bound is None else bound for bound in op[name]] for name in names]
+    return [range(lower, upper, max(step, 1)) for lower, upper, step in zip(*bounds, strict=True)]
+
+
+def _run_task(f: Function, op: Operation, ranges: Sequence[range], task: str) -> None:
+    indices = []
+    for span in reversed(ranges):
+        position = task if len(indices) == len(ranges) - 1 else f.emit(f"urem i64 {task}, {len(span)}")
+        indices.append((Index(f, position) * span.step + span.start).text)
+        if len(indices) < len(ranges):
+            task = f.emit(f"udiv i64 {task}, {len(span)}")
+    f.inline(op.body, indices[::-1])
+
+
+@translates("scf.forall")
+def _forall(f: Function, op: Operation) -> None:
+    """The body becomes a function of a closure and an index, which the pool calls."""
+    ranges = _forall_ranges(op)
+    count = math.prod(map(len, ranges))
+    if count == 0:
+        return
+    if may_fail(op) or (not f.is_kernel and op.walk("memref.alloc", "memref.alloca", "func.call")):
+        with f.loop("0", str(count)) as index:
+            _run_task(f, op, ranges, index)
+        return
+    captures = op.captures()
+    passed = [value for value in captures if any(part.startswith("%") for part in f.parts[value])]
+    types = ["ptr", *(part for value in passed for part in part_types(value.type))]
+    layout = f"{{{', '.join(types)}}}"
+
+    task = Function(f.program, f.is_kernel)
+    task.parts = {value: f.parts[value] for value in captures}
+    names = ["%call", *(task.fresh() for _ in types[1:])]
+    task.bind(passed, names[1:])
+    closure = f.stack(layout, abi.ALIGNMENT)
+    for position, (type_, name, part) in enumerate(zip(types, names, ["%call", *f.flatten(passed)], strict=True)):
+        f.do(f"store {type_} {part}, ptr {f.emit(f'getelementptr {layout}, ptr {closure}, i32 0, i32 {position}')}")
+        task.prologue.append(f"  {name}.at = getelementptr {layout}, ptr %closure, i32 0, i32 {position}")
+        task.prologue.append(f"  {name} = load {type_}, ptr {name}.at")
+    _run_task(task, op, ranges, "%index")
+    task.do("ret void")
+    symbol = f"task{len(f.program.functions)}"
+    f.program.functions.append(task.text(f"define internal void @{symbol}(ptr %closure, i64 %index) noinline #0"))
+
+    pooled, alone, end = f.label(), f.label(), f.label()
+    f.branch(f.emit(f"icmp ne ptr {f.field('parallel')}, null"), pooled, alone)
+    f.place(pooled)
+    f.do(f"call void {f.field('parallel')}(ptr {f.field('pool')}, ptr @{symbol}, ptr {closure}, i64 {count})")
+    f.jump(end)
+    f.place(alone)
+    with f.loop("0", str(count)) as index:
+        f.do(f"call void @{symbol}(ptr {closure}, i64 {index})")
+    f.jump(end)
+    f.place(end)

@@ -1,0 +1,270 @@
+"""Memrefs: where they live, views of them, loads and stores."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell import abi
+from stepwell.backend.arithmetic import Index, from_stored, stored_type, to_stored
+from stepwell.backend.function import Function, intrinsic_suffix, llvm_type, translates
+from stepwell.dialects.tensor import mixed
+from stepwell.errors import CompileError
+from stepwell.ir import DYNAMIC, MemRefType, Operation, Type, Value, splat_of
+from stepwell.ir.types import ComplexType, row_major
+
+_LOOPS = ("scf.for", "scf.while")
+
+
+@dataclass
+class Descriptor:
+    """Element (i, j, ...) is at `pointer[offset + i * strides[0] + j * strides[1] + ...]`."""
+
+    pointer: str
+    offset: Index
+    sizes: list[Index]
+    strides: list[Index]
+
+    def parts(self, type_: Type) -> list[str]:
+        assert isinstance(type_, MemRefType)
+        static = [type_.offset, *(None if size == DYNAMIC else size for size in type_.shape), *type_.strides]
+        fields = zip(static, [self.offset, *self.sizes, *self.strides], strict=True)
+        return [self.pointer, *(field.text for known, field in fields if known is None)]
+
+
+def descriptor(f: Function, memref: Value) -> Descriptor:
+    type_ = memref.type
+    assert isinstance(type_, MemRefType)
+    pointer, *dynamic = f.parts[memref]
+
+    def field(known: int | None) -> Index:
+        return Index(f, dynamic.pop(0) if known is None else str(known))
+
+    offset = field(type_.offset)
+    sizes = [field(None if size == DYNAMIC else size) for size in type_.shape]
+    return Descriptor(pointer, offset, sizes, [field(stride) for stride in type_.strides])
+
+
+def _dense(f: Function, pointer: str, sizes: list[Index]) -> Descriptor:
+    strides = itertools.accumulate(reversed(sizes[1:]), Index.__mul__, initial=Index(f, "1"))
+    return Descriptor(pointer, Index(f, "0"), sizes, list(strides)[::-1][: len(sizes)])
+
+
+def _element_at(f: Function, view: Descriptor, indices: Sequence[Index], type_: Type) -> str:
+    offset = sum((index * stride for index, stride in zip(indices, view.strides, strict=False)), view.offset)
+    if offset.text == "0":
+        return view.pointer
+    return f.emit(f"getelementptr [{type_.item_bytes} x i8], ptr {view.pointer}, i64 {offset.text}")
+
+
+def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
+    return _element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
+
+
+def _indices(f: Function, items: Sequence[int | Value]) -> list[Index]:
+    return [Index(f, f[item] if isinstance(item, Value) else str(item)) for item in items]
+
+
+def _at_byte(f: Function, pointer: str, offset: int | str) -> str:
+    return f.emit(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+
+
+def _alignment(type_: Type) -> int:
+    return min(type_.item_bytes // (2 if type_.is_complex else 1), 8)
+
+
+def load(f: Function, pointer: str, type_: Type) -> list[str]:
+    if isinstance(type_, ComplexType):
+        return load(f, pointer, type_.part) + load(f, _at_byte(f, pointer, type_.part.item_bytes), type_.part)
+    stored = f.emit(f"load {llvm_type(stored_type(type_))}, ptr {pointer}, align {_alignment(type_)}")
+    return [from_stored(f, stored, type_)]
+
+
+def _store(f: Function, pointer: str, parts: Sequence[str], type_: Type) -> None:
+    if isinstance(type_, ComplexType):
+        _store(f, pointer, parts[:1], type_.part)
+        _store(f, _at_byte(f, pointer, type_.part.item_bytes), parts[1:], type_.part)
+        return
+    stored = to_stored(f, parts[0], type_)
+    f.do(f"store {llvm_type(stored_type(type_))} {stored}, ptr {pointer}, align {_alignment(type_)}")
+
+
+@translates("memref.load", "vector.load")
+def _load_op(f: Function, op: Operation) -> Sequence[str]:
+    return load(f, address(f, op.operands[0], op.operands[1:]), op.result.type)
+
+
+@translates("memref.store", "vector.store")
+def _store_op(f: Function, op: Operation) -> None:
+    value, memref, *indices = op.operands
+    _store(f, address(f, memref, indices), f.parts[value], value.type)
+
+
+@translates("vector.maskedload", "vector.gather")
+def _masked_load(f: Function, op: Operation) -> str:
+    memref, *indices, mask, fallback = op.operands
+    type_, stored = op.result.type, stored_type(op.result.type)
+    suffix = intrinsic_suffix(stored)
+    if op.name == "vector.gather":
+        lanes = indices.pop()
+        start = address(f, memref, indices)
+        pointers = f.emit(f"getelementptr [{type_.item_bytes} x i8], ptr {start}, {f.typed(lanes)}")
+        name, source = f"llvm.masked.gather.{suffix}.v{type_.size}p0", f"<{type_.size} x ptr> {pointers}"
+    else:
+        name, source = f"llvm.masked.load.{suffix}.p0", f"ptr {address(f, memref, indices)}"
+    arguments = [source, f.typed(mask), f"{llvm_type(stored)} {to_stored(f, f[fallback], type_)}"]
+    return from_stored(f, f.call(name, llvm_type(stored), arguments), type_)
+
+
+@translates("vector.maskedstore")
+def _masked_store(f: Function, op: Operation) -> None:
+    memref, *indices, mask, value = op.operands
+    stored = stored_type(value.type)
+    arguments = [f"{llvm_type(stored)} {to_stored(f, f[value], value.type)}", f"ptr {address(f, memref, indices)}"]
+    f.call(f"llvm.masked.store.{intrinsic_suffix(stored)}.p0", "void", [*arguments, f.typed(mask)])
+
+
+@translates("memref.prefetch")
+def _prefetch(f: Function, op: Operation) -> None:
+    pointer = address(f, op.operands[0], op.operands[1:])
+    f.call("llvm.prefetch.p0", "void", [f"ptr {pointer}", "i32 0", f"i32 {op['localityHint']}", "i32 1"])
+
+
+@translates("memref.alloc", "memref.alloca")
+def _allocate(f: Function, op: Operation) -> Sequence[str]:
+    """Each allocation in the text has one place: on the stack in a kernel, and otherwise in the workspace."""
+    type_ = op.result.type
+    assert isinstance(type_, MemRefType)
+    known = [splat_of(size) for size in op.operands]
+    if None in known or type_.has_layout:
+        raise op.error("needs sizes that are known when the program is compiled, and no layout", CompileError)
+    if any(loop.name in _LOOPS and any(isinstance(r.type, MemRefType) for r in loop.results) for loop in op.ancestors()):
+        raise op.error("cannot be compiled inside a loop that carries a memref", CompileError)
+    shape = [max(0, known.pop(0)) if size == DYNAMIC else size for size in type_.shape]
+    size = type_.with_shape(shape).nbytes
+    if op.name == "memref.alloca" and f.is_kernel:
+        pointer = f.stack(f"[{size} x i8]", abi.ALIGNMENT)
+    else:
+        pointer = _at_byte(f, f.field("workspace"), f.program.reserve_workspace(size))
+    return _dense(f, pointer, _indices(f, shape)).parts(type_) if op.operands else [pointer]
+
+
+@translates("memref.dealloc")
+def _deallocate(f: Function, op: Operation) -> None:
+    """The workspace outlives the call."""
+
+
+@translates("memref.get_global")
+def _global(f: Function, op: Operation) -> str:
+    segment, offset = f.program.place_global(op["name"])
+    return _at_byte(f, f.field(segment), offset)
+
+
+@translates("memref.view")
+def _view(f: Function, op: Operation) -> Sequence[str]:
+    source, shift, *dynamic = op.operands
+    sizes = _indices(f, [dynamic.pop(0) if size == DYNAMIC else size for size in op.result.shape])
+    pointer = _at_byte(f, f[source], f[shift])
+    return [pointer] if op.result.type.is_static else _dense(f, pointer, sizes).parts(op.result.type)
+
+
+@translates("stepwell.complex_parts")
+def _complex_parts(f: Function, op: Operation) -> str:
+    return f[op.operands[0]]
+
+
+@translates("memref.cast", "memref.assume_alignment")
+def _cast(f: Function, op: Operation) -> Sequence[str] | None:
+    return descriptor(f, op.operands[0]).parts(op.result.type) if op.results else None
+
+
+@translates("memref.reinterpret_cast")
+def _reinterpret(f: Function, op: Operation) -> Sequence[str]:
+    offsets, sizes, strides = (_indices(f, mixed(op, name)) for name in ("offsets", "sizes", "strides"))
+    return Descriptor(f[op.operands[0]], offsets[0], sizes, strides).parts(op.result.type)
+
+
+@translates("memref.subview")
+def _subview(f: Function, op: Operation) -> Sequence[str]:
+    source, type_ = descriptor(f, op.operands[0]), op.result.type
+    offsets, sizes, steps = (_indices(f, mixed(op, name)) for name in ("offsets", "sizes", "strides"))
+    offset = sum((index * stride for index, stride in zip(offsets, source.strides, strict=True)), source.offset)
+    kept: list[int] = []
+    for axis, size in enumerate(op["static_sizes"]):
+        if len(kept) < type_.rank and type_.shape[len(kept)] == (DYNAMIC if size is None else size):
+            kept.append(axis)
+    strides = [source.strides[axis] * steps[axis] for axis in kept]
+    return Descriptor(source.pointer, offset, [sizes[axis] for axis in kept], strides).parts(type_)
+
+
+@translates("memref.collapse_shape")
+def _collapse(f: Function, op: Operation) -> Sequence[str]:
+    source, shape = descriptor(f, op.operands[0]), op.operands[0].shape
+    sizes, strides = [], []
+    for group in op["reassociation"]:
+        *_, size = itertools.accumulate((source.sizes[axis] for axis in group), Index.__mul__)
+        sizes.append(size)
+        strides.append(source.strides[max((axis for axis in group if shape[axis] != 1), default=group[-1])])
+    return Descriptor(source.pointer, source.offset, sizes, strides).parts(op.result.type)
+
+
+@translates("memref.expand_shape")
+def _expand(f: Function, op: Operation) -> Sequence[str]:
+    source, dynamic = descriptor(f, op.operands[0]), op.operands[1:]
+    sizes = _indices(f, [dynamic.pop(0) if size == DYNAMIC else size for size in op.result.shape])
+    strides = [
+        inner * stride
+        for group, stride in zip(op["reassociation"], source.strides, strict=False)
+        for inner in _dense(f, "", [sizes[axis] for axis in group]).strides
+    ]
+    return Descriptor(source.pointer, source.offset, sizes, strides or sizes).parts(op.result.type)
+
+
+@translates("memref.transpose")
+def _transpose(f: Function, op: Operation) -> Sequence[str]:
+    source, order = descriptor(f, op.operands[0]), op["permutation"].positions
+    sizes, strides = [source.sizes[axis] for axis in order], [source.strides[axis] for axis in order]
+    return Descriptor(source.pointer, source.offset, sizes, strides).parts(op.result.type)
+
+
+@translates("memref.extract_strided_metadata")
+def _metadata(f: Function, op: Operation) -> Sequence[str]:
+    source = descriptor(f, op.operands[0])
+    return [source.pointer, *(field.text for field in (source.offset, *source.sizes, *source.strides))]
+
+
+@translates("memref.dim")
+def _dimension(f: Function, op: Operation) -> str:
+    memref, axis = op.operands
+    result = "0"
+    for position, size in enumerate(descriptor(f, memref).sizes):
+        result = f.emit(f"select i1 {f.emit(f'icmp eq i64 {f[axis]}, {position}')}, i64 {size.text}, i64 {result}")
+    return result
+
+
+def is_contiguous(type_: Type) -> bool:
+    assert isinstance(type_, MemRefType)
+    strides = zip(type_.shape, type_.strides, row_major(type_.shape), strict=True)
+    return type_.is_static and all(size == 1 or stride == dense for size, stride, dense in strides)
+
+
+@translates("memref.copy")
+def _copy(f: Function, op: Operation) -> None:
+    source, target = op.operands
+    if is_contiguous(source.type) and is_contiguous(target.type):
+        arguments = [f"ptr {address(f, target)}", f"ptr {address(f, source)}", f"i64 {source.type.nbytes}", "i1 false"]
+        f.call("llvm.memmove.p0.p0.i64", "void", arguments)
+        return
+    read, written, element = descriptor(f, source), descriptor(f, target), source.type.element
+
+    def copy(indices: list[Index]) -> None:
+        if len(indices) == len(read.sizes):
+            parts = load(f, _element_at(f, read, indices, element), element)
+            _store(f, _element_at(f, written, indices, element), parts, element)
+            return
+        sizes = [f"i64 {view.sizes[len(indices)].text}" for view in (read, written)]
+        with f.loop("0", f.call("llvm.smin.i64", "i64", sizes)) as index:
+            copy([*indices, Index(f, index)])
+
+    copy([])
