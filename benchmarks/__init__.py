@@ -1,0 +1,1 @@
+"""stepwell against XLA, IREE, ONNX Runtime and llama.cpp. docs/performance.md gives the method."""

@@ -1,0 +1,1 @@
+"""Pretrained models in plain JAX. Nothing here is known to the compiler."""
