@@ -1,0 +1,1 @@
+"""Maths functions, narrow floats and complex numbers, as plain arithmetic."""

@@ -1,0 +1,102 @@
+"""The pass `expand-complex`: arithmetic on complex numbers becomes arithmetic on their parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from stepwell.ir.builder import Builder
+from stepwell.ir.core import Block, Operation, Value
+from stepwell.ir.passes import Context, register_pass
+from stepwell.ir.types import ComplexType, IntegerType, f64
+from stepwell.passes.math import complex_functions as functions
+from stepwell.passes.math.complex_numbers import Complex, apply_complex, choose
+from stepwell.passes.math.lanes import Emitter, Lanes
+
+
+def _integer_power(z: Complex, n: Lanes) -> Complex:
+    wide = z.to(f64)
+    return functions.power(wide, wide.like(n.cast("arith.sitofp", f64))).to(z.re.format)
+
+
+_FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
+    "complex.add": Complex.__add__,
+    "complex.sub": Complex.__sub__,
+    "complex.mul": Complex.__mul__,
+    "complex.neg": Complex.__neg__,
+    "complex.conj": Complex.conjugate,
+    "complex.eq": Complex.equals,
+    "complex.neq": lambda z, w: ~z.equals(w),
+    "complex.div": functions.divide,
+    "complex.abs": functions.absolute,
+    "complex.angle": functions.angle,
+    "complex.sign": functions.sign,
+    "complex.sqrt": functions.sqrt,
+    "complex.rsqrt": functions.rsqrt,
+    "complex.exp": functions.exp,
+    "complex.expm1": functions.expm1,
+    "complex.log": functions.log,
+    "complex.log1p": functions.log1p,
+    "complex.pow": functions.power,
+    "complex.powi": _integer_power,
+    "complex.sin": functions.sin,
+    "complex.cos": functions.cos,
+    "complex.tan": functions.tan,
+    "complex.tanh": functions.tanh,
+    "complex.atan2": functions.atan2,
+    "arith.select": choose,
+}
+
+
+def _bitcast(op: Operation, emitter: Emitter) -> Value:
+    """The real part is the low half, as in memory."""
+    wanted = op.result.type
+    whole, half = IntegerType(wanted.width), IntegerType(wanted.width // 2)
+
+    def reinterpret(x: Complex | Lanes) -> Complex | Lanes:
+        if isinstance(x, Complex):
+            bits = x.re.bits().to(whole) | (x.im.bits().to(whole) << half.width)
+        else:
+            bits = x.bits() if x.type.is_float else x
+        if isinstance(wanted, ComplexType):
+            return Complex(bits.to(half).as_float(wanted.part), (bits >> half.width).to(half).as_float(wanted.part))
+        return bits.as_float(wanted) if wanted.is_float else bits
+
+    return apply_complex(emitter, reinterpret, op.operands)
+
+
+def _expand(op: Operation, emitter: Emitter) -> Value | None:
+    if op.name in ("complex.re", "complex.im"):
+        create = op.operands[0].made_by("complex.create")
+        return None if create is None else create.operands[op.name == "complex.im"]
+    if op.name == "complex.constant":
+        return apply_complex(emitter, lambda z: z, op.results)
+    if op.name == "complex.bitcast":
+        return _bitcast(op, emitter)
+    if op.name == "arith.select" and not isinstance(op.result.type, ComplexType):
+        return None
+    return apply_complex(emitter, _FORMULAS[op.name], op.operands)
+
+
+@register_pass("expand-complex")
+def expand_complex(module: Operation, context: Context) -> None:
+    """Turn ops on complex numbers into ops on their parts, leaving only `complex.re`, `im` and `create`.
+
+    %c = complex.conj %z : complex<f32>         %x = complex.re %z : complex<f32>
+    %n = complex.neg %c : complex<f32>    =>    %y = complex.im %z : complex<f32>
+                                                %a = arith.negf %y : f32
+                                                %b = arith.negf %x : f32
+                                                %d = arith.negf %a : f32
+                                                %n = complex.create %b, %d : complex<f32>
+    """
+    emitters: dict[Block, Emitter] = {}
+    names = {*_FORMULAS, "complex.re", "complex.im", "complex.constant", "complex.bitcast"}
+    for op in module.walk():
+        if op.name in names:
+            b = Builder.before(op)
+            emitter = emitters.setdefault(b.block, Emitter(b))
+            emitter.b = b
+            if (result := _expand(op, emitter)) is not None:
+                op.replace([result])
+    for op in module.walk("complex.create") if emitters else ():
+        if op.is_dead:
+            op.erase()
