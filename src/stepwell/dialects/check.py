@@ -1,0 +1,101 @@
+"""The `check` and `interpreter` ops of StableHLO's test files."""
+
+from __future__ import annotations
+
+from stepwell.dialects.stablehlo.constraints import common_type, declare, require, types_of
+from stepwell.dialects.stablehlo.syntax import DIRECTIVES
+from stepwell.ir import Operation, kinds
+from stepwell.ir.definition import AttributeKind, Directive
+from stepwell.ir.parser import Parser, ParseState
+from stepwell.ir.types import IntegerType, f64
+
+_TOLERANCE = AttributeKind(
+    "a float", kinds.floating(f64).decode, float, lambda p: p.number(f64), lambda value: f"{value:.17e}", 1e-4
+)
+_ULPS = kinds.integer(IntegerType(64, "ui"))
+
+
+def _parse_one_type(p: Parser, state: ParseState) -> None:
+    start, operands = p.position, state.all_operands()
+    p.check_types(operands, [p.type()] * len(operands), start)
+
+
+def _verify_pair(op: Operation) -> None:
+    common_type(op, "", op.operands)
+
+
+def _verify_against_constant(op: Operation) -> None:
+    found, expected = op.operands[0].type, op["value"].type
+    require(op, "", found.shape == expected.shape or not found.is_static, f"an operand like {expected}", found)
+
+
+def _verify_run_parallel(op: Operation) -> None:
+    programs = op["programs"]
+    require(op, "", programs and programs[0] and len(set(map(len, programs))) == 1, "a full grid of programs")
+
+
+_ONE_TYPE = {"one_type": Directive(_parse_one_type, lambda p, op: p.write(op.operands[0].type.text))}
+
+for _name, _attributes, _option in (
+    ("expect_eq", {}, ""),
+    ("expect_almost_eq", {"tolerance": _TOLERANCE}, "{?, tolerance = $tolerance?}"),
+):
+    declare(
+        f"check.{_name}",
+        "lhs rhs",
+        "",
+        traits="",
+        attributes=_attributes,
+        verify=_verify_pair,
+        syntax=f"$lhs, $rhs{_option} attr-dict : &one_type()",
+        directives=_ONE_TYPE,
+    )
+    declare(
+        f"check.{_name}_const",
+        "lhs",
+        "",
+        traits="",
+        attributes={"value": kinds.DENSE, **_attributes},
+        verify=_verify_against_constant,
+        syntax=f"$lhs, $value{_option} attr-dict",
+    )
+declare(
+    "check.expect_close",
+    "actual expected",
+    "",
+    traits="",
+    attributes={"max_ulp_difference": _ULPS.optional(1), "min_ulp_difference": _ULPS.optional(0)},
+    verify=_verify_pair,
+    syntax="$operands{?, max_ulp_difference = $max_ulp_difference?}{?, min_ulp_difference = $min_ulp_difference?}"
+    " attr-dict : type($operands)",
+)
+declare(
+    "check.expect_serialized_eq",
+    "expected",
+    "",
+    traits="",
+    attributes={"probe_id": kinds.STRING, "iteration": kinds.integer(IntegerType(32, "ui")).optional(0)},
+    syntax="$expected, probe_id = $probe_id{?, iter = $iteration?} attr-dict : type($expected)",
+)
+declare("interpreter.print", "operand", "", traits="", syntax="$operand attr-dict : type($operand)")
+declare(
+    "interpreter.probe",
+    "operand",
+    traits="",
+    attributes={"probe_id": kinds.STRING},
+    infer=lambda op: types_of(op.operands),
+    syntax="$operand, probe_id = $probe_id attr-dict : &same_type()",
+    directives=DIRECTIVES,
+)
+declare(
+    "interpreter.run_parallel",
+    "inputs*",
+    "results*",
+    traits="",
+    tensors=False,
+    attributes={
+        "infeed": kinds.tuple_of(kinds.SYMBOL).optional(),
+        "programs": kinds.tuple_of(kinds.tuple_of(kinds.SYMBOL)),
+    },
+    verify=_verify_run_parallel,
+)

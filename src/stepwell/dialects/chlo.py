@@ -1,0 +1,165 @@
+"""CHLO: special functions, and binary ops that broadcast as NumPy does. All decompose into StableHLO."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell.dialects.stablehlo import attributes as a
+from stepwell.dialects.stablehlo.constraints import (
+    Infer,
+    Shape,
+    declare,
+    require,
+    require_axes,
+    require_kind,
+    require_same_elements,
+    require_size,
+    require_unique,
+    resized,
+    same_size,
+)
+from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
+from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
+from stepwell.dialects.stablehlo.syntax import PLAIN
+from stepwell.ir import DYNAMIC, Operation, TensorType, Type, Value, kinds
+from stepwell.ir.types import ComplexType, i1, i32
+
+_UNARY = {
+    "fc": "_asin_acos_kernel acos acosh asin asinh atan atanh conj cosh sinh square tan",
+    "f": "bessel_i1e digamma erf erf_inv erfc lgamma",
+}
+_BINARY = {"next_after": ("x y", "f"), "polygamma": ("n x", "f"), "zeta": ("x q", "f"), "mulhi": ("lhs rhs", "su")}
+_BROADCASTING = {
+    "bsufcq": "add maximum minimum multiply",
+    "sufcq": "divide power remainder subtract",
+    "bsu": "and or xor",
+    "su": "shift_left shift_right_arithmetic shift_right_logical",
+    "fcq": "atan2",
+    "f": "next_after polygamma zeta",
+}
+_UNARY_SYNTAX = "$operands attr-dict : type($operands) -> type($result)"
+_BROADCAST_DIMENSIONS = {"broadcast_dimensions": a.AXES.optional()}
+
+
+@dataclass(frozen=True)
+class RaggedDotDimensions(a.DotDimensions):
+    lhs_ragged_dimensions: a.Axes = ()
+    rhs_group_dimensions: a.Axes = ()
+
+
+def broadcast_axes(op: Operation, operand: Value) -> tuple[int, ...]:
+    """Where the axes of an operand of a `chlo.broadcast_*` op go in the result."""
+    rank, given = max(each.type.rank for each in op.operands), op.attributes.get("broadcast_dimensions")
+    if given is not None and 0 < operand.type.rank < rank:
+        return tuple(given)
+    return tuple(range(rank - operand.type.rank, rank))
+
+
+def _broadcast_shape(op: Operation) -> Shape:
+    shape = [1] * max(operand.type.rank for operand in op.operands)
+    for operand in op.operands:
+        axes = broadcast_axes(op, operand)
+        require_size(op, "", "broadcast_dimensions", axes, operand.type.rank)
+        require_axes(op, "", "broadcast_dimensions", axes, len(shape))
+        require_unique(op, "", "broadcast_dimensions", axes)
+        for axis, size in zip(axes, operand.shape, strict=True):
+            if size != 1:
+                fits = shape[axis] == 1 or same_size(shape[axis], size)
+                require(op, "", fits, f"the size 1 or {shape[axis]} along axis {axis}", operand.type)
+                shape[axis] = size if shape[axis] == 1 else max(shape[axis], size)
+    return tuple(shape)
+
+
+def _broadcasting(elements: str) -> Infer:
+    def infer(op: Operation) -> Sequence[Type]:
+        require_kind(op, op.operands[-1], elements)
+        require_same_elements(op, "", op.operands[-2:])
+        element = op.operands[-1].type.element
+        results = {"chlo.broadcast_compare": i1, "chlo.broadcast_complex": ComplexType(element)}
+        return [TensorType(_broadcast_shape(op), results.get(op.name, element))]
+
+    return infer
+
+
+def _top_k(op: Operation) -> list[Type]:
+    type_, k = op.operands[0].type, op["k"]
+    require(op, "", type_.rank, "an operand of rank 1 or more", type_)
+    require(op, "", k >= 0 and (type_.shape[-1] == DYNAMIC or k <= type_.shape[-1]), f"k to fit in {type_}", k)
+    values = resized(type_, type_.rank - 1, k)
+    return [values, values.with_element(i32)]
+
+
+def _verify_constant_like(op: Operation) -> None:
+    operand, result = op.operands[0].type, op.result.type
+    require(op, "", operand.rank == result.rank and all(map(same_size, operand.shape, result.shape)), "one shape")
+
+
+def _ragged_dot(op: Operation) -> list[Type]:
+    lhs, rhs, sizes = op.operands
+    d: RaggedDotDimensions = op["ragged_dot_dimension_numbers"]
+    require_size(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, 1)
+    require_axes(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, lhs.type.rank)
+    require_axes(op, "", "rhs_group_dimensions", d.rhs_group_dimensions, rhs.type.rank)
+    require(op, "", sizes.type.is_integer and sizes.type.rank, "integer group sizes", sizes.type)
+    shape = dot_shape(op, d)
+    free = free_dimensions(rhs.type.rank, d.rhs_batching_dimensions, d.rhs_contracting_dimensions)
+    shape[len(shape) - len(free) :] = [rhs.shape[axis] for axis in free if axis not in d.rhs_group_dimensions]
+    groups = sizes.shape[-1:] if d.lhs_ragged_dimensions[0] in d.lhs_contracting_dimensions else ()
+    return [lhs.type.with_shape((*groups, *shape))]
+
+
+for _elements, _names in _UNARY.items():
+    for _name in _names.split():
+        declare(f"chlo.{_name}", "operand", infer=same_as_operands(_elements), syntax=_UNARY_SYNTAX)
+for _name in ("is_inf", "is_neg_inf", "is_pos_inf"):
+    declare(f"chlo.{_name}", "operand", infer=predicate_of("f"), syntax=_UNARY_SYNTAX)
+for _name, (_operands, _elements) in _BINARY.items():
+    declare(f"chlo.{_name}", _operands, infer=same_as_operands(_elements), syntax=_UNARY_SYNTAX)
+for _elements, _names in (*_BROADCASTING.items(), ("f", "complex")):
+    for _name in _names.split():
+        declare(
+            f"chlo.broadcast_{_name}",
+            "lhs rhs",
+            attributes=_BROADCAST_DIMENSIONS,
+            infer=_broadcasting(_elements),
+            syntax=PLAIN,
+        )
+declare(
+    "chlo.broadcast_compare",
+    "lhs rhs",
+    attributes={
+        **_BROADCAST_DIMENSIONS,
+        "comparison_direction": a.enumeration("comparison_direction", a.DIRECTIONS, "chlo"),
+        "compare_type": a.enumeration("comparison_type", a.COMPARISON_TYPES, "chlo").optional(),
+    },
+    infer=_broadcasting("bsufcq"),
+    syntax=PLAIN,
+)
+declare(
+    "chlo.broadcast_select",
+    "pred on_true on_false",
+    infer=_broadcasting("bsufcq"),
+    verify=lambda op: require_kind(op, op.operands[0], "b", "a predicate"),
+    syntax=PLAIN,
+)
+declare("chlo.constant_like", "operand", attributes={"value": kinds.ANY}, verify=_verify_constant_like)
+declare(
+    "chlo.top_k",
+    "operand",
+    "values indices",
+    attributes={"k": kinds.I64},
+    infer=_top_k,
+    syntax="~($operand, k = $k) attr-dict : type($operand) -> (type($values), type($indices))",
+    result_name=lambda op: op.definition.results.names,
+)
+declare(
+    "chlo.ragged_dot",
+    "lhs rhs group_sizes",
+    attributes={
+        "ragged_dot_dimension_numbers": a.structure("chlo.ragged_dot", RaggedDotDimensions),
+        "precision_config": a.precisions("chlo"),
+    },
+    infer=_ragged_dot,
+    any_element=True,
+)

@@ -1,0 +1,30 @@
+"""The StableHLO ops. A constraint's label in a message, such as (C3), is its number in the StableHLO specification."""
+
+from stepwell.dialects.stablehlo import (
+    collectives,
+    contractions,
+    control,
+    elementwise,
+    indexing,
+    movement,
+    numerics,
+    reductions,
+)
+from stepwell.dialects.stablehlo.attributes import (
+    ChannelHandle,
+    ConvDimensions,
+    DotDimensions,
+    GatherDimensions,
+    ScatterDimensions,
+)
+from stepwell.dialects.stablehlo.contractions import einsum_labels, free_dimensions
+from stepwell.dialects.stablehlo.elementwise import ELEMENTWISE
+from stepwell.dialects.stablehlo.movement import constant
+from stepwell.dialects.stablehlo.reductions import single_op
+from stepwell.dialects.stablehlo.windows import Window, window
+
+__all__ = [
+    "ELEMENTWISE", "ChannelHandle", "ConvDimensions", "DotDimensions", "GatherDimensions", "ScatterDimensions",
+    "Window", "collectives", "constant", "contractions", "control", "einsum_labels", "elementwise", "free_dimensions",
+    "indexing", "movement", "numerics", "reductions", "single_op", "window",
+]  # fmt: skip

@@ -1,0 +1,206 @@
+"""Control flow, tuples, tokens and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stepwell.dialects.stablehlo.constraints import (
+    all_compatible,
+    declare,
+    listed,
+    require,
+    require_block,
+    returned,
+    types_of,
+)
+from stepwell.dialects.stablehlo.syntax import DIRECTIVES, SAME_TYPE
+from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
+from stepwell.ir.definition import define
+from stepwell.ir.parser import Parser, ParseState
+from stepwell.ir.printer import Printer
+from stepwell.ir.types import TupleType, i1, i32, token
+
+_PREDICATE = TensorType((), i1)
+
+
+def _least_specific(types: Sequence[Type]) -> Type:
+    if len(set(types)) == 1 or not isinstance(types[0], TensorType):
+        return types[0]
+    axes = zip(*(type_.shape for type_ in types), strict=True)
+    return types[0].with_shape(sizes[0] if len(set(sizes)) == 1 else DYNAMIC for sizes in axes)
+
+
+def _branches(op: Operation, selector: Type, no_arguments: str, agree: str) -> list[Type]:
+    require(op, "I1", op.operands[0].type is selector, f"an operand of {selector}", op.operands[0].type)
+    results = [returned(region) for region in op.regions]
+    for region, types in zip(op.regions, results, strict=True):
+        require(op, no_arguments, not region.entry.arguments, "branches without arguments")
+        if not all_compatible(types, results[0]):
+            require(op, agree, False, f"each branch to return {listed(results[0])}", listed(types))
+    return [_least_specific(column) for column in zip(*results, strict=True)]
+
+
+def _case(op: Operation) -> list[Type]:
+    require(op, "C1", op.regions, "one or more branches")
+    return _branches(op, TensorType((), i32), "C2", "C3")
+
+
+def _verify_while(op: Operation) -> None:
+    types = types_of(op.operands)
+    require_block(op, "C1", "a condition", op.regions[0].entry, types, [_PREDICATE])
+    require_block(op, "C2", "a body", op.regions[1].entry, types, types)
+
+
+def _parse_while(p: Parser, state: ParseState) -> None:
+    arguments, values = p.assignments()
+    state.operands["operands"] = values
+    if values:
+        p.expect(":")
+        start = p.position
+        state.types["results"] = p.types()
+        p.check_types(values, state.types["results"], start)
+    p.attribute_dict(state, keyword=True)
+    for keyword in ("cond", "do"):
+        p.expect(keyword)
+        p.region(state, [replace(each, type=value.type) for each, value in zip(arguments, values, strict=True)])
+
+
+def _print_while(p: Printer, op: Operation) -> None:
+    p.write(p.assignments(op.body.arguments, op.operands) + (f" : {p.types(op.operands)}" if op.operands else ""))
+    p.attribute_dict(op, keyword=True)
+    p.newline()
+    p.write("cond ")
+    p.region(op.regions[0], arguments=False)
+    p.write(" do ")
+    p.region(op.regions[1], arguments=False)
+
+
+def _get_tuple_element(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    if not isinstance(type_, TupleType):
+        raise op.error(f"expects a tuple, found {type_}")
+    require(op, "C1", 0 <= op["index"] < len(type_.members), f"an index in [0, {len(type_.members)})", op["index"])
+    return [type_.members[op["index"]]]
+
+
+def _after_all(op: Operation) -> list[Type]:
+    require(op, "I1", all(operand.type is token for operand in op.operands), "tokens", listed(types_of(op.operands)))
+    return [token]
+
+
+def _verify_composite(op: Operation) -> None:
+    require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
+    module = next((outer for outer in op.ancestors() if outer.name == "builtin.module"), None)
+    if module is None:
+        return
+    found = (each for each in module.body if each.attributes.get("sym_name") == op["decomposition"])
+    function = next((each for each in found if each.name == "func.func"), None)
+    if function is None:
+        raise op.error(f"expects its decomposition @{op['decomposition']} to be a function of this module (C2)")
+    type_ = function["function_type"]
+    require(op, "C3", tuple(types_of(op.operands)) == type_.inputs, f"operands that suit {type_}")
+    require(op, "C4", tuple(types_of(op.results)) == type_.results, f"results that suit {type_}")
+
+
+def _verify_custom_call(op: Operation) -> None:
+    config = op["backend_config"]
+    require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
+    if op["operand_layouts"] is not None:
+        count = len(op["operand_layouts"])
+        require(op, "", count == len(op.operands), "a layout for each operand", count)
+
+
+def _operand_types(op: Operation) -> list[Type]:
+    return types_of(op.operands)
+
+
+define("stablehlo.return", "results*", traits="terminator", syntax="$operands attr-dict {?: type($operands)?}")
+declare(
+    "if",
+    "pred",
+    "results*",
+    regions="true_branch false_branch",
+    tensors=False,
+    infer=lambda op: _branches(op, _PREDICATE, "C1", "C2"),
+    result="C3",
+)
+declare("case", "index", "results*", regions="branches*", tensors=False, infer=_case, result="C4")
+declare(
+    "while",
+    "operand*",
+    "results*",
+    regions="cond body",
+    tensors=False,
+    infer=_operand_types,
+    result="C3",
+    verify=_verify_while,
+    parse=_parse_while,
+    print=_print_while,
+    argument_names=lambda op, block: ["iterArg"] * len(block.arguments),
+)
+declare(
+    "optimization_barrier",
+    "operand*",
+    "result*",
+    traits="reads",
+    tensors=False,
+    infer=_operand_types,
+    result="C1",
+    syntax="attr-dict &pairwise()",
+    directives=DIRECTIVES,
+)
+declare(
+    "tuple",
+    "val*",
+    tensors=False,
+    infer=lambda op: [TupleType(types_of(op.operands))],
+    result="C1",
+    syntax="$val attr-dict : &tuple_type()",
+    directives=DIRECTIVES,
+)
+declare(
+    "get_tuple_element",
+    "operand",
+    tensors=False,
+    attributes={"index": kinds.I32},
+    infer=_get_tuple_element,
+    result="C2",
+    syntax="$operand[$index] attr-dict : signature",
+)
+declare("after_all", "inputs*", tensors=False, infer=_after_all, syntax=SAME_TYPE, directives=DIRECTIVES)
+declare("create_token", results="output", tensors=False, infer=_after_all, syntax="attr-dict : type($output)")
+declare(
+    "composite",
+    "inputs*",
+    "results*",
+    traits="",
+    tensors=False,
+    attributes={
+        "name": kinds.STRING,
+        "composite_attributes": kinds.DICT.optional(),
+        "decomposition": kinds.SYMBOL,
+        "version": kinds.I32.optional(0),
+    },
+    verify=_verify_composite,
+    syntax="$name $inputs attr-dict : signature",
+)
+declare(
+    "custom_call",
+    "inputs*",
+    "results*",
+    traits="",
+    tensors=False,
+    attributes={
+        "call_target_name": kinds.NAME,
+        "has_side_effect": kinds.BOOL.optional(False),
+        "backend_config": kinds.ANY.optional(),
+        "api_version": kinds.I32.optional(1),
+        "called_computations": kinds.tuple_of(kinds.SYMBOL).optional(()),
+        "operand_layouts": kinds.tuple_of(kinds.DENSE).optional(),
+        "result_layouts": kinds.tuple_of(kinds.DENSE).optional(),
+        "output_operand_aliases": kinds.tuple_of(kinds.ANY).optional(()),
+    },
+    verify=_verify_custom_call,
+    syntax="$call_target_name($inputs) attr-dict : signature",
+)

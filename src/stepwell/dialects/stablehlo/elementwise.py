@@ -1,0 +1,218 @@
+"""The ops that act on each element apart."""
+
+from __future__ import annotations
+
+from stepwell.dialects.stablehlo import attributes as a
+from stepwell.dialects.stablehlo.constraints import (
+    Infer,
+    common_shape,
+    common_type,
+    declare,
+    kind_of,
+    real_part,
+    require,
+    require_kind,
+    require_same_elements,
+    same_shape,
+)
+from stepwell.dialects.stablehlo.syntax import DIRECTIVES, PLAIN, SAME_TYPE
+from stepwell.ir import Operation, TensorType, Type, kinds
+from stepwell.ir.definition import AttributeKind
+from stepwell.ir.types import ComplexType, QuantizedType, f32, f64, i1
+
+# The elements that each op takes: boolean, signed, unsigned, float, complex, quantized.
+_UNARY = {
+    "bsu": "not",
+    "su": "count_leading_zeros popcnt",
+    "sufcq": "negate",
+    "sfcq": "sign",
+    "fq": "ceil floor round_nearest_afz round_nearest_even",
+}
+_APPROXIMATE = "cbrt cosine exponential exponential_minus_one log log_plus_one logistic rsqrt sine sqrt tan tanh"
+_BINARY = {
+    "bsufcq": "add maximum minimum multiply",
+    "sufcq": "divide power remainder subtract",
+    "bsu": "and or xor",
+    "su": "shift_left shift_right_arithmetic shift_right_logical",
+    "fcq": "atan2",
+}
+_COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
+_OTHERS = "abs clamp compare complex convert imag is_finite real reduce_precision select"
+_COMPARISON_TYPES = {"b": ("UNSIGNED",), "u": ("UNSIGNED",), "s": ("SIGNED",), "f": ("FLOAT", "TOTALORDER")}
+
+ELEMENTWISE = frozenset(
+    f"stablehlo.{name}" for name in " ".join([*_UNARY.values(), _APPROXIMATE, *_BINARY.values(), _OTHERS]).split()
+)
+"""Their results have the shape of their operands, but for the scalars that `select` and `clamp` allow."""
+
+
+def same_as_operands(elements: str) -> Infer:
+    def infer(op: Operation) -> list[Type]:
+        require_kind(op, op.operands[0], elements)
+        return [common_type(op, "C1", op.operands)]
+
+    return infer
+
+
+def predicate_of(elements: str) -> Infer:
+    def infer(op: Operation) -> list[Type]:
+        require_kind(op, op.operands[0], elements)
+        return [op.operands[0].type.with_element(i1)]
+
+    return infer
+
+
+def _real_of(elements: str) -> Infer:
+    def infer(op: Operation) -> list[Type]:
+        require_kind(op, op.operands[0], elements)
+        type_ = op.operands[0].type
+        return [type_.with_element(real_part(type_.element))]
+
+    return infer
+
+
+def _complex(op: Operation) -> list[Type]:
+    type_ = common_type(op, "C1", op.operands)
+    require(op, "I1", type_.element in (f32, f64), "parts of f32 or f64", type_)
+    return [type_.with_element(ComplexType(type_.element))]
+
+
+def _compare(op: Operation) -> list[Type]:
+    require_same_elements(op, "C1", op.operands)
+    allowed = _COMPARISON_TYPES.get(kind_of(op.operands[0].type))
+    if allowed and op["compare_type"] not in (None, "NOTYPE", *allowed):
+        require(op, "C3", False, f"the type {' or '.join(allowed)} for {op.operands[0].type}", op["compare_type"])
+    return [TensorType(common_shape(op, "C2", op.operands), i1)]
+
+
+def _select(op: Operation) -> list[Type]:
+    predicate, *choices = op.operands
+    require_kind(op, predicate, "b", "a predicate")
+    type_ = common_type(op, "C2", choices, "choices")
+    if predicate.shape in ((), type_.shape):
+        return [type_]
+    return [type_.with_shape(common_shape(op, "C1", op.operands))]
+
+
+def _clamp(op: Operation) -> list[Type]:
+    low, operand, high = op.operands
+    for label, bound in (("C1", low), ("C2", high)):
+        fits = not bound.shape or same_shape(bound.shape, operand.shape)
+        require(op, label, fits, f"a bound that is a scalar or has the shape of {operand.type}", bound.type)
+    require_same_elements(op, "C3", op.operands)
+    return [operand.type]
+
+
+def _reduce_precision(op: Operation) -> list[Type]:
+    require(op, "C2", op["exponent_bits"] >= 1, "1 or more exponent bits", op["exponent_bits"])
+    require(op, "C3", op["mantissa_bits"] >= 0, "0 or more mantissa bits", op["mantissa_bits"])
+    return list(same_as_operands("fq")(op))
+
+
+def _verify_convert(op: Operation) -> None:
+    common_shape(op, "C1", [op.operands[0], op.result], "an operand and a result")
+
+
+def _verify_bitcast(op: Operation) -> None:
+    source, target = op.operands[0].type, op.result.type
+    require(op, "C2", source.is_complex == target.is_complex, "complex numbers on both sides or on neither")
+    narrow, wide = sorted((source, target), key=lambda type_: type_.element.width)
+    parts, rest = divmod(wide.element.width, narrow.element.width)
+    fits = not rest and same_shape(narrow.shape, wide.shape if parts == 1 else (*wide.shape, parts))
+    require(op, "C1", fits, "the same bits on both sides, a wider element being a last axis", f"{source} and {target}")
+
+
+def _verify_quantize(op: Operation) -> None:
+    require_kind(op, op.operands[0], "fq")
+    require_kind(op, op.result, "q", "a result")
+    _verify_convert(op)
+    source, target = _expressed(op.operands[0].type), _expressed(op.result.type)
+    require(op, "C2", source is target, f"a result that expresses {source}", op.result.type)
+    _verify_parameters(op, op.result.type)
+
+
+def _dequantize(op: Operation) -> list[Type]:
+    require_kind(op, op.operands[0], "q")
+    type_ = op.operands[0].type
+    _verify_parameters(op, type_)
+    return [type_.with_element(_expressed(type_))]
+
+
+def _expressed(type_: Type) -> Type:
+    return type_.element.expressed if isinstance(type_.element, QuantizedType) else type_.element
+
+
+def _verify_parameters(op: Operation, type_: Type) -> None:
+    element = type_.element
+    if isinstance(element, QuantizedType) and element.axis is not None:
+        fits = 0 <= element.axis < type_.rank and same_shape([type_.shape[element.axis]], [len(element.scales)])
+        require(op, "", fits, "one scale for each position along the quantized axis", type_)
+
+
+def _declare_plain(name: str, operands: str, infer: Infer, result: str = "C1", **attributes: AttributeKind) -> None:
+    traits = "pure commutative" if name in _COMMUTATIVE else "pure"
+    declare(
+        name,
+        operands,
+        infer=infer,
+        result=result,
+        traits=traits,
+        attributes=attributes,
+        syntax=SAME_TYPE,
+        directives=DIRECTIVES,
+    )
+
+
+for _operands, _table in (("operand", _UNARY), ("lhs rhs", _BINARY)):
+    for _elements, _names in _table.items():
+        for _name in _names.split():
+            _declare_plain(_name, _operands, same_as_operands(_elements))
+for _name in _APPROXIMATE.split():
+    _declare_plain(_name, "operand", same_as_operands("fcq"), result_accuracy=kinds.ANY.optional())
+_declare_plain("abs", "operand", _real_of("sfcq"), "C1, C2")
+_declare_plain("real", "operand", _real_of("fc"), "C1, C2")
+_declare_plain("imag", "operand", _real_of("fc"), "C1, C2")
+_declare_plain("clamp", "min operand max", _clamp, "C4")
+_declare_plain("uniform_dequantize", "operand", _dequantize, "C1, C2")
+
+declare("convert", "operand", verify=_verify_convert, syntax=SAME_TYPE, directives=DIRECTIVES)
+declare("uniform_quantize", "operand", verify=_verify_quantize, syntax=SAME_TYPE, directives=DIRECTIVES)
+declare("bitcast_convert", "operand", verify=_verify_bitcast, syntax=PLAIN)
+declare("is_finite", "x", "y", infer=predicate_of("fq"), result="C1", syntax=PLAIN)
+declare(
+    "complex",
+    "lhs rhs",
+    infer=_complex,
+    result="C2, C3",
+    syntax="$operands attr-dict : &complex_type()",
+    directives=DIRECTIVES,
+)
+declare(
+    "compare",
+    "lhs rhs",
+    infer=_compare,
+    result="C2",
+    attributes={
+        "comparison_direction": a.enumeration("comparison_direction", a.DIRECTIONS),
+        "compare_type": a.enumeration("comparison_type", a.COMPARISON_TYPES).optional(),
+    },
+    syntax="$comparison_direction, $lhs, $rhs{?, $compare_type?} attr-dict : signature",
+)
+declare(
+    "select",
+    "pred on_true on_false",
+    infer=_select,
+    result="C2",
+    syntax="$operands attr-dict : &select_type()",
+    directives=DIRECTIVES,
+)
+declare(
+    "reduce_precision",
+    "operand",
+    "output",
+    infer=_reduce_precision,
+    result="C1",
+    attributes={"exponent_bits": kinds.I32, "mantissa_bits": kinds.I32},
+    syntax="$operand, format = &format(exponent_bits, mantissa_bits) attr-dict : &same_type()",
+    directives=DIRECTIVES,
+)
