@@ -9,15 +9,18 @@ from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
     Infer,
     Shape,
+    all_compatible,
     declare,
     require,
     require_axes,
+    require_block,
     require_kind,
     require_same_elements,
     require_size,
     require_unique,
     resized,
     same_size,
+    types_of,
 )
 from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
 from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
@@ -109,6 +112,22 @@ def _ragged_dot(op: Operation) -> list[Type]:
     return [lhs.type.with_shape((*groups, *shape))]
 
 
+def _verify_scan(op: Operation) -> None:
+    inputs, inits, axis = op.group("inputs"), op.group("inits"), op["dimension"]
+    count = len(op.results) - len(inits)
+    require(op, "", count >= 0 and (inputs or count), "inputs or outputs to scan along, and a result for each carry")
+    scanned = types_of([*inputs, *op.results[:count]])
+    require(
+        op, "", all(0 <= axis < type_.rank for type_ in scanned), "a dimension that all inputs and outputs have", axis
+    )
+    lengths = tuple(type_.shape[axis] for type_ in scanned)
+    require(op, "", len(set(lengths) - {DYNAMIC}) <= 1, "one length along the dimension", lengths)
+    steps = [type_.with_shape((*type_.shape[:axis], *type_.shape[axis + 1 :])) for type_ in scanned]
+    carries = types_of(inits)
+    require_block(op, "", "a body", op.body, steps[: len(inputs)] + carries, steps[len(inputs) :] + carries)
+    require(op, "", all_compatible(types_of(op.results[count:]), carries), "final carries like the initial ones")
+
+
 for _elements, _names in _UNARY.items():
     for _name in _names.split():
         declare(f"chlo.{_name}", "operand", infer=same_as_operands(_elements), syntax=_UNARY_SYNTAX)
@@ -162,4 +181,19 @@ declare(
     },
     infer=_ragged_dot,
     any_element=True,
+)
+declare(
+    "chlo.scan",
+    "inputs* inits*",
+    "results*",
+    regions="body",
+    segmented=True,
+    attributes={
+        "dimension": kinds.I64,
+        "scan_dim_size": kinds.I64.optional(),
+        "is_reverse": kinds.BOOL.optional(False),
+        "is_associative": kinds.BOOL.optional(),
+    },
+    verify=_verify_scan,
+    syntax="~($inputs) inits($inits) dimension=$dimension attr-dict-with-keyword $body : signature",
 )

@@ -56,7 +56,8 @@ def declare(
             verify(op)
 
     name = name if "." in name else f"stablehlo.{name}"
-    define(name, operands, results, segmented=False, traits=traits, infer=infer, verify=verify_all, **details)
+    details.setdefault("segmented", False)
+    define(name, operands, results, traits=traits, infer=infer, verify=verify_all, **details)
 
 
 def _verify_results(op: Operation, label: str, inferred: Sequence[Type], any_element: bool) -> None:

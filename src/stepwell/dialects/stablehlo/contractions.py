@@ -139,12 +139,17 @@ def _convolution(op: Operation) -> list[Type]:
     rank = lhs.type.rank
     require(op, "C1", rhs.type.rank == rank, f"a kernel of rank {rank}", rhs.type)
     _require_layouts(op, d, rank)
-    require_window(op, rank - 2, window_strides=2, padding=4, lhs_dilation=5, rhs_dilation=7, window_reversal=9)
+    is_dynamic = op.name == "stablehlo.dynamic_conv"
+    strides = op["window_strides"]
+    # Older versions of JAX give a dynamic_conv spare strides, which upstream accepts.
+    sliding = len(strides) if is_dynamic and strides and len(strides) > rank - 2 else rank - 2
+    require_window(op, sliding, window_strides=2)
+    require_window(op, rank - 2, padding=4, lhs_dilation=5, rhs_dilation=7, window_reversal=9)
     batch, *spatial, features = (lhs.shape[axis] for axis in d.input_order)
     inputs, outputs = (rhs.shape[axis] for axis in d.kernel_order[-2:])
     _require_groups(op, batch, features, inputs, outputs)
     _require_precisions(op, "C24")
-    if op.name == "stablehlo.dynamic_conv":
+    if is_dynamic:
         padding = op.operands[2].type
         require(op, "C4", padding.shape == (rank - 2, 2) and padding.is_integer, f"{rank - 2}x2 paddings", padding)
         spatial = [DYNAMIC] * len(spatial)

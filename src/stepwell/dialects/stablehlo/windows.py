@@ -41,7 +41,7 @@ def window(op: Operation) -> Window:
     """The op's window, with a default in place of each attribute that is absent."""
 
     def given(name: str, default: Any = 1) -> tuple[Any, ...]:
-        return tuple(op.attributes.get(name) or (default,) * rank)
+        return tuple(op.attributes.get(name) or (default,) * rank)[:rank]
 
     if "dimension_numbers" in op.attributes:
         dimensions = tuple(op.operands[1].shape[axis] for axis in op["dimension_numbers"].kernel_spatial_dimensions)
