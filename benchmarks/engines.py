@@ -124,9 +124,11 @@ def iree(program: Program) -> Settings:
     import iree.runtime as runtime
 
     def to_device(array: np.ndarray):
-        element = runtime.HalElementType.BFLOAT_16 if array.dtype == ml_dtypes.bfloat16 else None
-        bits = array.view(np.int16) if element else array
-        return runtime.asdevicearray(iree_config().device, bits, element_type=element)
+        device = iree_config().device
+        if array.dtype != ml_dtypes.bfloat16:
+            return runtime.asdevicearray(device, array)
+        placement = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT, device
+        return device.allocator.allocate_buffer_copy(*placement, array.view(np.int16), runtime.HalElementType.BFLOAT_16)
 
     def prepare(text: str, flags: tuple[str, ...]) -> Runner:
         path = iree_cached(text, program.bound, flags)

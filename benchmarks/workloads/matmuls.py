@@ -46,6 +46,11 @@ SHAPES = [
 ]
 
 
+def for_onnx_runtime(array: np.ndarray) -> np.ndarray:
+    """It has no bf16 product for CPUs, and its fast exact 8-bit one is unsigned, with a zero point of 128."""
+    return array.view(np.uint8) ^ 128 if array.dtype == np.int8 else array.astype(np.float32)
+
+
 def matmul(element: str, layout: str, sizes: tuple[int, ...], bound: bool) -> Program:
     """bf16 accumulates into f32, and i8 into i32."""
     *batch, m, k, n = sizes
@@ -60,12 +65,11 @@ def matmul(element: str, layout: str, sizes: tuple[int, ...], bound: bool) -> Pr
         )
 
     def onnx(graph, weights, *inputs):
-        # ONNX Runtime has no bf16 product for CPUs, so it is handed f32.
-        arrays = [x.astype(np.float32) if element == "bf16" else x for x in (*inputs, *weights)]
+        arrays = [for_onnx_runtime(x) for x in (*inputs, *weights)]
         operands = [graph.input(x) for x in arrays[: len(inputs)]] + arrays[len(inputs) :]
         swap = [*range(len(batch)), len(batch) + 1, len(batch)]
         operands = [graph.Transpose(x, perm=swap) if how == "t" else x for x, how in zip(operands, layout, strict=True)]
-        return graph.MatMulInteger(*operands) if element == "i8" else graph.MatMul(*operands)
+        return graph.MatMulInteger(*operands, *[np.uint8(128)] * 2) if element == "i8" else graph.MatMul(*operands)
 
     weights, inputs = ((right,), (left,)) if bound else ((), (left, right))
     limit = {"bytes": left.nbytes + right.nbytes} if min(m, n) == 1 else {"flops": 2 * math.prod(sizes)}
