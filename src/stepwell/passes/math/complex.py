@@ -7,16 +7,10 @@ from collections.abc import Callable
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Block, Operation, Value
 from stepwell.ir.passes import Context, register_pass
-from stepwell.ir.types import ComplexType, IntegerType, f64
+from stepwell.ir.types import ComplexType
 from stepwell.passes.math import complex_functions as functions
 from stepwell.passes.math.complex_numbers import Complex, apply_complex, choose
 from stepwell.passes.math.lanes import Emitter, Lanes
-
-
-def _integer_power(z: Complex, n: Lanes) -> Complex:
-    wide = z.to(f64)
-    return functions.power(wide, wide.like(n.cast("arith.sitofp", f64))).to(z.re.format)
-
 
 _FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
     "complex.add": Complex.__add__,
@@ -37,7 +31,6 @@ _FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
     "complex.log": functions.log,
     "complex.log1p": functions.log1p,
     "complex.pow": functions.power,
-    "complex.powi": _integer_power,
     "complex.sin": functions.sin,
     "complex.cos": functions.cos,
     "complex.tan": functions.tan,
@@ -47,31 +40,12 @@ _FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
 }
 
 
-def _bitcast(op: Operation, emitter: Emitter) -> Value:
-    """The real part is the low half, as in memory."""
-    wanted = op.result.type
-    whole, half = IntegerType(wanted.width), IntegerType(wanted.width // 2)
-
-    def reinterpret(x: Complex | Lanes) -> Complex | Lanes:
-        if isinstance(x, Complex):
-            bits = x.re.bits().to(whole) | (x.im.bits().to(whole) << half.width)
-        else:
-            bits = x.bits() if x.type.is_float else x
-        if isinstance(wanted, ComplexType):
-            return Complex(bits.to(half).as_float(wanted.part), (bits >> half.width).to(half).as_float(wanted.part))
-        return bits.as_float(wanted) if wanted.is_float else bits
-
-    return apply_complex(emitter, reinterpret, op.operands)
-
-
 def _expand(op: Operation, emitter: Emitter) -> Value | None:
     if op.name in ("complex.re", "complex.im"):
         create = op.operands[0].made_by("complex.create")
         return None if create is None else create.operands[op.name == "complex.im"]
     if op.name == "complex.constant":
         return apply_complex(emitter, lambda z: z, op.results)
-    if op.name == "complex.bitcast":
-        return _bitcast(op, emitter)
     if op.name == "arith.select" and not isinstance(op.result.type, ComplexType):
         return None
     return apply_complex(emitter, _FORMULAS[op.name], op.operands)
@@ -89,7 +63,7 @@ def expand_complex(module: Operation, context: Context) -> None:
                                                 %n = complex.create %b, %d : complex<f32>
     """
     emitters: dict[Block, Emitter] = {}
-    names = {*_FORMULAS, "complex.re", "complex.im", "complex.constant", "complex.bitcast"}
+    names = {*_FORMULAS, "complex.re", "complex.im", "complex.constant"}
     for op in module.walk():
         if op.name in names:
             b = Builder.before(op)

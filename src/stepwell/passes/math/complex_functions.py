@@ -127,11 +127,14 @@ def rsqrt(z: Complex) -> Complex:
     return divide(z.like(1), sqrt(z))
 
 
-def _times_exp(x: Lanes, re: Lanes, im: Lanes) -> Complex:
-    """exp(x) (re + i im), in two steps where exp(x) alone might overflow. A zero `im` stays zero."""
-    large = x > _EXP_LIMIT
-    factor = select(large, 0.5 * x, x).exp()
-    product = Complex(re, im).scaled(factor).scaled(select(large, factor, 1))
+def _times_exp(x: Lanes, re: Lanes, im: Lanes, scale: float = 1) -> Complex:
+    """scale exp(x) (re + i im), in steps where exp(x) alone might overflow. A zero `im` stays zero."""
+    product = Complex(re, im)
+    for factor in (scale, 1):
+        large = x > _EXP_LIMIT
+        product = product.scaled(select(large, x.like(factor * math.exp(_EXP_LIMIT)), factor))
+        x = select(large, x - _EXP_LIMIT, x)
+    product = product.scaled(x.exp())
     return Complex(product.re, select(im.equals(0), im, product.im))
 
 
@@ -197,7 +200,7 @@ def atan2(y: Complex, x: Complex) -> Complex:
 
 def _hyperbolic(z: Complex, odd: bool) -> Complex:
     x, cosine, sine = z.re, z.im.cos(), z.im.sin()
-    grown = _times_exp(abs(x), 0.5 * cosine, 0.5 * sine)
+    grown = _times_exp(abs(x), cosine, sine, 0.5)
     unit, sinh_x, cosh_x = x.like(1).with_sign_of(x), x.apply("math.sinh"), x.apply("math.cosh")
     if odd:
         near, far = Complex(sinh_x * cosine, cosh_x * sine), Complex(unit * grown.re, grown.im)

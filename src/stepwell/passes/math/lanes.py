@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -179,7 +178,9 @@ def select(condition: Lanes, then: Lanes | float, otherwise: Lanes | float) -> L
 
 def first_of(*cases: tuple[Lanes, Lanes | float], otherwise: Lanes) -> Lanes:
     """The value of the first case whose condition holds."""
-    return functools.reduce(lambda rest, case: select(*case, rest), reversed(cases), otherwise)
+    for condition, value in reversed(cases):
+        otherwise = select(condition, value, otherwise)
+    return otherwise
 
 
 def fma(x: Lanes, y: Lanes | float, z: Lanes | float) -> Lanes:
