@@ -1,0 +1,61 @@
+"""`compile`, `load` and `interpret`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepwell import files
+from stepwell.api.module import Module
+from stepwell.api.recipe import Recipe
+from stepwell.runtime import arrays, swm
+from stepwell.runtime.loader import check_runnable
+from stepwell.runtime.threads import thread_count
+
+
+def compile(
+    source: Any,
+    *,
+    bind: Any = None,
+    target: str | None = None,
+    cpu: str | None = None,
+    threads: int | None = None,
+    quantize_activations: str | None = None,
+    verify: bool = False,
+    cache: bool = True,
+) -> Module:
+    """Compile a StableHLO or Linalg program.
+
+    source: MLIR text, a Path, StableHLO bytecode, or JAX's Lowered or Exported.
+    bind: `{position or name: array}`, or a .safetensors or .npz path. These arguments leave the signature.
+    target, cpu: a triple and a CPU to compile for, instead of this machine.
+    threads: how many threads a call may use. By default, one for each CPU that the process may use.
+    quantize_activations: "i8" or "i16" lets a product with narrow integer weights round its other operand to that.
+    verify: hold the results of every call against the reference interpreter.
+    cache: whether to look in the disk cache, and to keep the result there.
+    """
+    threads = thread_count(threads)
+    recipe = Recipe.of(source, bind, target, cpu, quantize_activations)
+    return Module.compiled(recipe, threads, verify=verify, cache=cache)
+
+
+def load(path: files.AnyPath, *, threads: int | None = None) -> Module:
+    """Open a module that `Module.save` or `stepwell compile` wrote. It is native code: trust it as you do a program."""
+    threads = thread_count(threads)
+    artifact = swm.read(path)
+    check_runnable(artifact.target)
+    return Module(artifact, threads)
+
+
+def interpret(source: Any, *values: Any) -> Any:
+    """Run `main`, or the only public function, on the NumPy reference interpreter."""
+    from stepwell import reference
+    from stepwell.api import prepare
+    from stepwell.api.module import main_of
+
+    module = prepare.parse(Recipe.of(source).source)
+    functions = prepare.public_functions(module)
+    name = main_of(functions)
+    buffers = prepare.signature(functions[name])
+    arrays.check_count(name, buffers, values)
+    results = reference.run(module, list(map(arrays.conform, values, buffers, range(len(buffers)))), name)
+    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,39 @@
+"""Sizes that no machine could serve, refused before any work is done on them. docs/limits.md lists them."""
+
+from __future__ import annotations
+
+import math
+
+from stepwell import abi
+from stepwell.errors import CompileError
+from stepwell.ir import Operation, Type
+
+MAX_TENSOR_BYTES = 1 << 40
+MAX_ARENA_BYTES = 1 << 40
+MAX_RANK = 32
+
+
+def check_types(module: Operation) -> None:
+    seen: set[Type] = set()
+    for op in module.walk():
+        arguments = (argument for region in op.regions for block in region.blocks for argument in block.arguments)
+        for value in (*op.results, *arguments):
+            if value.type not in seen:
+                seen.add(value.type)
+                _check_type(value.type, op)
+
+
+def _check_type(type_: Type, op: Operation) -> None:
+    if type_.rank > MAX_RANK:
+        raise op.error(f"has a value of rank {type_.rank}, and the limit is {MAX_RANK}", CompileError)
+    if math.prod(size for size in type_.shape if size > 0) * type_.item_bytes > MAX_TENSOR_BYTES:
+        raise op.error(f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB", CompileError)
+
+
+def check_artifact(artifact: abi.Artifact) -> None:
+    for entry in artifact.entries:
+        if entry.workspace_bytes > MAX_ARENA_BYTES:
+            raise CompileError(
+                f"@{entry.name} needs {entry.workspace_bytes:,} bytes for its temporaries, "
+                f"which is beyond the limit of {MAX_ARENA_BYTES >> 40} TiB"
+            )

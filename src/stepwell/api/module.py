@@ -1,0 +1,153 @@
+"""A compiled program, as users hold it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from stepwell import abi, files
+from stepwell.api import cache as disk
+from stepwell.api.recipe import Recipe, Shapes
+from stepwell.api.shapes import ByShape, among_saved
+from stepwell.errors import ArgumentError, RunError
+from stepwell.runtime import arrays, swm
+from stepwell.runtime.function import Function, Program
+from stepwell.runtime.memory import Block, lay_out
+
+if TYPE_CHECKING:
+    from stepwell.api.prepare import Prepared
+
+
+def main_of(names: Collection[str]) -> str:
+    """The function that is meant when none is named."""
+    if "main" not in names and len(names) != 1:
+        raise ArgumentError(f"the program has no function 'main': choose one of {', '.join(map(repr, names))}")
+    return "main" if "main" in names else next(iter(names))
+
+
+class Module:
+    """`module(*arrays)` calls `main`, or the only public function, and `module["name"](*arrays)` calls any.
+
+    A call returns one NumPy array, or a tuple of several. It may be made from several threads at once.
+    """
+
+    def __init__(
+        self,
+        artifact: abi.Artifact,
+        threads: int,
+        recipe: Recipe | None = None,
+        dynamic: Mapping[str, ByShape] | None = None,
+        verify: bool = False,
+    ) -> None:
+        self._artifact = artifact
+        """The functions that have static shapes."""
+        self._threads, self._recipe, self._dynamic, self._verify = threads, recipe, dict(dynamic or {}), verify
+        self._names = list(dict.fromkeys([*(entry.name for entry in artifact.entries), *self._dynamic]))
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._loaded: dict[None, Program] = {}
+        if artifact.entries and not artifact.externs:
+            with contextlib.suppress(RunError):  # What cannot run here can still be saved. A call says why it cannot.
+                self._program()
+
+    @classmethod
+    def compiled(cls, recipe: Recipe, threads: int, *, verify: bool, cache: bool) -> Module:
+        key = disk.key(recipe) if cache and not verify and disk.capacity() else None
+        if key and (artifact := disk.get(key)):
+            return cls(artifact, threads, recipe)
+        prepared = recipe.prepare()
+        artifact = _settled(recipe.build(prepared))
+        if not prepared.dynamic:
+            if key:
+                disk.put(key, artifact)
+            return cls(artifact, threads, recipe, verify=verify)
+        recipe = recipe.frozen()
+        dynamic = {
+            name: ByShape(name, arguments, functools.partial(_compile_variant, recipe, key, threads, name))
+            for name, arguments in prepared.dynamic.items()
+        }
+        return cls(artifact, threads, recipe, dynamic, verify)
+
+    def __repr__(self) -> str:
+        signatures = {entry.name: entry.arguments for entry in self._artifact.entries}
+        signatures |= {name: function.arguments for name, function in self._dynamic.items()}
+        return f"<stepwell.Module {', '.join(f'@{name}{arrays.signature_text(a)}' for name, a in signatures.items())}>"
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self._main(*arrays)
+
+    @functools.cached_property
+    def _main(self) -> Callable[..., Any]:
+        return self[main_of(self._names)].__call__  # type: ignore[no-any-return, operator]
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name not in self._names:
+            raise ArgumentError(
+                f"the program has no public function {name!r}: it has {', '.join(map(repr, self._names))}"
+            )
+        if name not in self._functions:
+            function: Callable[..., Any] = self._function(name)
+            if self._verify and self._recipe is not None:
+                from stepwell.api.verify import verified
+
+                function = verified(function, self._recipe, name)
+            self._functions.setdefault(name, function)
+        return self._functions[name]
+
+    def _function(self, name: str) -> Function | ByShape:
+        if name in self._dynamic:
+            return self._dynamic[name]
+        entries = [entry for entry in self._artifact.entries if entry.name == name]
+        return Function(self._program(), entries[0]) if len(entries) == 1 else among_saved(self._program(), entries)
+
+    def _program(self) -> Program:
+        return self._loaded.get(None) or self._loaded.setdefault(None, Program(self._artifact, self._threads))
+
+    def ir(self, stage: str) -> str:
+        """The text at the end of "stablehlo", "linalg", "vector", "llvm" or "asm". The program is compiled again."""
+        recipe, prepared = self._prepare_again()
+        return recipe.text(prepared, stage)
+
+    def save(self, path: files.AnyPath) -> None:
+        """Write a .swm file. A function with dynamic shapes is saved for the shapes that it has been called with."""
+        if self._dynamic:
+            recipe, prepared = self._prepare_again()
+            swm.write(recipe.build(prepared), path)
+        else:
+            swm.write(self._artifact, path)
+
+    def _prepare_again(self) -> tuple[Recipe, Prepared]:
+        if self._recipe is None:
+            raise ArgumentError("a saved module holds machine code and no IR: compile its source to see that")
+        variants: dict[str, Sequence[Shapes]] = {name: list(each.called) for name, each in self._dynamic.items()}
+        for name, shapes in variants.items():
+            if not shapes:
+                raise ArgumentError(f"@{name} has dynamic shapes, so it has no code until it is called: call it first")
+        return self._recipe, self._recipe.prepare(variants)
+
+
+def _settled(artifact: abi.Artifact) -> abi.Artifact:
+    """The artifact with its arrays copied into blocks, so that it holds none of the user's and no pass's."""
+    state = Block.holding(lay_out(artifact.state))
+    return dataclasses.replace(artifact, weights=Block.of(artifact.weights), state=state)
+
+
+_weights_in_use: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
+
+
+def _compile_variant(recipe: Recipe, program_key: str | None, threads: int, name: str, shapes: Shapes) -> Function:
+    """Compile one function for one set of shapes. If its weights come out the same as another's, the two share them."""
+    key = program_key and disk.variant_key(program_key, name, shapes)
+    artifact = disk.get(key) if key else None
+    if artifact is None:
+        artifact = _settled(recipe.build(recipe.prepare({name: [shapes]}, static=False)))
+        if key:
+            disk.put(key, artifact)
+    weights = Block.of(artifact.weights)
+    weights = _weights_in_use.setdefault(xxhash.xxh3_128_digest(weights.data.data), weights)
+    return Program(dataclasses.replace(artifact, weights=weights), threads).function(name)

@@ -1,0 +1,180 @@
+"""A program with its weights and options: all that is needed to compile it, again if need be.
+
+The IR and the passes are imported only when they are used, as a saved or cached module needs neither.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from stepwell import abi
+from stepwell.errors import ArgumentError, CompileError
+from stepwell.frontends import sources
+from stepwell.runtime.arrays import as_array, dense_copy
+from stepwell.runtime.memory import Block
+from stepwell.target import Target, resolve
+
+if TYPE_CHECKING:
+    from stepwell.api.prepare import Prepared
+    from stepwell.ir import Context
+    from stepwell.ir.passes import Observer
+
+STAGES = ("stablehlo", "linalg", "vector", "llvm", "asm")
+QUANTIZATIONS = ("i8", "i16")
+
+Shapes = tuple[tuple[int, ...], ...]
+"""A shape for each argument that is not bound."""
+Variants = Mapping[str, Sequence[Shapes]]
+"""For functions with dynamic shapes, the shapes to build each for."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    source: sources.Text
+    bind: Mapping[int | str, Any] | str
+    """The weights, or the path of their file, which is mapped only while it is needed."""
+    target: Target
+    quantize_activations: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        source: Any,
+        bind: Any = None,
+        target: str | None = None,
+        cpu: str | None = None,
+        quantize_activations: str | None = None,
+    ) -> Recipe:
+        """Check the parameters of `stepwell.compile`, and read the source."""
+        for name, value in (("target", target), ("cpu", cpu), ("quantize_activations", quantize_activations)):
+            if not isinstance(value, str | None):
+                raise ArgumentError(f"{name} must be a str or None, found {value!r}")
+        if quantize_activations not in (None, *QUANTIZATIONS):
+            raise ArgumentError(f"quantize_activations must be one of {QUANTIZATIONS}, found {quantize_activations!r}")
+        if isinstance(bind, str | os.PathLike):
+            bind = os.path.abspath(bind)
+        elif isinstance(bind, Mapping | None):
+            bind = dict(_leaves(bind or {}))
+        else:
+            raise ArgumentError(f"bind must be a dict or the path of a file of weights, found {type(bind).__name__}")
+        return cls(sources.read(source), bind, resolve(target, cpu), quantize_activations)
+
+    def weights(self) -> Mapping[int | str, Any]:
+        if not isinstance(self.bind, str):
+            return self.bind
+        from stepwell.frontends.weights import read_weights
+
+        return dict(read_weights(self.bind).items())
+
+    def frozen(self) -> Recipe:
+        """A recipe with its own copy of the weights, for compiles that come after the user may have changed them."""
+        if isinstance(self.bind, str):
+            return dataclasses.replace(self, bind=_FileContents(self.bind, self.weights()))
+        return dataclasses.replace(self, bind={key: _snapshot(value) for key, value in self.bind.items()})
+
+    @property
+    def weights_file(self) -> str | None:
+        return self.bind if isinstance(self.bind, str) else getattr(self.bind, "path", None)
+
+    def context(self) -> Context:
+        from stepwell.ir import Context
+
+        return Context(self.target, self.quantize_activations)
+
+    def prepare(self, variants: Variants | None = None, *, static: bool = True) -> Prepared:
+        """A new module for the pipeline. It has the `variants` and, with `static`, the functions that need none."""
+        from stepwell.api.prepare import prepare
+
+        with without_gc():
+            return prepare(self.source, self.weights(), self.weights_file, variants or {}, static)
+
+    def build(self, prepared: Prepared, **options: Any) -> abi.Artifact:
+        """Run the pipeline, which uses `prepared` up. The artifact has its own copy of the weights."""
+        if not prepared.names:
+            return abi.Artifact(self.target, b"", (), Block.of(abi.Segment(0, ())), abi.Segment(0, ()), (), (), ())
+        from stepwell import pipeline
+        from stepwell.api import limits
+
+        with without_gc(), _progress(self.source.name) as after:
+            artifact = pipeline.build(prepared.module, self.context(), after=after, **options)
+            limits.check_artifact(artifact)
+            return dataclasses.replace(artifact, entries=prepared.rename(artifact.entries))
+
+    def text(self, prepared: Prepared, stage: str) -> str:
+        """The text at the end of a stage. It uses `prepared` up."""
+        from stepwell import pipeline
+
+        if stage not in STAGES:
+            raise ArgumentError(f"unknown stage {stage!r}: expected one of {', '.join(STAGES)}")
+        with without_gc():
+            return pipeline.text(prepared.module, self.context(), stage)
+
+
+class _FileContents(dict[int | str, Any]):
+    def __init__(self, path: str, arrays: Mapping[int | str, NDArray[Any]]) -> None:
+        super().__init__((key, dense_copy(array)) for key, array in arrays.items())
+        self.path = path
+
+
+def _snapshot(value: Any) -> Any:
+    return value.copy(order="C") if hasattr(value, "flags") else value
+
+
+def _leaves(tree: Mapping[Any, Any], prefix: str | None = None) -> Iterator[tuple[int | str, Any]]:
+    """The arrays of a dict, and of the dicts and lists of arrays in it, each under its path."""
+    for key, value in tree.items():
+        if isinstance(key, bool) or not (isinstance(key, str) or hasattr(key, "__index__")):
+            raise ArgumentError(f"bind takes positions and names as keys, found {key!r}")
+        path = f"{prefix}[{key!r}]" if prefix is not None else key if isinstance(key, str) else int(key)
+        is_branch = isinstance(value, list | tuple) and any(
+            hasattr(x, "shape") or isinstance(x, Mapping) for x in value
+        )
+        if isinstance(path, str) and (is_branch or isinstance(value, Mapping)):
+            yield from _leaves(dict(enumerate(value)) if is_branch else value, path)
+        elif type(value) in (bool, int, float, complex, list):
+            yield path, value
+        else:
+            try:
+                yield path, as_array(value)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise ArgumentError(f"bind[{path!r}] cannot be read as an array: {error}") from None
+
+
+@contextlib.contextmanager
+def without_gc() -> Iterator[None]:
+    """A compile makes objects by the million and little garbage, so the collector's passes over them are waste."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    except MemoryError:
+        raise CompileError("there is not enough memory to compile the program") from None
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _progress(name: str) -> Iterator[Observer | None]:
+    """On a terminal, a compile that takes more than a second shows the last pass that it finished."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield None
+        return
+    from tqdm import tqdm
+
+    shape = "compiling {desc}: {n} passes, {elapsed}{postfix}"
+    with tqdm(desc=name, bar_format=shape, delay=1, mininterval=0, miniters=1, leave=False) as bar:
+
+        def after(finished: Any, module: Any) -> None:
+            bar.set_postfix_str(finished.name, refresh=False)
+            bar.update()
+
+        yield after

@@ -1,0 +1,61 @@
+"""`stepwell run`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from stepwell.cli import options
+from stepwell.errors import ArgumentError
+
+
+@click.command("run")
+@options.file
+@options.function
+@options.inputs
+@click.option(
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="PLACE",
+    help="Where the next result goes: @y.npy, or @y.bin for raw bytes, or - to print it, or nothing to drop it.",
+)
+@options.bind
+@options.threads
+@options.cpu
+@options.quantize_activations
+@click.option("--verify", is_flag=True, help="Hold the results against the reference interpreter.")
+@options.cache
+def command(
+    file: str, function: str | None, inputs: tuple[str, ...], outputs: tuple[str, ...], **settings: Any
+) -> None:
+    """Compile FILE, or load it if it is a saved module, and run it. Without --output, the results are printed."""
+    from stepwell.cli import values
+
+    for text in outputs:
+        if text not in ("", "-") and not text.startswith("@"):
+            raise ArgumentError(f"cannot write to {text!r}: expected @{text}, or - to print the result")
+    arguments = [values.parse_input(text) for text in inputs]
+    module = options.open_module(file, **settings)
+    outcome = (module if function is None else module[function.removeprefix("@")])(*arguments)
+    results = outcome if isinstance(outcome, tuple) else (outcome,)
+    if len(outputs) > len(results):
+        raise ArgumentError(f"there are {len(outputs)} outputs for {len(results)} results")
+    for number, result in enumerate(results):
+        place = outputs[number] if number < len(outputs) else None
+        if place in (None, "-"):
+            click.echo(values.show(result, result.size) if place else values.show(result))
+        elif place:
+            _write(place[1:], result)
+
+
+def _write(path: str, result: Any) -> None:
+    from stepwell import files
+    from stepwell.frontends.weights import write_array
+
+    if path.endswith(".bin"):
+        with files.replacing(path) as temporary:
+            temporary.write_bytes(result.tobytes())
+    else:
+        write_array(path, result)

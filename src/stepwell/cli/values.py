@@ -1,0 +1,104 @@
+"""Arrays on the command line, spelled as iree-run-module spells them."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell import files
+from stepwell.errors import ArgumentError
+from stepwell.frontends.weights import read_array
+from stepwell.ir import types
+from stepwell.runtime.arrays import type_text
+
+MAX_PRINTED = 1024
+
+_TYPED = re.compile(r"\s*(?:tensor<)?((?:[0-9]{1,18}x)*)(complex<f\d+>|[A-Za-z]\w*)>?\s*(?:=(.*))?", re.DOTALL)
+_BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
+_DTYPES = {
+    type_.text: type_.dtype
+    for type_ in (
+        *(types.IntegerType(width, prefix) for width in (1, 2, 4, 8, 16, 32, 64) for prefix in ("i", "si", "ui")),
+        *types.FLOATS.values(),
+        types.ComplexType(types.f32),
+        types.ComplexType(types.f64),
+        types.index,
+    )
+}
+
+
+def parse_input(text: str) -> Any:
+    """An array, or a bare number, which will take the type of its argument."""
+    if text.startswith("@"):
+        return read_array(text[1:])
+    for read in (int, float, {"false": False, "true": True}.__getitem__):
+        try:
+            return read(text)
+        except (KeyError, ValueError):
+            continue
+    typed = _TYPED.fullmatch(text)
+    if typed is None or typed[2] not in _DTYPES:
+        raise ArgumentError(f"cannot read the input {text[:80]!r}: expected the like of 2x2xf32=1,2,3,4 or @x.npy")
+    shape, dtype, body = tuple(map(int, typed[1].split("x")[:-1])), _DTYPES[typed[2]], (typed[3] or "0").strip()
+    what = f"the input {typed[1]}{typed[2]}"
+    elements = _raw(body[1:], dtype, what) if body.startswith("@") else _listed(body, typed[2], dtype, what)
+    if elements.size == math.prod(shape) and len(shape) <= 64:
+        return elements.reshape(shape)
+    if elements.size != 1 or body.startswith("@"):
+        raise ArgumentError(f"{what} needs {math.prod(shape)} values, but has {elements.size}")
+    try:
+        return np.full(shape, elements[0], dtype)
+    except (MemoryError, ValueError):
+        raise ArgumentError(f"{what} is too large for this machine") from None
+
+
+def _raw(path: str, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
+    with files.reporting("read", path):
+        data = bytearray(Path(path).read_bytes())
+    if len(data) % dtype.itemsize:
+        raise ArgumentError(f"{what} has elements of {dtype.itemsize} bytes, but {path} has {len(data)} bytes")
+    return np.frombuffer(data, dtype)
+
+
+def _listed(body: str, element: str, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
+    values = []
+    for word in re.findall(r"[^\s,\[\]]+", body):
+        try:
+            values.append(_number(word, element, dtype))
+        except (KeyError, ValueError):
+            raise ArgumentError(f"{what} has the value {word[:40]!r}, which is not of the type {element}") from None
+    with np.errstate(all="ignore"):
+        return np.array(values, dtype)
+
+
+def _number(word: str, element: str, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "b":
+        return _BOOLEANS[word.lower()]
+    if "int" not in dtype.name:
+        return complex(word) if dtype.kind == "c" else float(word)
+    value, bits = int(word, 16 if "0x" in word else 10), int(re.sub(r"\D", "", dtype.name))
+    least = 0 if element.startswith("ui") else -(1 << (bits - 1))
+    is_signless = element[0] == "i" and element != "index"
+    if not least <= value < (1 << bits if is_signless else least + (1 << bits)):
+        raise ValueError(word)
+    return (value - least) % (1 << bits) + least
+
+
+def show(array: NDArray[Any], limit: int = MAX_PRINTED) -> str:
+    """`2x2xf32=[1 2][3 4]`, which `parse_input` reads. After `limit` elements, the rest are left out."""
+    words = [_word(value) for value in array.reshape(-1)[:limit]]
+    spans = [math.prod(array.shape[axis:]) for axis in range(1, array.ndim)]
+    text = ""
+    for i, word in enumerate(words):
+        opened, closed = (sum(place % span == 0 for span in spans) for place in (i, i + 1))
+        text += ("[" * opened or " " * (i > 0)) + word + "]" * closed
+    return f"{type_text(array.shape, str(types.from_dtype(array.dtype)))}={text}{'...' * (array.size > limit)}"
+
+
+def _word(value: Any) -> str:
+    return str(int(value)) if value.dtype.kind == "b" else str(value).strip("()").removesuffix(".0")

@@ -1,0 +1,76 @@
+"""Reads JAX's `Lowered` and `Exported`, and MLIR bytecode through jaxlib."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from stepwell.errors import ArgumentError, ParseError
+from stepwell.frontends.sources import Text, Unused
+
+
+def need(module: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ArgumentError(f"{purpose} needs JAX: pip install 'stepwell[jax]'") from None
+
+
+def from_lowered(lowered: Any) -> Text:
+    """The text with its locations, which give the arguments' names and the lines of Python."""
+    jax = need("jax", "reading a Lowered")
+    leaves = jax.tree_util.tree_leaves(lowered.args_info)
+    details = getattr(lowered._lowering, "compile_args", {})
+    kept = details.get("kept_var_idx", range(len(leaves)))
+    names = getattr(details.get("all_args_info"), "debug_info", None)
+    return Text("<jax>", lowered.as_text(debug_info=True), _unused(leaves, kept, getattr(names, "arg_names", None)))
+
+
+def from_exported(exported: Any, name: str = "<jax>") -> Text:
+    platforms = exported.platforms
+    if len(platforms) > 1 and "cpu" not in platforms:
+        raise ArgumentError(f"{name} was exported for {', '.join(platforms)}: export it with 'cpu' among the platforms")
+    return Text(
+        name,
+        from_bytecode(exported.mlir_module_serialized, name).text,
+        _unused(exported.in_avals, exported.module_kept_var_idx, None),
+        platforms.index("cpu") if len(platforms) > 1 else None,
+    )
+
+
+def _unused(values: Sequence[Any], kept: Collection[int], names: Sequence[str] | None) -> tuple[Unused, ...]:
+    jax = need("jax", "reading its programs")
+    found = []
+    for position, value in enumerate(values):
+        if position not in kept:
+            if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+                value = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(value.shape, value.dtype))
+            shape = tuple(size if isinstance(size, int) else -1 for size in value.shape)
+            found.append(Unused(position, shape, value.dtype.name, names[position] if names else None))
+    return tuple(found)
+
+
+def from_serialized(data: bytes, name: str) -> Text:
+    """What `Exported.serialize` wrote."""
+    export = need("jax.export", f"{name} is not text, and reading it")
+    try:
+        exported = export.deserialize(bytearray(data))
+    except Exception as error:  # It has no error type of its own.
+        raise ParseError(f"{name} is not MLIR, and JAX cannot read it as an Exported: {error}") from None
+    return from_exported(exported, name)
+
+
+def from_bytecode(data: bytes, name: str) -> Text:
+    """StableHLO bytecode, or a portable artifact."""
+    mlir = need("jax.interpreters.mlir", f"{name} is bytecode, and reading it")
+    ir = mlir.ir
+    with mlir.make_ir_context() as context:
+        context.allow_unregistered_dialects = True
+        try:
+            module = ir.Module.parse(data)
+            if b"vhlo" in data:
+                module = need("jax.extend.mlir", "this").deserialize_portable_artifact(data, context)
+        except (ir.MLIRError, RuntimeError, ValueError) as error:
+            raise ParseError(f"{name} is MLIR bytecode that jaxlib cannot read: {error}") from None
+        return Text(name, module.operation.get_asm(enable_debug_info=True))

@@ -1,0 +1,114 @@
+"""Turns each kind of source into MLIR text."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepwell import files
+from stepwell.errors import ArgumentError, ParseError
+
+_BYTECODE = b"ML\xefR"
+_EXPORT = "export the model to StableHLO or Linalg, and give that"
+_AS_WEIGHTS = "it holds weights and no program: give the program, and bind the weights to it"
+_MISTAKES = (
+    (rb"\x89SWM", "a saved module", "run it, or open it with stepwell.load"),
+    (rb"\x93NUMPY", "a NumPy array", "give the program, and this as an input"),
+    (rb"PK\x03\x04.{26}[^\0]{1,200}?\.npy", "a .npz archive", _AS_WEIGHTS),
+    (rb"PK\x03\x04|\x80[\x02-\x05]", "a PyTorch checkpoint or another pickle or archive", _EXPORT),
+    (rb".{5}\0\0\0\{", "a safetensors file", _AS_WEIGHTS),
+    (rb"GGUF", "a GGUF checkpoint", _EXPORT),
+    (rb"\x89HDF", "an HDF5 checkpoint", _EXPORT),
+    (rb".{4}TFL3", "a TensorFlow Lite model", _EXPORT),
+    (
+        rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]",
+        "an ONNX model",
+        "import it to Linalg with torch-mlir, and give that",
+    ),
+    (rb"\x7fELF", "machine code", "give the MLIR that it was compiled from"),
+    (rb"\x1f\x8b", "a gzip file", "unpack it first"),
+    (rb"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
+    (rb"\s*HloModule\b", "HLO text", "give StableHLO, which is what JAX's `lowered.as_text()` returns"),
+    (rb"\s*\{\s*lambda\b", "a jaxpr", "give `jax.jit(f).lower(...)` or its `as_text()`"),
+    (rb"\s*; ModuleID", "LLVM IR", "give the MLIR of an earlier stage"),
+)
+_FILE_NAME = re.compile(r"[^\n{}]{1,4000}\.(mlir|mlirbc|txt|stablehlo|swm|onnx|bc)")
+
+
+@dataclass(frozen=True)
+class Unused:
+    """An argument of a JAX function that JAX left out of `main`."""
+
+    position: int
+    shape: tuple[int, ...]
+    dtype: str
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Text:
+    """A program."""
+
+    name: str
+    text: str
+    unused: tuple[Unused, ...] = ()
+    platform_index: int | None = None
+    """If `main` starts by asking which platform it is on, the answer."""
+
+
+def read(source: Any) -> Text:
+    """The text of anything that `stepwell.compile` takes."""
+    if isinstance(source, Text):
+        return source
+    if isinstance(source, str):
+        if _FILE_NAME.fullmatch(source) and "//" not in source:
+            raise ArgumentError(f"a str is taken as MLIR text: to read a file, give pathlib.Path({source!r})")
+        return _from_text(source, "<text>")
+    if isinstance(source, os.PathLike):
+        with files.reporting("read", source):
+            return from_bytes(Path(source).read_bytes(), os.fspath(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return from_bytes(bytes(source), "<bytes>")
+    if hasattr(source, "mlir_module_serialized") or hasattr(source, "compiler_ir"):
+        from stepwell.frontends import jax
+
+        return jax.from_exported(source) if hasattr(source, "mlir_module_serialized") else jax.from_lowered(source)
+    advice = ": lower it first, with jax.jit(f).lower(*arguments), or use stepwell.jit" if callable(source) else ""
+    raise ArgumentError(
+        f"expected MLIR text, a Path, bytecode, or JAX's Lowered or Exported, found {type(source).__name__}{advice}"
+    )
+
+
+def from_bytes(data: bytes, name: str) -> Text:
+    """A file's contents: text in UTF-8 or UTF-16, MLIR bytecode, or a serialised `Exported`."""
+    is_exported = _BYTECODE in data and b"\0" in data[:4]
+    if data.startswith(_BYTECODE) or (is_exported and not identify(data)):
+        from stepwell.frontends import jax
+
+        return jax.from_bytecode(data, name) if data.startswith(_BYTECODE) else jax.from_serialized(data, name)
+    _refuse_mistake(data[:256], name)
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+    if "\0" in text[:4096]:
+        raise ParseError(f"{name} is neither MLIR bytecode nor text in UTF-8 or in UTF-16 with a byte order mark")
+    return _from_text(text, name)
+
+
+def _from_text(text: str, name: str) -> Text:
+    text = text.removeprefix("\ufeff")
+    _refuse_mistake(text[:256].encode(errors="replace"), name)
+    return Text(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+
+
+def identify(start: bytes) -> tuple[str, str] | None:
+    """What a file that is not MLIR is, going by its first bytes, and what to do about it."""
+    return next(((what, advice) for pattern, what, advice in _MISTAKES if re.match(pattern, start, re.DOTALL)), None)
+
+
+def _refuse_mistake(start: bytes, name: str) -> None:
+    if found := identify(start):
+        raise ParseError(f"{name} is {found[0]}, not MLIR: {found[1]}")

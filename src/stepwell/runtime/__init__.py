@@ -1,0 +1,1 @@
+"""Loads compiled programs and calls them. Nothing here imports the IR or the passes."""

@@ -1,0 +1,144 @@
+"""Turns what callers pass into NumPy arrays, and says how it differs from what was expected."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from stepwell.abi import Buffer
+from stepwell.errors import ArgumentError
+from stepwell.runtime.native import capsule_address
+
+DYNAMIC = -1
+
+_DLPACK_UNSIGNED = 1
+_DLPACK_TYPES = {
+    4: ml_dtypes.bfloat16,
+    7: ml_dtypes.float8_e3m4,
+    8: ml_dtypes.float8_e4m3,
+    9: ml_dtypes.float8_e4m3b11fnuz,
+    10: ml_dtypes.float8_e4m3fn,
+    11: ml_dtypes.float8_e4m3fnuz,
+    12: ml_dtypes.float8_e5m2,
+    13: ml_dtypes.float8_e5m2fnuz,
+    14: ml_dtypes.float8_e8m0fnu,
+}
+_DLPACK_TYPE_CODE = {False: 20, True: 52}
+"""Where the type code is in a capsule's tensor, by whether the capsule is a versioned one."""
+
+
+class _Disguised:
+    """Shows NumPy a DLPack tensor of a type that it does not know as one of unsigned integers."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+        self.dtype: Any = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._tensor.__dlpack__(**options)
+        code = ctypes.c_uint8.from_address(capsule_address(capsule) + _DLPACK_TYPE_CODE["versioned" in repr(capsule)])
+        if code.value in _DLPACK_TYPES:
+            self.dtype, code.value = _DLPACK_TYPES[code.value], _DLPACK_UNSIGNED
+        return capsule
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """An array on the same memory, where that can be had."""
+    if not hasattr(value, "__dlpack__") or isinstance(getattr(value, "dtype", None), np.dtype):
+        return np.asarray(value)
+    disguised = _Disguised(value)
+    array = np.from_dlpack(disguised)
+    return array if disguised.dtype is None else array.view(disguised.dtype)
+
+
+@functools.cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(name)
+    return dtype
+
+
+def type_text(shape: Sequence[int], element: str) -> str:
+    return "".join("?x" if size == DYNAMIC else f"{size}x" for size in shape) + element
+
+
+def signature_text(buffers: Sequence[Buffer], limit: int = 8) -> str:
+    texts = [(f"{b.name}: " if b.name else "") + type_text(b.shape, b.element) for b in buffers[:limit]]
+    return f"({', '.join(texts + ['...'] * (len(buffers) > limit))})"
+
+
+def shape_fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
+    return len(shape) == len(wanted) and all(n in (m, DYNAMIC) for m, n in zip(shape, wanted, strict=True))
+
+
+def label(position: int, name: str | None) -> str:
+    return f"argument {position}" if name is None else f"argument {position} ({name})"
+
+
+def check_count(function: str, buffers: Sequence[Buffer], values: Sequence[Any]) -> None:
+    if len(values) != len(buffers):
+        wanted = f"{len(buffers)} argument{'s' * (len(buffers) != 1)}"
+        raise ArgumentError(f"@{function} takes {wanted} {signature_text(buffers)}, but was given {len(values)}")
+
+
+def conform(value: Any, buffer: Buffer, position: int) -> NDArray[Any]:
+    """`value` as an array of the buffer's shape and dtype, but for its byte order. It is not copied."""
+    dtype = dtype_named(buffer.dtype)
+    try:
+        array = _from_python(value, dtype) if type(value) in (bool, int, float, complex, list) else as_array(value)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise _mismatch(buffer, position, f"a {type(value).__name__} that cannot be read as one: {error}") from None
+    if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
+        raise _mismatch(buffer, position, f"a {type(value).__name__}")
+    fits = array.shape == buffer.shape or shape_fits(array.shape, buffer.shape)
+    if fits and array.dtype == dtype:
+        return array
+    if fits and array.dtype.name in _accepted(buffer):
+        return array.view(dtype if array.dtype.isnative else dtype.newbyteorder())
+    if fits and array.dtype == f"V{dtype.itemsize}" and dtype.type.__module__ == "ml_dtypes":
+        return array.view(dtype)  # A .npy file keeps no more of such a type than its size.
+    raise _mismatch(buffer, position, f"{array.dtype.name} of shape {array.shape}")
+
+
+def _from_python(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Python's numbers have no width, so they take the argument's, but no fraction or imaginary part is dropped."""
+    array = np.asarray(value)
+    kinds = "b" if dtype.kind == "b" else "iu" if "int" in dtype.name else "iufc" if dtype.kind == "c" else "iuf"
+    if array.dtype.kind not in kinds and array.size:
+        return array
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype)
+    if "int" in dtype.name and converted.tolist() != array.tolist():
+        raise OverflowError("it is out of range")
+    return converted
+
+
+def _accepted(buffer: Buffer) -> tuple[str, ...]:
+    is_signless = re.fullmatch(r"i\d+", buffer.element) and buffer.dtype != "bool"
+    return (buffer.dtype, f"u{buffer.dtype}") if is_signless else (buffer.dtype,)
+
+
+def _mismatch(buffer: Buffer, position: int, found: str) -> ArgumentError:
+    shape = str(buffer.shape).replace(str(DYNAMIC), "?")
+    return ArgumentError(f"{label(position, buffer.name)} must be {buffer.dtype} of shape {shape}, but is {found}")
+
+
+def dense_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """A row-major, aligned, writeable copy, in this machine's byte order."""
+    return np.array(array, array.dtype if array.dtype.isnative else dtype_named(array.dtype.name), order="C")
+
+
+def overlaps(arrays: Sequence[NDArray[Any]], chosen: Sequence[int]) -> list[tuple[int, int]]:
+    """The pairs (i, j), with i among the `chosen`, of different arrays whose extents in memory meet."""
+    if not chosen:
+        return []
+    starts, ends = np.array([byte_bounds(array) if array.size else (0, 0) for array in arrays], np.uint64).T
+    meet = (starts[chosen, None] < ends) & (starts < ends[chosen, None])
+    return [(chosen[row], int(j)) for row, j in np.argwhere(meet) if chosen[row] != j]

@@ -1,0 +1,177 @@
+"""A loaded program and its functions."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell import abi
+from stepwell.errors import ArgumentError, RunError
+from stepwell.runtime import arrays, externs
+from stepwell.runtime.loader import Library, check_runnable
+from stepwell.runtime.memory import Block, Bytes, Recycler, Workspaces, address_of, lay_out
+from stepwell.runtime.native import support
+from stepwell.runtime.threads import thread_count
+
+_UNUSUAL, _NO_WORKSPACE = -1, -2
+_DENSE, _WRITEABLE = 0x101, 0x400
+"""NumPy's flags: C_CONTIGUOUS with ALIGNED, and WRITEABLE."""
+_RECYCLED_FROM = 64 << 10
+
+
+class State:
+    """The mutable globals of a program. Calls that use them take turns."""
+
+    def __init__(self, segment: abi.Segment) -> None:
+        self.data: Bytes = lay_out(segment)
+        self.lock = threading.RLock()
+        _states.add(self)
+
+
+def _release_states() -> None:
+    for state in _states:
+        state.lock = threading.RLock()
+
+
+_states: weakref.WeakSet[State] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_release_states)
+
+
+class Program:
+    """An artifact, loaded: its code, its weights, its state and its workspaces. All go when it does."""
+
+    def __init__(self, artifact: abi.Artifact, threads: int | None = None) -> None:
+        check_runnable(artifact.target)
+        self.threads = thread_count(threads)
+        weights = Block.of(artifact.weights)
+        self.artifact = dataclasses.replace(artifact, weights=weights)
+        self.library = Library(artifact.code, (entry.symbol for entry in artifact.entries))
+        self.state = State(artifact.state) if artifact.state.size else None
+        self.workspaces = Workspaces(max((entry.workspace_bytes for entry in artifact.entries), default=0))
+        self.timers = np.zeros(len(artifact.kernels) + 1, np.int64)[:-1]
+        """In a profiling build, the nanoseconds that each kernel has taken."""
+        self._externs = [externs.resolve(symbol) for symbol in artifact.externs]
+        self._extern_table = np.array([address for address, _ in self._externs], np.uint64)
+        pool = support().pool(self.threads)
+        self.call_fields = {
+            "weights": address_of(weights.data),
+            "state": address_of(self.state.data) if self.state else 0,
+            "externs": address_of(self._extern_table),
+            "parallel": support().parallel if pool else 0,
+            "pool": pool,
+            "timers": address_of(self.timers),
+        }
+
+    def function(self, name: str) -> Function:
+        return Function(self, next(entry for entry in self.artifact.entries if entry.name == name))
+
+
+class Function:
+    """A public function. Plain arrays go straight to native code; the rest are first made plain, or explained."""
+
+    def __init__(self, program: Program, entry: abi.Entry) -> None:
+        self.program, self.entry = program, entry
+        self._donors = {b.donated_to: i for i, b in enumerate(entry.arguments) if b.donated_to is not None}
+        self._written = [i for i, buffer in enumerate(entry.arguments) if buffer.written]
+        self._recast = [r for r, i in self._donors.items() if _kind(entry.results[r]) != _kind(entry.arguments[i])]
+        self._kept: list[object] = []
+        self._signature = self._lay_out_signature()
+        self._native = support().call
+        self._first_try = self._native if program.state is None and not self._recast else _decline
+
+    def _lay_out_signature(self) -> NDArray[np.int64]:
+        """The `%signature` of call.ll."""
+        program, entry = self.program, self.entry
+        words = [program.library.address(entry.symbol), len(entry.arguments), len(entry.results)]
+        words += [program.workspaces.address, *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS)]
+        for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
+            dtype, shape = arrays.dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
+            if dtype.hasobject:
+                raise RunError(f"@{entry.name} passes {buffer.element}, which no NumPy array can hold")
+            size = math.prod(buffer.shape) * dtype.itemsize
+            maker = Recycler(buffer.shape, dtype) if number >= 0 and size >= _RECYCLED_FROM else None
+            self._kept += [shape, maker]
+            words += [id(dtype), len(shape), address_of(shape), size, _DENSE | _WRITEABLE * buffer.written]
+            words += [self._donors.get(number, -1), id(maker) if maker else 0]
+        return np.array(words, np.int64)
+
+    def __repr__(self) -> str:
+        arguments, results = (arrays.signature_text(each) for each in (self.entry.arguments, self.entry.results))
+        return f"<stepwell function @{self.entry.name}{arguments} -> {results}>"
+
+    def __call__(self, *values: Any) -> Any:
+        outcome = self._first_try(self._signature, values)
+        return self._carry_on(outcome, values) if type(outcome) is int else outcome
+
+    def _carry_on(self, status: int, values: tuple[Any, ...]) -> Any:
+        if status > 0:
+            self._recover(status)
+        given = self._conform(values)
+        plain = self._make_plain(given)
+        state = self.program.state
+        with state.lock if state else contextlib.nullcontext():
+            while type(outcome := self._native(self._signature, plain)) is int:
+                self._recover(outcome)
+        for i in self._written:
+            if self.entry.arguments[i].donated_to is None and not np.may_share_memory(plain[i], given[i]):
+                given[i][...] = plain[i]
+        return self._recast_results(outcome) if self._recast else outcome
+
+    def _conform(self, values: tuple[Any, ...]) -> list[NDArray[Any]]:
+        buffers = self.entry.arguments
+        arrays.check_count(self.entry.name, buffers, values)
+        given = list(map(arrays.conform, values, buffers, range(len(buffers))))
+        for i in self._written:
+            if buffers[i].donated_to is None and not (given[i].flags.writeable and hasattr(values[i], "__dlpack__")):
+                raise ArgumentError(f"{arrays.label(i, buffers[i].name)} is changed in place, but it is read-only")
+        return given
+
+    def _make_plain(self, given: list[NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+        """Arrays that call.ll accepts: dense, of the very dtype, and if they are written, writeable and apart."""
+        plain = []
+        for array, buffer in zip(given, self.entry.arguments, strict=True):
+            dtype, flags = arrays.dtype_named(buffer.dtype), array.flags
+            usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
+            if not usable or (buffer.written and not flags.writeable):
+                array = arrays.dense_copy(array)
+            plain.append(array if array.dtype is dtype else array.view(dtype))
+        in_place = [i for i in self._written if self.entry.arguments[i].donated_to is None]
+        for i, j in arrays.overlaps(given, in_place):
+            if j in in_place and np.shares_memory(given[i], given[j]):
+                raise ArgumentError(f"arguments {i} and {j} are both changed in place, but they share memory")
+        for i in {i for i, _ in arrays.overlaps(plain, self._written)}:
+            plain[i] = plain[i].copy()
+        return tuple(plain)
+
+    def _recover(self, status: int) -> None:
+        """Make ready for another try, or raise. By now, Python's handler for a Ctrl-C has run and has not raised."""
+        assert status != _UNUSUAL
+        if status == _NO_WORKSPACE:
+            self.program.workspaces.add()
+        elif status != abi.CANCELLED:
+            raise RunError(self.program.artifact.failures[status - abi.FIRST_FAILURE])
+        elif self._written or self.program.state or self.program.artifact.externs:
+            raise RunError(f"@{self.entry.name} was interrupted, and cannot start again as it has effects")
+
+    def _recast_results(self, outcome: Any) -> Any:
+        """Give a result its own shape and dtype where the argument that was donated to it has others."""
+        results = list(outcome) if isinstance(outcome, tuple) else [outcome]
+        for r in self._recast:
+            results[r] = np.ndarray(*_kind(self.entry.results[r]), results[r])
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+def _kind(buffer: abi.Buffer) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    return buffer.shape, arrays.dtype_named(buffer.dtype)
+
+
+def _decline(signature: object, values: tuple[Any, ...]) -> int:
+    return _UNUSUAL

@@ -1,0 +1,71 @@
+"""Links an object file into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from stepwell.errors import RunError
+from stepwell.target import Target, host
+
+_ELF_SYMBOL = struct.Struct("<IBBHQQ")
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+
+
+def host_machine(opt: int = 1) -> Any:
+    """An LLVM target machine for any CPU of this architecture."""
+    _initialize()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(opt=opt, reloc="pic", codemodel="small")
+
+
+def check_runnable(target: Target) -> None:
+    """Refuse code that this CPU would stop at."""
+    here = host()
+    if target.architecture != here.architecture or ("linux" in target.triple) != ("linux" in here.triple):
+        raise RunError(f"the module was compiled for {target.triple}, and this machine is {here.triple}")
+    if missing := sorted(target.features - here.features):
+        raise RunError(
+            f"the module was compiled for {target.cpu}, and this CPU lacks {', '.join(missing)}: "
+            "compile it again here, or for a CPU that both machines can stand in for"
+        )
+
+
+class Library:
+    """Machine code, which stays in memory as long as this object does."""
+
+    def __init__(self, code: bytes, symbols: Iterable[str]) -> None:
+        _initialize()
+        self._linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        try:
+            self._linked = builder.link(self._linker, "code")
+        except RuntimeError as error:
+            needed = undefined_symbols(code) if "Failed to materialize" in str(error) else []
+            missing = ", ".join(name for name in needed if not hasattr(ctypes.pythonapi, name))
+            reason = f"nothing defines {missing}" if missing else error
+            raise RunError(f"the machine code cannot be loaded: {reason}") from None
+
+    def address(self, symbol: str) -> int:
+        address: int = self._linked[symbol]
+        return address
+
+
+def undefined_symbols(code: bytes) -> list[str]:
+    """The names that an ELF object needs others to define."""
+    sections = {section.name(): section.data() for section in llvm.ObjectFileRef.from_data(code).sections()}
+    names, table = sections.get(b".strtab", b""), sections.get(b".symtab", b"")
+    starts = [start for start, _, _, section, _, _ in _ELF_SYMBOL.iter_unpack(table) if start and section == 0]
+    return [names[start : names.index(0, start)].decode(errors="replace") for start in starts]

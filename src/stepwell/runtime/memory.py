@@ -1,0 +1,113 @@
+"""Memory for weights, workspaces and large results."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import mmap
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.abi import ALIGNMENT, Segment
+from stepwell.errors import RunError
+
+Bytes = NDArray[np.uint8]
+
+HUGE_PAGE = 2 << 20
+_MAPPED_FROM = 512 << 10
+"""A block this large gets huge pages, although most of one may go unused."""
+_SPARE_RESULTS = 2
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def allocate(size: int) -> Bytes:
+    """Zeroed bytes, aligned to ALIGNMENT. A large block starts at a huge page, and asks for those."""
+    if size < _MAPPED_FROM:
+        block = np.zeros(size + ALIGNMENT, np.uint8)
+        return block[-address_of(block) % ALIGNMENT :][:size]
+    try:
+        mapping = mmap.mmap(-1, (math.ceil(size / HUGE_PAGE) + 1) * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise RunError(f"there is not enough memory for {size:,} bytes") from None
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    block = np.frombuffer(mapping, np.uint8)
+    return block[-address_of(block) % HUGE_PAGE :][:size]
+
+
+def lay_out(segment: Segment) -> Bytes:
+    """A new block that holds a segment's arrays."""
+    block = allocate(segment.size)
+    for offset, array in segment.arrays:
+        np.ndarray(array.shape, array.dtype, block, offset)[...] = array
+    return block
+
+
+class Block(Segment):
+    """A segment that is laid out already, in aligned memory that no user holds, so it need not be copied again."""
+
+    @classmethod
+    def holding(cls, data: Bytes) -> Block:
+        return cls(len(data), ((0, data),))
+
+    @classmethod
+    def of(cls, segment: Segment) -> Block:
+        return segment if isinstance(segment, Block) else cls.holding(lay_out(segment))
+
+    @property
+    def data(self) -> Bytes:
+        return self.arrays[0][1]
+
+
+class Workspaces:
+    """A list of free workspaces, from which call.ll takes one for each call. It grows to one for each caller."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._blocks: list[Bytes] = []
+        self._head = ctypes.c_uint64()
+        self.address = ctypes.addressof(self._head)
+
+    def add(self) -> None:
+        block = allocate(ALIGNMENT + self._size)
+        self._blocks.append(block)
+        workspace = address_of(block) + ALIGNMENT
+        link, head = ctypes.c_uint64.from_address(workspace - 8), self._head
+        link.value, head.value = head.value, workspace  # No call comes between, so the GIL makes this one step.
+
+
+class Recycler:
+    """Makes large results, in the memory of those that were dropped: fresh pages cost more than many a kernel."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._size = math.prod(shape) * dtype.itemsize
+        self._spare: deque[tuple[Bytes, int]] = deque(maxlen=_SPARE_RESULTS)
+
+    def __call__(self) -> NDArray[Any]:
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            block = allocate(self._size)
+            memory = block, address_of(block)
+        interface = {"version": 3, "shape": (self._size,), "typestr": "|u1", "data": (memory[1], False)}
+        return np.ndarray(self._shape, self._dtype, np.asarray(_Loan(interface, memory, self._spare)))
+
+
+class _Loan:
+    """The base of a result and so of all its views. When the last of them goes, its memory is spare."""
+
+    __slots__ = ("__array_interface__", "_memory", "_spare")
+
+    def __init__(self, interface: dict[str, Any], memory: tuple[Bytes, int], spare: deque[tuple[Bytes, int]]) -> None:
+        self.__array_interface__, self._memory, self._spare = interface, memory, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self._memory)

@@ -1,0 +1,97 @@
+"""The runtime's own machine code, made once in a process: the thread pool, and the builtin that makes a call."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from stepwell.errors import RunError
+from stepwell.runtime.loader import Library, host_machine
+from stepwell.target import host
+
+_SPIN_HINTS = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.isb(i32 15)"}
+_EXPORTS = ("pool_create", "pool_reset", "pool_run", "method", "ndarray", "new_array", "tuple_header", "main_thread")
+_NEW_FROM_DESCR = 94
+"""The place of PyArray_NewFromDescr in NumPy's table of C functions."""
+_OBJECT_HEADER_BYTES = 16
+
+
+def pool_source(architecture: str) -> str:
+    """The thread pool, as LLVM text."""
+    relax = f"define internal void @relax() {{\n  call void {_SPIN_HINTS[architecture]}\n  ret void\n}}\n"
+    return Path(__file__).with_name("pool.ll").read_text() + relax
+
+
+def python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of Python's C interface."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def capsule_address(capsule: object) -> int:
+    """The pointer in a PyCapsule, whatever its name."""
+    name = python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    return int(
+        python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
+    )
+
+
+class Support:
+    """pool.ll and call.ll, loaded. It is never unloaded, and its pools live as long as the process."""
+
+    def __init__(self) -> None:
+        if object.__basicsize__ != _OBJECT_HEADER_BYTES:
+            raise RunError("stepwell needs a 64-bit CPython with the GIL")
+        machine = host_machine()
+        module = llvm.parse_assembly(
+            pool_source(host().architecture) + Path(__file__).with_name("call.ll").read_text(), llvm.create_context()
+        )
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        self._library = Library(machine.emit_object(module), (f"stepwell_{name}" for name in _EXPORTS))
+        self._pools: dict[int, int] = {}
+
+        numpy_table = capsule_address(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
+        self._set("new_array", ctypes.c_uint64.from_address(numpy_table + 8 * _NEW_FROM_DESCR).value)
+        self._set("ndarray", id(np.ndarray))
+        self._set("tuple_header", tuple.__basicsize__)
+        self._set("main_thread", threading.main_thread().ident or 0)
+        new_builtin = python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        self.call: Callable[[Any, tuple[Any, ...]], Any] = new_builtin(self._address("method"), None, None)
+        self.parallel = self._address("pool_run")
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _address(self, name: str) -> int:
+        return self._library.address(f"stepwell_{name}")
+
+    def _set(self, name: str, value: int) -> None:
+        ctypes.c_uint64.from_address(self._address(name)).value = value
+
+    def pool(self, threads: int) -> int:
+        """The address of the process's pool of this many threads, or 0 for one. Its workers start at its first job."""
+        if threads not in self._pools:
+            create = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(self._address("pool_create"))
+            self._pools.setdefault(threads, create(threads) or 0)
+        return self._pools[threads]
+
+    def _after_fork(self) -> None:
+        self._set("main_thread", threading.get_ident())
+        reset = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)(self._address("pool_reset"))
+        for threads, pool in self._pools.items():
+            if pool:
+                reset(pool, threads)
+
+
+_loaded: list[Support] = []
+
+
+def support() -> Support:
+    if not _loaded:
+        _loaded.append(Support())  # If two threads race, the loser's is kept but not used.
+    return _loaded[0]

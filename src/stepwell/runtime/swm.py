@@ -1,0 +1,131 @@
+"""Saved modules. docs/shipping.md describes the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import mmap
+import os
+import struct
+import types
+import typing
+from typing import Any, BinaryIO
+
+import ml_dtypes  # noqa: F401  It teaches NumPy the names of its types.
+import numpy as np
+import xxhash
+
+from stepwell import abi, files
+from stepwell.errors import RunError
+from stepwell.runtime.memory import Block, Bytes, allocate
+from stepwell.target import Target
+
+MAGIC = b"\x89SWM\r\n\x1a\n"
+VERSION = 1
+_HEADER = struct.Struct("<8sQ4Q")
+"""The magic, the version, and the sizes of the manifest, the code, the state and the weights. The checksum follows."""
+_BODY_START = _HEADER.size + 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Manifest:
+    target: Target
+    entries: tuple[abi.Entry, ...]
+    externs: tuple[str, ...]
+    failures: tuple[str, ...]
+    kernels: tuple[abi.Kernel, ...]
+
+
+def write(artifact: abi.Artifact, path: files.AnyPath) -> None:
+    manifest = _Manifest(artifact.target, artifact.entries, artifact.externs, artifact.failures, artifact.kernels)
+    text = json.dumps(dataclasses.asdict(manifest), default=_to_json, separators=(",", ":")).encode()
+    sections: list[Any] = [text, artifact.code, Block.of(artifact.state).data, Block.of(artifact.weights).data]
+    header = _HEADER.pack(MAGIC, VERSION, *map(len, sections))
+    body = [piece for section in sections for piece in (section, bytes(-len(section) % abi.ALIGNMENT))]
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines([header, _checksum(header, *body), *body])
+
+
+def _to_json(value: Any) -> Any:
+    return sorted(value) if isinstance(value, frozenset) else int(value)
+
+
+def _checksum(*pieces: Any) -> bytes:
+    digest = xxhash.xxh3_128()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
+
+
+def read(path: files.AnyPath, *, mapped: bool = True) -> abi.Artifact:
+    """The artifact in a file. Its weights stay in the file's pages if `mapped`, or else are read into huge pages."""
+    with files.reporting("read", path), open(path, "rb") as file:
+        data = _contents(file, mapped)
+    return decode(data, os.fspath(path))
+
+
+def _contents(file: BinaryIO, mapped: bool) -> Bytes:
+    size = os.fstat(file.fileno()).st_size
+    if mapped and size:
+        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+    data = allocate(size)
+    return data[: file.readinto(data)]  # type: ignore[attr-defined]
+
+
+def decode(data: Bytes, name: str) -> abi.Artifact:
+    """The artifact in a file's bytes, which must be aligned."""
+    start = data[:_BODY_START].tobytes()
+    if not start.startswith(MAGIC):
+        raise RunError(f"{name} is not a saved module: `stepwell compile -o` and `module.save` make those")
+    if len(start) < _BODY_START:
+        raise RunError(f"{name} is cut short: it has only {len(data)} bytes")
+    _, version, *sizes = _HEADER.unpack_from(start)
+    if version != VERSION:
+        raise RunError(
+            f"{name} is a module of version {version}, and this stepwell reads version {VERSION}: upgrade stepwell"
+        )
+    sections, end = [], _BODY_START
+    for size in sizes:
+        sections.append(data[min(end, len(data)) :][: min(size, len(data))])
+        end += size + -size % abi.ALIGNMENT
+    if end != len(data):
+        raise RunError(f"{name} is cut short or damaged: it should have {end:,} bytes, but has {len(data):,}")
+    if _checksum(start[: _HEADER.size], data[_BODY_START:]) != start[_HEADER.size :]:
+        raise RunError(f"{name} is damaged: its checksum does not match")
+    text, code, state, weights = sections
+    try:
+        manifest = _from_json(json.loads(text.tobytes()), _Manifest)
+        _check(manifest)
+    except (KeyError, RecursionError, SyntaxError, TypeError, ValueError) as error:
+        raise RunError(f"{name} is damaged: its manifest is not valid ({error})") from None
+    return abi.Artifact(
+        code=code.tobytes(), weights=Block.holding(weights), state=Block.holding(state), **vars(manifest)
+    )
+
+
+_hints: dict[type, dict[str, Any]] = {}
+
+
+def _from_json(value: Any, kind: Any) -> Any:
+    """A JSON value as the type `kind`, which is built of dataclasses, tuples, sets, optionals and scalars."""
+    container, parameters = typing.get_origin(kind), typing.get_args(kind)
+    if container is types.UnionType:
+        return None if value is None else _from_json(value, parameters[0])
+    if container is not None and type(value) is list:
+        return container(_from_json(item, parameters[0]) for item in value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(value) is dict:
+        hints = _hints.get(kind) or _hints.setdefault(kind, typing.get_type_hints(kind))
+        return kind(**{name: _from_json(item, hints[name]) for name, item in value.items()})
+    if type(value) is not kind or (kind is int and value < 0):
+        raise TypeError(f"unexpected {type(value).__name__}")
+    return value
+
+
+def _check(manifest: _Manifest) -> None:
+    """Hold what the runtime relies on against the manifest."""
+    _ = manifest.target.architecture
+    for entry in manifest.entries:
+        for buffer in (*entry.arguments, *entry.results):
+            np.broadcast_to(np.empty((), buffer.dtype), buffer.shape)
+            if buffer.donated_to is not None and buffer.donated_to >= len(entry.results):
+                raise ValueError("an argument is donated to no result")

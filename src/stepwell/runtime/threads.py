@@ -1,0 +1,48 @@
+"""How many threads a module uses."""
+
+from __future__ import annotations
+
+import math
+import os
+from numbers import Integral
+from pathlib import Path, PurePosixPath
+
+from stepwell.errors import ArgumentError
+
+MAX_THREADS = 1024
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, checked; or if it is None, the number of CPUs that this process may use."""
+    if threads is None:
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return math.ceil(min(allowed, cpu_quota(Path("/")), MAX_THREADS))
+    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+        raise ArgumentError(f"threads must be a whole number from 1 to {MAX_THREADS}, found {threads!r}")
+    return int(threads)
+
+
+def cpu_quota(root: Path) -> float:
+    """The CPUs' worth of time that the process's control groups allow, under either version of cgroups."""
+    quotas = [math.inf]
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers == "":
+            mount, names = root / "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, names = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = PurePosixPath(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            words = " ".join(_read(mount / folder / name) for name in names).split()
+            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+                quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
