@@ -51,7 +51,7 @@ def declare(
             if len(region.blocks) != 1 or region.entry.terminator.name != "stablehlo.return":
                 raise op.error("expects each region to be one block that ends in 'stablehlo.return'")
         if infer is not None:
-            _verify_results(op, result, infer(op), any_element)
+            _verify_results(op, result, infer(op), any_element, rescales=tensors)
         if verify is not None:
             verify(op)
 
@@ -60,12 +60,15 @@ def declare(
     define(name, operands, results, traits=traits, infer=infer, verify=verify_all, **details)
 
 
-def _verify_results(op: Operation, label: str, inferred: Sequence[Type], any_element: bool) -> None:
+def _verify_results(op: Operation, label: str, inferred: Sequence[Type], any_element: bool, rescales: bool) -> None:
     written = types_of(op.results)
     if written == inferred:
         return
-    if any_element and len(written) == len(inferred):
-        inferred = [type_.with_element(other.element) for type_, other in zip(inferred, written, strict=True)]
+    if len(written) == len(inferred):
+        inferred = [
+            type_.with_element(other.element) if any_element or (rescales and same_element(type_, other)) else type_
+            for type_, other in zip(inferred, written, strict=True)
+        ]
     require(op, label, all_compatible(written, inferred), f"the result {listed(inferred)}", listed(written))
 
 
@@ -124,7 +127,7 @@ def same_element(a: Type, b: Type) -> bool:
 def compatible(a: Type, b: Type) -> bool:
     """Whether the types can be the same once their dynamic sizes are known."""
     if isinstance(a, TensorType) and isinstance(b, TensorType):
-        return a is b or (same_element(a, b) and same_shape(a.shape, b.shape))
+        return a.element is b.element and same_shape(a.shape, b.shape)
     if isinstance(a, TupleType) and isinstance(b, TupleType):
         return all_compatible(a.members, b.members)
     return a is b

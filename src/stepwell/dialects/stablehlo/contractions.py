@@ -70,9 +70,9 @@ def _verify_dot_general(op: Operation) -> None:
 
 
 def _require_quantized_together(op: Operation, label: str) -> None:
-    """Nothing is quantized, or everything, or the weights alone. Quantized operands may also give a plain result."""
+    """Nothing is quantized, or everything, or the weights alone."""
     lhs, rhs, result = (kind_of(value.type) == "q" for value in (*op.operands[:2], op.result))
-    require(op, label, lhs <= rhs and result <= lhs, "rhs to be quantized if lhs is, and lhs if the result is")
+    require(op, label, lhs <= rhs and result == lhs, "a quantized lhs to go with a quantized rhs and result")
 
 
 def _dot(op: Operation) -> list[Type]:
