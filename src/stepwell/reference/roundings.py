@@ -1,0 +1,106 @@
+"""Other ways to round, each of which a correct compiler may take. Together they show how far results may move."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import ml_dtypes
+import numpy as np
+
+from stepwell.ir import Type
+from stepwell.ir.types import ComplexType, f32, f64
+from stepwell.reference.machine import Rounding
+from stepwell.reference.numbers import Array, complex_from, narrow, widen
+
+_APPROXIMATION_ULPS = 2.0
+
+
+def _is_inexact(type_: Type) -> bool:
+    return type_.is_float or type_.is_complex
+
+
+class Widened(Rounding):
+    """Arithmetic keeps floats of fewer bits than `least` in that type. An explicit conversion still rounds."""
+
+    longest_ordered_sum = 0
+
+    def __init__(self, least: Type = f64) -> None:
+        self.least = least
+
+    def _kept_as(self, type_: Type) -> Type:
+        if type_.is_float and type_.element.width < self.least.width:
+            return self.least
+        return ComplexType(f64) if type_.is_complex and self.least is f64 else type_
+
+    def hold(self, x: Array, type_: Type) -> Array:
+        return x.astype(self._kept_as(type_).dtype, copy=False)
+
+    def result(self, exact: Array, type_: Type, operands: Sequence[Array] = (), approximate: bool = False) -> Array:
+        return narrow(exact, self._kept_as(type_))
+
+    def total(self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int) -> Array:
+        return narrow(exact, self._kept_as(type_))
+
+
+class Noisy(Rounding):
+    """Each result that has to be rounded first moves at random, by about the error that its op may have.
+
+    `product_error` is a further relative error in the terms of sums, for options that trade accuracy for speed.
+    """
+
+    longest_ordered_sum = 0
+
+    def __init__(self, seed: int, product_error: float = 0.0) -> None:
+        self.random = np.random.default_rng(seed)
+        self.product_error = product_error
+
+    def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
+        """`exact`, give or take `error`. Where the error is not finite, anything may come out."""
+
+        def part(x: Array) -> Array:
+            sign = self.random.choice([-1.0, 1.0], np.shape(exact))
+            moved = np.where(error == 0, x, x + sign * self.random.uniform(0.5, 1.5, np.shape(exact)) * error)
+            moved = np.where(np.isfinite(error), moved, self.random.choice([np.nan, np.inf, 0.0], np.shape(exact)))
+            return np.where(np.isnan(moved) | ~np.isfinite(error), np.copysign(moved, sign), moved)
+
+        return narrow(complex_from(part(exact.real), part(exact.imag)) if type_.is_complex else part(exact), type_)
+
+    def result(self, exact: Array, type_: Type, operands: Sequence[Array] = (), approximate: bool = False) -> Array:
+        if not _is_inexact(type_):
+            return narrow(exact, type_)
+        exact, info = np.asarray(exact), ml_dtypes.finfo(type_.dtype)
+        error = np.maximum(np.abs(exact) * float(info.eps), float(info.smallest_subnormal))
+        on_complex = any(x.dtype.kind == "c" for x in operands)
+        if approximate or on_complex:
+            error = np.where(exact == 0, 0, error * (_APPROXIMATION_ULPS if type_.element.width >= 32 else 1))
+        else:
+            error = np.where(_is_exact(exact, type_, operands), 0, error / 2)
+        error = np.where(np.isfinite(exact), error, 0)
+        if on_complex:  # The specification leaves open what complex arithmetic makes of infinities.
+            for x in (exact, *operands):
+                error = np.where(np.abs(x) < float(info.max), error, np.inf)
+        return self._moved(exact, error, type_)
+
+    def total(self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int) -> Array:
+        if not _is_inexact(type_):
+            return narrow(exact, type_)
+        exact, size = np.asarray(exact), np.broadcast_to(magnitude(), np.shape(exact))
+        info, summed_in = ml_dtypes.finfo(type_.dtype), np.finfo(type_.dtype if type_.element.width >= 32 else "f4")
+        error = (size + math.sqrt(terms) * np.abs(exact)) * float(summed_in.eps) / 2
+        error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, float(info.smallest_subnormal), 0)
+        small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
+        error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
+        error += size * self.product_error / math.sqrt(max(terms, 1))
+        error = np.where(np.isfinite(size), np.where(size < float(summed_in.max), error, np.inf), 0)
+        if type_.is_complex:
+            return self._moved(exact, np.where(np.isfinite(size), error, np.inf), type_)
+        exact = np.where(exact == 0, self.random.choice([-0.0, 0.0], exact.shape), exact)  # It depends on the order.
+        return self._moved(exact, error, type_)
+
+
+def _is_exact(exact: Array, type_: Type, operands: Sequence[Array]) -> Array:
+    """Whether a result needed no rounding. For f64 nothing wider tells, so the test is that f32 would have held it."""
+    if type_.element is f64:
+        return (narrow(exact, f32) == exact) | np.any([np.abs(x) == np.abs(exact) for x in operands], axis=0)
+    return widen(narrow(exact, type_), type_) == exact

@@ -1,0 +1,221 @@
+"""StableHLO's contractions, Fourier transforms, factorisations and batch normalisation."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from stepwell.dialects.stablehlo import Window, window
+from stepwell.ir import Operation
+from stepwell.reference.machine import Machine, meaning
+from stepwell.reference.numbers import Array, narrow, widen
+from stepwell.reference.stablehlo_regions import windows
+from stepwell.reference.sums import contract, sum_of_products
+
+
+def _wide(m: Machine, op: Operation) -> list[Array]:
+    return [widen(m.values[x], x.type) for x in op.operands]
+
+
+def _dot_axes(d: Any, left_rank: int, right_rank: int) -> tuple[list[int], list[int], list[int]]:
+    """Numbers for the axes of the left operand, the right one and the result."""
+    left = list(range(left_rank))
+    shared = dict(zip(d.rhs_batching_dimensions, d.lhs_batching_dimensions, strict=True))
+    shared.update(zip(d.rhs_contracting_dimensions, d.lhs_contracting_dimensions, strict=True))
+    right = [shared.get(axis, left_rank + axis) for axis in range(right_rank)]
+    return left, right, [*d.lhs_batching_dimensions, *(a for a in (*left, *right) if a not in shared.values())]
+
+
+def _dot(m: Machine, op: Operation, x: Array, y: Array, left: list[int], right: list[int], axes: list[int]) -> Array:
+    terms = math.prod(size for size, axis in zip(x.shape, left, strict=True) if axis not in axes)
+    return sum_of_products(m, lambda a, b: contract(a, left, b, right, axes), x, y, op.result.type, terms)
+
+
+@meaning("stablehlo.dot_general")
+def _dot_general(m: Machine, op: Operation, x: Array, y: Array) -> Array:
+    return _dot(m, op, *_wide(m, op), *_dot_axes(op["dot_dimension_numbers"], x.ndim, y.ndim))
+
+
+@meaning("stablehlo.dot")
+def _simple_dot(m: Machine, op: Operation, x: Array, y: Array) -> Array:
+    left, right = [0, 1][-x.ndim :], [1, 2][: y.ndim]
+    return _dot(m, op, *_wide(m, op), left, right, [*left[:-1], *right[1:]])
+
+
+@meaning("stablehlo.einsum stablehlo.unary_einsum")
+def _einsum(m: Machine, op: Operation, *operands: Array) -> Array:
+    x, y = [*_wide(m, op), np.ones((), np.int64)][:2]
+    inputs, arrow, output = op["einsum_config"].partition("->")
+    equation = inputs + "," * (len(operands) == 1) + arrow + output
+    terms = max(x.size, y.size)
+    return sum_of_products(m, functools.partial(np.einsum, equation), x, y, op.result.type, terms)
+
+
+@meaning("chlo.ragged_dot")
+def _ragged_dot(m: Machine, op: Operation, *operands: Array) -> Array:
+    """A dot whose left operand has one more axis, for the group, and is zero outside each group's range."""
+    x, y, group_sizes = _wide(m, op)
+    d = op["ragged_dot_dimension_numbers"]
+    left, right, axes = _dot_axes(d, x.ndim, y.ndim)
+    (ragged,) = d.lhs_ragged_dimensions
+    if ragged in d.lhs_batching_dimensions:
+        return _dot(m, op, x, y, left, right, axes)
+    if d.rhs_group_dimensions:
+        group = right[d.rhs_group_dimensions[0]]
+        axes.remove(group)
+        before = axes[: axes.index(ragged)]
+    else:
+        group = x.ndim + y.ndim
+        axes.insert(0, group)
+        before = [
+            *d.lhs_batching_dimensions,
+            *d.lhs_contracting_dimensions[: d.lhs_contracting_dimensions.index(ragged)],
+        ]
+    ends, position = np.cumsum(group_sizes, -1)[..., None, :], np.arange(x.shape[ragged])[:, None]
+    member = (position < ends) & (position >= ends - group_sizes[..., None, :])
+    member_axes = [*before[: group_sizes.ndim - 1], ragged, group]
+    member = member.transpose(np.argsort(member_axes))
+    member = np.expand_dims(member, [axis for axis in left if axis not in member_axes])
+    return _dot(m, op, np.where(member, x[..., None], np.zeros((), x.dtype)), y, [*left, group], right, axes)
+
+
+def _convolve(op: Operation, w: Window, x: Array, kernel: Array) -> Array:
+    d, feature_groups, batch_groups = op["dimension_numbers"], op["feature_group_count"], op["batch_group_count"]
+    x = x.transpose(d.input_batch_dimension, d.input_feature_dimension, *d.input_spatial_dimensions)
+    kernel = kernel.transpose(
+        d.kernel_output_feature_dimension, d.kernel_input_feature_dimension, *d.kernel_spatial_dimensions
+    )
+    kernel = np.flip(kernel, [2 + axis for axis, reverse in enumerate(w.reversal) if reverse])
+    outputs, features, *taps = kernel.shape
+    groups, batch = feature_groups * batch_groups, x.shape[0] // batch_groups
+    kernel = kernel.reshape(groups, outputs // groups, features, *taps)
+    x = x.reshape(batch_groups, batch, feature_groups, features, *x.shape[2:]).swapaxes(1, 2)
+    x = x.reshape(groups, batch, features, *x.shape[4:])
+    ones = (1, 1, 1)
+    full = Window(
+        (*ones, *taps),
+        ones + w.strides,
+        ((0, 0),) * 3 + w.padding,
+        ones + w.base_dilations,
+        ones + w.window_dilations,
+        (),
+    )
+    patches = windows(x, 0, full).squeeze((x.ndim, x.ndim + 1, x.ndim + 2))
+    g, n, c, o = range(4)
+    places, offsets = range(4, 4 + len(taps)), range(4 + len(taps), 4 + 2 * len(taps))
+    result = contract(patches, [g, n, c, *places, *offsets], kernel, [g, o, c, *offsets], [n, g, o, *places])
+    result = result.reshape(batch, outputs, *result.shape[3:])
+    return result.transpose(
+        np.argsort([d.output_batch_dimension, d.output_feature_dimension, *d.output_spatial_dimensions])
+    )
+
+
+@meaning("stablehlo.convolution stablehlo.dynamic_conv")
+def _convolution(m: Machine, op: Operation, *operands: Array) -> Array:
+    x, kernel, *padding = _wide(m, op)
+    w = window(op)
+    if padding:
+        w = dataclasses.replace(w, padding=tuple(map(tuple, padding[0].reshape(-1, 2).tolist())))
+    terms = kernel.size // max(kernel.shape[op["dimension_numbers"].kernel_output_feature_dimension], 1)
+    return sum_of_products(m, functools.partial(_convolve, op, w), x, kernel, op.result.type, terms)
+
+
+_TRANSFORMS: dict[str, Any] = {"FFT": np.fft.fftn, "IFFT": np.fft.ifftn, "RFFT": np.fft.rfftn, "IRFFT": np.fft.irfftn}
+
+
+@meaning("stablehlo.fft")
+def _fft(m: Machine, op: Operation, operand: Array) -> Array:
+    (x,), lengths, kind = _wide(m, op), op["fft_length"], op["fft_type"]
+    axes, terms = tuple(range(-len(lengths), 0)), math.prod(lengths)
+    if not terms:
+        return np.zeros((*x.shape[: -len(lengths)], *op.result.shape[-len(lengths) :]), op.result.type.dtype)
+    scale = 2 / terms if kind.startswith("I") else 1
+    exact = _TRANSFORMS[kind](x, lengths, axes)
+    return m.rounding.total(exact, op.result.type, lambda: np.abs(x).sum(axes, keepdims=True) * scale, terms)
+
+
+def _adjoint(x: Array) -> Array:
+    return np.conj(x.swapaxes(-1, -2))
+
+
+def _matrix_result(m: Machine, op: Operation, x: Array) -> Array:
+    """The error of each element of a solution goes with the largest of them."""
+    size = max(x.shape[-2:])
+    return m.rounding.total(x, op.result.type, lambda: np.abs(x).max((-2, -1), keepdims=True, initial=0) * size, size)
+
+
+@meaning("stablehlo.cholesky")
+def _cholesky(m: Machine, op: Operation, operand: Array) -> Array:
+    """As in XLA, the other triangle is zero, and a matrix that is not positive definite gives NaN."""
+    (a,) = _wide(m, op)
+    a = a if op["lower"] else _adjoint(a)
+    factor = np.zeros_like(a)
+    for j in range(a.shape[-1]):
+        column = a[..., j:, j] - (factor[..., j:, :j] * np.conj(factor[..., j : j + 1, :j])).sum(-1)
+        pivot = np.sqrt(column[..., :1].real)
+        factor[..., j:, j] = column / pivot
+    factor = np.tril(np.where(np.isnan(factor).any((-2, -1), keepdims=True), np.nan, factor))
+    return _matrix_result(m, op, factor if op["lower"] else _adjoint(factor))
+
+
+@meaning("stablehlo.triangular_solve")
+def _triangular_solve(m: Machine, op: Operation, *operands: Array) -> Array:
+    a, b = _wide(m, op)
+    lower = op["lower"]
+    a = np.conj(a) if op["transpose_a"] == "ADJOINT" else a
+    if (op["transpose_a"] != "NO_TRANSPOSE") == op["left_side"]:
+        a, lower = a.swapaxes(-1, -2), not lower
+    x = np.array(b if op["left_side"] else b.swapaxes(-1, -2))
+    size = a.shape[-1]
+    for i in range(size) if lower else reversed(range(size)):
+        known = slice(0, i) if lower else slice(i + 1, size)
+        x[..., i, :] -= (a[..., i, known, None] * x[..., known, :]).sum(-2)
+        if not op["unit_diagonal"]:
+            x[..., i, :] /= a[..., i, i, None]
+    return _matrix_result(m, op, x if op["left_side"] else x.swapaxes(-1, -2))
+
+
+def _other_axes(op: Operation) -> tuple[int, ...]:
+    return tuple(axis for axis in range(op.operands[0].type.rank) if axis != op["feature_index"])
+
+
+def _batch_norm_operands(m: Machine, op: Operation) -> list[Array]:
+    """Those with one element for each feature are shaped to broadcast against the others."""
+    operands = _wide(m, op)
+    return [x if x.ndim == operands[0].ndim else np.expand_dims(x, _other_axes(op)) for x in operands]
+
+
+def _normalized(
+    m: Machine, op: Operation, x: Array, scale: Array, offset: Array, mean: Array, variance: Array
+) -> Array:
+    factor = scale / np.sqrt(variance + op["epsilon"])
+    exact = (x - mean) * factor + offset
+    return m.rounding.total(exact, op.results[0].type, lambda: (abs(x) + abs(mean)) * abs(factor) + abs(offset), 3)
+
+
+@meaning("stablehlo.batch_norm_inference")
+def _batch_norm_inference(m: Machine, op: Operation, *operands: Array) -> Array:
+    return _normalized(m, op, *_batch_norm_operands(m, op))
+
+
+@meaning("stablehlo.batch_norm_training")
+def _batch_norm_training(m: Machine, op: Operation, *operands: Array) -> list[Array]:
+    x, scale, offset = _batch_norm_operands(m, op)
+    mean, variance = x.mean(_other_axes(op), keepdims=True), x.var(_other_axes(op), keepdims=True)
+    statistics = [narrow(z.ravel(), result.type) for z, result in zip((mean, variance), op.results[1:], strict=True)]
+    return [_normalized(m, op, x, scale, offset, mean, variance), *statistics]
+
+
+@meaning("stablehlo.batch_norm_grad")
+def _batch_norm_grad(m: Machine, op: Operation, *operands: Array) -> list[Array]:
+    x, scale, mean, variance, gradient = _batch_norm_operands(m, op)
+    axes, deviation = _other_axes(op), np.sqrt(variance + op["epsilon"])
+    normalized = (x - mean) / deviation
+    along = normalized * (gradient * normalized).mean(axes, keepdims=True)
+    grad_operand = scale / deviation * (gradient - gradient.mean(axes, keepdims=True) - along)
+    results = (grad_operand, (gradient * normalized).sum(axes), gradient.sum(axes))
+    return [narrow(z, result.type) for z, result in zip(results, op.results, strict=True)]
