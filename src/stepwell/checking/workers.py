@@ -1,4 +1,4 @@
-"""Runs a function on many items in other processes, so that one that crashes or hangs is reported and the rest go on."""
+"""Runs a function on many items in other processes, so that a crash or a hang loses one item and no more."""
 
 from __future__ import annotations
 

@@ -13,13 +13,13 @@ import click
 _FILE_SECONDS = 300
 
 
-@click.command()
+@click.command("check")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--jobs", "-j", type=click.IntRange(min=1), help="Worker processes. By default, one for each core.")
 @click.option("--reference", is_flag=True, help="Run on the NumPy reference rather than on native code.")
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU, which this machine must be able to run.")
 @click.option("--verbose", "-v", is_flag=True, help="List the skipped files too.")
-def check(paths: tuple[Path, ...], jobs: int | None, reference: bool, cpu: str | None, verbose: bool) -> None:
+def command(paths: tuple[Path, ...], jobs: int | None, reference: bool, cpu: str | None, verbose: bool) -> None:
     """Run StableHLO's test files, or folders of them, on native code.
 
     Constants are passed as arguments, so that nothing is folded. A contraction or FFT that misses its check is counted

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from stepwell.ir import Dense, Operation, Type
@@ -48,7 +47,7 @@ _EXACT: dict[str, f.Function] = {
     "complex.sub": np.subtract,
 }
 _REAL_OR_COMPLEX: dict[str, f.Function] = {
-    "atan2": f.atan2, "cos": np.cos, "exp": np.exp, "expm1": f.expm1, "log": np.log, "log1p": f.log1p,
+    "atan2": f.atan2, "cos": np.cos, "exp": f.exp, "expm1": f.expm1, "log": np.log, "log1p": f.log1p,
     "rsqrt": f.rsqrt, "sin": np.sin, "tan": np.tan, "tanh": np.tanh,
 }  # fmt: skip
 _APPROXIMATE: dict[str, f.Function] = {
@@ -64,7 +63,6 @@ _APPROXIMATE: dict[str, f.Function] = {
     "complex.div": np.divide,
     "complex.mul": np.multiply,
     "complex.pow": np.power,
-    "complex.powi": np.power,
     "complex.sign": f.sign,
     "complex.sqrt": np.sqrt,
 }
@@ -142,7 +140,7 @@ def _integer_cast(m: Machine, op: Operation, x: Array) -> Array:
     return narrow(_INTEGER_CASTS[op.name](x, op.operands[0].type), op.result.type)
 
 
-@meaning("arith.extf arith.truncf arith.convertf", lanewise=True)
+@meaning("arith.extf arith.truncf", lanewise=True)
 def _float_cast(m: Machine, op: Operation, x: Array) -> Array:
     return m.rounding.hold(numbers.convert(x, op.operands[0].type, op.result.type), op.result.type)
 
@@ -154,7 +152,7 @@ def _float_to_integer(m: Machine, op: Operation, x: Array) -> Array:
     return numbers.saturate(widen(x, op.operands[0].type), op.result.type, limits)
 
 
-@meaning("arith.bitcast complex.bitcast", lanewise=True)
+@meaning("arith.bitcast", lanewise=True)
 def _bitcast(m: Machine, op: Operation, x: Array) -> Array:
     return numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(np.shape(x))
 
@@ -203,17 +201,10 @@ def _fma(m: Machine, op: Operation, *operands: Array) -> Array:
     return m.rounding.result(f.fma(type_.element.width, *wide), type_, wide)
 
 
-@meaning("math.sincos", lanewise=True)
-def _sincos(m: Machine, op: Operation, operand: Array) -> list[Array]:
-    type_ = op.operands[0].type
-    x = widen(operand, type_)
-    return [m.rounding.result(function(x), type_, [x], approximate=True) for function in (np.sin, np.cos)]
-
-
 @meaning("math.isnormal", lanewise=True)
 def _is_normal(m: Machine, op: Operation, x: Array) -> Array:
     size = np.abs(widen(x, op.operands[0].type))
-    return np.isfinite(size) & (size >= float(ml_dtypes.finfo(op.operands[0].type.dtype).smallest_normal))
+    return np.isfinite(size) & (size >= float(numbers.float_info(op.operands[0].type).smallest_normal))
 
 
 @meaning("arith.addui_extended", lanewise=True)

@@ -11,7 +11,6 @@ from stepwell.errors import RunError
 from stepwell.ir import Block, Operation
 from stepwell.reference import numbers
 from stepwell.reference.machine import Machine, meaning, uniform
-from stepwell.reference.memref import View
 from stepwell.reference.numbers import Array
 from stepwell.reference.tensor import mixed, slices
 
@@ -28,15 +27,10 @@ def _composite(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return m.call(op["decomposition"], operands)
 
 
-@meaning("stablehlo.optimization_barrier stepwell.optimization_barrier sdy.sharding_constraint sdy.reshard")
+@meaning("stablehlo.optimization_barrier stepwell.optimization_barrier")
+@meaning("sdy.sharding_constraint sdy.sharding_group sdy.reshard")
 def _identity(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return list(operands)
-
-
-@meaning("builtin.unrealized_conversion_cast")
-def _conversion_cast(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    pairs = zip(operands, op.results, strict=True)
-    return [x if isinstance(x, View) else x.view(result.type.dtype) for x, result in pairs]
 
 
 @meaning("stablehlo.tuple")
@@ -76,9 +70,9 @@ def _index_switch(m: Machine, op: Operation, index: Array) -> list[Any]:
     return m.region(op.regions[cases.index(index) + 1 if index in cases else 0])
 
 
-@meaning("scf.execute_region")
-def _execute_region(m: Machine, op: Operation) -> list[Any]:
-    return m.region(op.regions[0])
+@meaning("scf.execute_region sdy.named_computation")
+def _execute_region(m: Machine, op: Operation, *operands: Any) -> list[Any]:
+    return m.region(op.regions[0], operands)
 
 
 @meaning("stablehlo.while")
@@ -100,8 +94,7 @@ def _while(m: Machine, op: Operation, *initial: Any) -> list[Any]:
 @meaning("scf.for", lanewise=True)
 def _for(m: Machine, op: Operation, lower: Array, upper: Array, step: Array, *initial: Any) -> list[Any]:
     carried, type_, body = list(initial), op.operands[0].type, op.body
-    read = numbers.unsigned if op.attributes.get("unsignedCmp") else numbers.signed
-    for i in range(*(uniform(read(bound, type_)) for bound in (lower, upper, step))):
+    for i in range(*(uniform(numbers.signed(bound, type_)) for bound in (lower, upper, step))):
         carried = m.block(body, [numbers.narrow(i, type_), *carried])
     return carried
 

@@ -119,6 +119,10 @@ def log1p(z: Array) -> Array:
     return complex_from(np.where(np.abs(z) < 0.5, near_zero, np.log(np.hypot(1 + x, y))), np.arctan2(y, 1 + x))
 
 
+def exp(z: Array) -> Array:
+    return np.where(np.isinf(z.imag), complex(np.nan, np.nan), np.exp(z)) if _kind(z) == "c" else np.exp(z)
+
+
 def expm1(z: Array) -> Array:
     if _kind(z) != "c":
         return np.expm1(z)

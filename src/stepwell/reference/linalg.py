@@ -45,11 +45,8 @@ class _Nest:
         loops = range(len(self.sizes))
         if self.m.is_lanewise(self.op.regions[0]) and not self._reads_what_it_writes():
             spread = [loop for loop in loops if all(_tells_apart(map_, loop) for map_ in self._output_maps())]
-            saved = (
-                [np.array(output) for output in self.outputs]
-                if len(self.op.walk("scf.if", "scf.for", "scf.while", "func.call"))
-                else []
-            )
+            may_diverge = any(op.regions or op.name == "func.call" for op in self.op.body)
+            saved = [np.array(output) for output in self.outputs if may_diverge]
             try:
                 if not self._sum(spread):
                     self._steps(spread)
@@ -87,9 +84,7 @@ class _Nest:
             if argument is not None:
                 indices = map_.evaluate(point)
                 check_bounds(indices, x.shape)
-                loaded.append(
-                    np.array(x[tuple(indices)], x.dtype, copy=None if indices else True) if argument.uses else None
-                )
+                loaded.append(np.asarray(x[tuple(indices)], x.dtype) if argument.uses else None)
         return loaded
 
     def _store(self, point: Sequence[Array], results: Sequence[Array]) -> None:
@@ -122,7 +117,8 @@ class _Nest:
         product = terms[0].made_by(_PRODUCTS[addition.name])
         if product is not None and len(product.result.uses) > 1:
             product = None
-        if product is None and math.prod(self.sizes) > _MOST_LANES:
+        is_short = math.prod(self.sizes[loop] for loop in summed) <= self.m.rounding.longest_ordered_sum
+        if product is None and (is_short or math.prod(self.sizes) > _MOST_LANES):
             return False
         point = self._grids(loops)
         self.m.values.update(zip(self.op.body.arguments, self._load(point), strict=True))
@@ -141,7 +137,7 @@ class _Nest:
         shape = [size if loop in kept else 1 for loop, size in enumerate(self.sizes)]
 
         def add_up(*pair: Array) -> Array:
-            operands = []
+            operands: list[Array] = []
             for z in pair:
                 z = np.broadcast_to(z, [self.sizes[a] if a in summed else n for a, n in enumerate(z.shape)])
                 operands += [z.squeeze(), [axis for axis, size in enumerate(z.shape) if size > 1]]
@@ -167,11 +163,21 @@ def _loop_sizes(maps: Sequence[AffineMap], arrays: Sequence[Array]) -> list[int]
     return [sizes[loop] for loop in range(len(sizes))]
 
 
-@meaning(" ".join(n for n, d in DEFINITIONS.items() if n.startswith("linalg.") and "structured" in d.traits))
+@meaning(" ".join(n for n, d in DEFINITIONS.items() if n.startswith("linalg.") and d.regions.names))
 def _structured(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     nest = _Nest(m, op, operands)
     nest.run()
     return nest.outputs
+
+
+@meaning("linalg.softmax")
+def _softmax(m: Machine, op: Operation, operand: Array, output: Array) -> Array:
+    x, axis = widen(elements(operand), op.operands[0].type), op["dimension"]
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    result = m.rounding.result(powers / powers.sum(axis, keepdims=True), op.operands[1].type, [x], approximate=True)
+    if isinstance(output, View):
+        output.array[...] = result
+    return result
 
 
 @meaning("linalg.index", lanewise=True)

@@ -8,7 +8,6 @@ that it would have run. Ops that allow this are marked `lanewise`.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -180,7 +179,7 @@ class Machine:
         """Run a region of scalars for each element of the arguments, which broadcast together to `shape`."""
         shape = np.broadcast_shapes(*map(np.shape, arguments)) if shape is None else shape
         types = [value.type for value in region.entry.terminator.operands]
-        if self.is_lanewise(region) and math.prod(shape):
+        if self.is_lanewise(region) and 0 not in shape:
             try:
                 return [np.broadcast_to(x, shape) for x in self.region(region, arguments)]
             except Divergent:

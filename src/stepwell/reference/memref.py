@@ -95,11 +95,6 @@ def _no_effect(m: Machine, op: Operation, *operands: Array) -> None:
     pass
 
 
-@meaning("memref.assume_alignment")
-def _assume_alignment(m: Machine, op: Operation, view: View) -> View:
-    return view
-
-
 @meaning("memref.get_global")
 def _get_global(m: Machine, op: Operation) -> View:
     name, type_ = op["name"], op.result.type
@@ -161,22 +156,6 @@ def _collapse_shape(m: Machine, op: Operation, view: View) -> View:
 @meaning("memref.expand_shape")
 def _expand_shape(m: Machine, op: Operation, view: View, *_: Array) -> View:
     return view.reshaped(mixed(m, op, "static_output_shape", "output_shape"))
-
-
-@meaning("memref.reshape")
-def _reshape(m: Machine, op: Operation, view: View, shape: View) -> View:
-    return view.reshaped(shape.array.tolist())
-
-
-@meaning("memref.transpose")
-def _transpose(m: Machine, op: Operation, view: View) -> View:
-    order = op["permutation"].positions
-    return View(view.storage, view.offset, tuple(view.shape[a] for a in order), tuple(view.strides[a] for a in order))
-
-
-@meaning("memref.extract_strided_metadata")
-def _extract_strided_metadata(m: Machine, op: Operation, view: View) -> list[Array]:
-    return [View(view.storage, 0, (), ()), *map(np.int64, (view.offset, *view.shape, *view.strides))]
 
 
 @meaning("stepwell.complex_parts")

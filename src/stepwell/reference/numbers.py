@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from stepwell.ir.types import ComplexType, QuantizedType, Type, f32, f64, integer_range, tf32
@@ -170,6 +171,10 @@ def ordinal(x: Array, type_: Type) -> Array:
     sign = np.uint64(1 << (type_.element.width - 1))
     magnitude = (bits & (sign - np.uint64(1))).astype(np.int64)
     return np.where(bits & sign, ~magnitude, magnitude)
+
+
+def float_info(type_: Type) -> Any:
+    return ml_dtypes.finfo(type_.dtype)  # type: ignore[no-untyped-call]
 
 
 def complex_from(real: Array, imaginary: Array) -> Array:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from stepwell.ir import Type
 from stepwell.ir.types import ComplexType, f32, f64
 from stepwell.reference.machine import Rounding
-from stepwell.reference.numbers import Array, complex_from, narrow, widen
+from stepwell.reference.numbers import Array, complex_from, float_info, narrow, widen
 
 _APPROXIMATION_ULPS = 2.0
 
@@ -69,7 +68,7 @@ class Noisy(Rounding):
     def result(self, exact: Array, type_: Type, operands: Sequence[Array] = (), approximate: bool = False) -> Array:
         if not _is_inexact(type_):
             return narrow(exact, type_)
-        exact, info = np.asarray(exact), ml_dtypes.finfo(type_.dtype)
+        exact, info = np.asarray(exact), float_info(type_)
         error = np.maximum(np.abs(exact) * float(info.eps), float(info.smallest_subnormal))
         on_complex = any(x.dtype.kind == "c" for x in operands)
         if approximate or on_complex:
@@ -86,7 +85,7 @@ class Noisy(Rounding):
         if not _is_inexact(type_):
             return narrow(exact, type_)
         exact, size = np.asarray(exact), np.broadcast_to(magnitude(), np.shape(exact))
-        info, summed_in = ml_dtypes.finfo(type_.dtype), np.finfo(type_.dtype if type_.element.width >= 32 else "f4")
+        info, summed_in = float_info(type_), np.finfo(type_.dtype if type_.element.width >= 32 else "f4")
         error = (size + math.sqrt(terms) * np.abs(exact)) * float(summed_in.eps) / 2
         error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, float(info.smallest_subnormal), 0)
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)

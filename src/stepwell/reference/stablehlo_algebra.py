@@ -30,20 +30,21 @@ def _dot_axes(d: Any, left_rank: int, right_rank: int) -> tuple[list[int], list[
     return left, right, [*d.lhs_batching_dimensions, *(a for a in (*left, *right) if a not in shared.values())]
 
 
-def _dot(m: Machine, op: Operation, x: Array, y: Array, left: list[int], right: list[int], axes: list[int]) -> Array:
+def _dot(m: Machine, op: Operation, pair: list[Array], left: list[int], right: list[int], axes: list[int]) -> Array:
+    x, y = pair
     terms = math.prod(size for size, axis in zip(x.shape, left, strict=True) if axis not in axes)
     return sum_of_products(m, lambda a, b: contract(a, left, b, right, axes), x, y, op.result.type, terms)
 
 
 @meaning("stablehlo.dot_general")
 def _dot_general(m: Machine, op: Operation, x: Array, y: Array) -> Array:
-    return _dot(m, op, *_wide(m, op), *_dot_axes(op["dot_dimension_numbers"], x.ndim, y.ndim))
+    return _dot(m, op, _wide(m, op), *_dot_axes(op["dot_dimension_numbers"], x.ndim, y.ndim))
 
 
 @meaning("stablehlo.dot")
 def _simple_dot(m: Machine, op: Operation, x: Array, y: Array) -> Array:
     left, right = [0, 1][-x.ndim :], [1, 2][: y.ndim]
-    return _dot(m, op, *_wide(m, op), left, right, [*left[:-1], *right[1:]])
+    return _dot(m, op, _wide(m, op), left, right, [*left[:-1], *right[1:]])
 
 
 @meaning("stablehlo.einsum stablehlo.unary_einsum")
@@ -63,7 +64,7 @@ def _ragged_dot(m: Machine, op: Operation, *operands: Array) -> Array:
     left, right, axes = _dot_axes(d, x.ndim, y.ndim)
     (ragged,) = d.lhs_ragged_dimensions
     if ragged in d.lhs_batching_dimensions:
-        return _dot(m, op, x, y, left, right, axes)
+        return _dot(m, op, [x, y], left, right, axes)
     if d.rhs_group_dimensions:
         group = right[d.rhs_group_dimensions[0]]
         axes.remove(group)
@@ -80,7 +81,7 @@ def _ragged_dot(m: Machine, op: Operation, *operands: Array) -> Array:
     member_axes = [*before[: group_sizes.ndim - 1], ragged, group]
     member = member.transpose(np.argsort(member_axes))
     member = np.expand_dims(member, [axis for axis in left if axis not in member_axes])
-    return _dot(m, op, np.where(member, x[..., None], np.zeros((), x.dtype)), y, [*left, group], right, axes)
+    return _dot(m, op, [np.where(member, x[..., None], np.zeros((), x.dtype)), y], [*left, group], right, axes)
 
 
 def _convolve(op: Operation, w: Window, x: Array, kernel: Array) -> Array:
@@ -89,7 +90,7 @@ def _convolve(op: Operation, w: Window, x: Array, kernel: Array) -> Array:
     kernel = kernel.transpose(
         d.kernel_output_feature_dimension, d.kernel_input_feature_dimension, *d.kernel_spatial_dimensions
     )
-    kernel = np.flip(kernel, [2 + axis for axis, reverse in enumerate(w.reversal) if reverse])
+    kernel = np.flip(kernel, tuple(2 + axis for axis, reverse in enumerate(w.reversal) if reverse))
     outputs, features, *taps = kernel.shape
     groups, batch = feature_groups * batch_groups, x.shape[0] // batch_groups
     kernel = kernel.reshape(groups, outputs // groups, features, *taps)

@@ -46,7 +46,7 @@ _APPROXIMATE: dict[str, f.Function] = {
     "stablehlo.atan2": f.atan2,
     "stablehlo.cbrt": f.cbrt,
     "stablehlo.cosine": np.cos,
-    "stablehlo.exponential": np.exp,
+    "stablehlo.exponential": f.exp,
     "stablehlo.exponential_minus_one": f.expm1,
     "stablehlo.log": np.log,
     "stablehlo.log_plus_one": f.log1p,

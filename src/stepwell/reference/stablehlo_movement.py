@@ -40,7 +40,7 @@ def pad(x: Array, value: Array, edges: Sequence[Sequence[int]], interior: Sequen
     return result
 
 
-@meaning("stablehlo.constant chlo.constant", lanewise=True)
+@meaning("stablehlo.constant chlo.constant sdy.constant", lanewise=True)
 def _constant(m: Machine, op: Operation) -> Array:
     return m.rounding.hold(op["value"].array, op.result.type)
 

@@ -131,7 +131,7 @@ def _vscale(m: Machine, op: Operation) -> Array:
 def _make_mask(m: Machine, op: Operation, *given: Array) -> Array:
     shape = m.shape(op.result.type)
     limits = given or np.multiply(op["mask_dim_sizes"], shape or 1) // (op.result.shape or 1)
-    return (np.indices(shape or (1,)).T < np.array(limits)).all(-1).T.reshape(shape)
+    return np.less(np.indices(shape or (1,)).T, limits).all(-1).T.reshape(shape)
 
 
 @meaning("vector.mask")
