@@ -1,0 +1,1 @@
+"""Ops written in terms of simpler StableHLO ops, as array code."""

@@ -1,0 +1,58 @@
+"""custom_call: a LAPACK routine, or else a C function `int32_t f(void **buffers)` that the user binds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from stepwell.dialects import tensor
+from stepwell.ir import Builder, Operation, Value
+from stepwell.passes.to_linalg import lapack
+from stepwell.passes.to_linalg.scalars import signless
+from stepwell.passes.to_linalg.scope import Rule, Scope, Unconvertible
+from stepwell.passes.to_linalg.tensors import transposed, untransposed
+
+
+def _orders(op: Operation, name: str, values: Sequence[Value]) -> list[list[int]]:
+    """The axes of each value as they lie in memory, outermost first. A layout lists them the other way round."""
+    plain = [list(range(value.type.rank)) for value in values]
+    orders = plain if op[name] is None else [layout.array.ravel().tolist()[::-1] for layout in op[name]]
+    if list(map(sorted, orders)) != plain:
+        raise Unconvertible(f"needs {name} to hold a permutation of the axes of each")
+    return orders
+
+
+def _aliases(op: Operation) -> dict[int, int]:
+    """For each result that starts as a copy of an operand, that operand."""
+    found = {}
+    for alias in map(str, op["output_operand_aliases"]):
+        result, operand = (
+            re.search(r"output_tuple_indices\s*=\s*\[\s*(\d+)", alias),
+            re.search(r"operand_index\s*=\s*(\d+)", alias),
+        )
+        found[int(result[1]) if result else 0] = int(operand[1]) if operand else 0
+    return found
+
+
+def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
+    symbol = op["call_target_name"]
+    if symbol.startswith("lapack_"):
+        return lapack.call(op, b, scope)
+    pairs = zip(op.operands, _orders(op, "operand_layouts", op.operands), strict=True)
+    inputs, orders = [transposed(b, scope[x], order) for x, order in pairs], _orders(op, "result_layouts", op.results)
+    outputs = [
+        tensor.empty(b, [x.shape[axis] for axis in order], signless(x.type.element))
+        for x, order in zip(op.results, orders, strict=True)
+    ]
+    for result, operand in _aliases(op).items():
+        if result >= len(outputs) or operand >= len(inputs) or inputs[operand].type is not outputs[result].type:
+            raise Unconvertible(
+                f"aliases result {result} to operand {operand}, which needs both, in one type and layout"
+            )
+        outputs[result] = inputs[operand]
+    types = [x.type for x in outputs]
+    call = b.op("stepwell.extern_call", [inputs, outputs], types, symbol=str(symbol), packed=True, checked=True)
+    return [untransposed(b, x, order) for x, order in zip(call.results, orders, strict=True)]
+
+
+RULES: dict[str, Rule] = {"stablehlo.custom_call": custom_call}

@@ -1,0 +1,214 @@
+"""JAX's LAPACK custom calls, as calls of the Fortran routines, once for each matrix of a batch.
+
+Here a matrix is column-major: a tensor of shape (columns, rows). Workspaces have LAPACK's documented least sizes, and
+room for its blocked algorithms.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stepwell.dialects import tensor
+from stepwell.ir import Builder, Operation, TensorType, Type, Value
+from stepwell.ir.types import ComplexType, f32, f64, i8, i32
+from stepwell.passes.to_linalg.loops import Int, loop, offsets
+from stepwell.passes.to_linalg.scope import Scope, Unconvertible
+from stepwell.passes.to_linalg.tensors import filled, padded, transposed
+
+_ELEMENTS = {"s": f32, "d": f64, "c": ComplexType(f32), "z": ComplexType(f64)}
+_BLOCK = 64
+
+
+class Out(NamedTuple):
+    """An argument that the routine writes."""
+
+    value: Value
+
+
+@dataclass
+class Routine:
+    b: Builder
+    symbol: str
+    element: Type
+    options: dict[str, Any]
+
+    @property
+    def real(self) -> Type:
+        return self.element.part if isinstance(self.element, ComplexType) else self.element
+
+    def option(self, name: str) -> str:
+        if not isinstance(self.options.get(name), int):
+            raise Unconvertible(f"needs a character code as '{name}' in its backend_config")
+        return chr(self.options[name])
+
+    def new(self, element: Type, *shape: int) -> Out:
+        return Out(tensor.empty(self.b, shape, element))
+
+    def work(self, element: Type, size: int) -> tuple[Out, int]:
+        return self.new(element, size), size
+
+    def real_work(self, size: int) -> list[Out]:
+        """The workspace that only the complex routines take."""
+        return [self.new(self.real, size)] if self.element.is_complex else []
+
+    def info(self) -> Out:
+        return self.new(i32, 1)
+
+    def __call__(self, *arguments: Value | Out | int | str) -> list[Value]:
+        """Call it, with everything by reference, and return what it wrote."""
+        inputs = [self._in_memory(x) for x in arguments if not isinstance(x, Out)]
+        outputs = [x.value for x in arguments if isinstance(x, Out)]
+        read, written = iter(range(len(inputs))), iter(range(len(inputs), len(arguments)))
+        order = tuple(next(written if isinstance(x, Out) else read) for x in arguments)
+        types = [x.type for x in outputs]
+        return self.b.op("stepwell.extern_call", [inputs, outputs], types, symbol=self.symbol, order=order).results
+
+    def _in_memory(self, x: Value | int | str) -> Value:
+        if isinstance(x, str):
+            return self.b.constant(ord(x), TensorType([1], i8))
+        if isinstance(x, int) and x >= 1 << 31:
+            raise Unconvertible(f"needs the size {x}, which LAPACK's 32-bit integers cannot hold")
+        return x if isinstance(x, Value) else self.b.constant(x, TensorType([1], i32))
+
+
+def _cholesky(f: Routine, a: Value) -> list[Value]:
+    return f(f.option("uplo"), a.shape[0], Out(a), a.shape[0], f.info())
+
+
+def _lu(f: Routine, a: Value) -> list[Value]:
+    n, m = a.shape
+    return f(m, n, Out(a), m, f.new(i32, min(m, n)), f.info())
+
+
+def _triangular_solve(f: Routine, a: Value, x: Value) -> list[Value]:
+    (n, m), one = x.shape, f.b.constant(1, TensorType([1], f.element))
+    return f(*map(f.option, ("side", "uplo", "trans_x", "diag")), m, n, one, a, a.shape[0], Out(x), m)
+
+
+def _tridiagonal_solve(f: Routine, below: Value, diagonal: Value, above: Value, x: Value) -> list[Value]:
+    """JAX stores the subdiagonal from its second element on."""
+    (columns, n), zero = x.shape, f.b.constant(0, f.element)
+    shifted, *rest = f(
+        n, columns, Out(padded(f.b, below, zero, [(-1, 1)], [1])), Out(diagonal), Out(above), Out(x), n, f.info()
+    )
+    return [padded(f.b, shifted, zero, [(1, -1)], [1]), *rest]
+
+
+def _qr(f: Routine, a: Value) -> list[Value]:
+    n, m = a.shape
+    return f(m, n, Out(a), m, f.new(f.element, min(m, n)), *f.work(f.element, n * _BLOCK), f.info())[:2]
+
+
+def _pivoted_qr(f: Routine, a: Value, pivots: Value) -> list[Value]:
+    n, m = a.shape
+    work = *f.work(f.element, 2 * n + (n + 1) * _BLOCK), *f.real_work(2 * n)
+    return f(m, n, Out(a), m, Out(pivots), f.new(f.element, min(m, n)), *work, f.info())[:3]
+
+
+def _householder_product(f: Routine, a: Value, scales: Value) -> list[Value]:
+    n, m = a.shape
+    return f(m, n, scales.shape[0], Out(a), m, scales, *f.work(f.element, n * _BLOCK), f.info())[:1]
+
+
+def _eigh(f: Routine, a: Value) -> list[Value]:
+    n = a.shape[0]
+    size = 1 + (6 + _BLOCK) * n + 2 * n * n
+    work = *f.work(f.element, size), *(f.work(f.real, size) if f.element.is_complex else ()), *f.work(i32, 3 + 5 * n)
+    vectors, values, *_, info = f(f.option("mode"), f.option("uplo"), n, Out(a), n, f.new(f.real, n), *work, f.info())
+    return [vectors, values, info]
+
+
+def _svd(f: Routine, a: Value) -> list[Value]:
+    """By divide and conquer (gesdd) or by QR iteration (gesvd)."""
+    (n, m), mode, least = a.shape, f.option("mode"), min(a.shape)
+    u_columns, v_rows = (least, least) if mode == "S" else (m, n) if mode == "A" else (1, 1)
+    factors = f.new(f.real, least), f.new(f.element, u_columns, m), m, f.new(f.element, n, v_rows), v_rows
+    square = 0 if mode == "N" else least
+    work = [*f.work(f.element, 4 * square * square + 10 * least + (m + n) * _BLOCK)]
+    work += f.real_work(7 * least + 5 * square * square + 2 * square * max(m, n))
+    if "gesdd" in f.symbol:
+        *found, info = f(mode, m, n, Out(a), m, *factors, *work, f.new(i32, 8 * least), f.info())
+    else:
+        *found, info = f(mode, mode, m, n, Out(a), m, *factors, *work, f.info())
+    if mode == "N":
+        found[2:4] = (filled(f.b, (size, size), f.b.constant(0, f.element)) for size in (m, n))
+    return [*found[:4], info]
+
+
+class Binding(NamedTuple):
+    build: Callable[..., list[Value]]
+    operands: str
+    """The sizes of each operand's axes after the batch, a letter for each."""
+
+
+_BINDINGS = {
+    "potrf": Binding(_cholesky, "nn"),
+    "getrf": Binding(_lu, "mn"),
+    "trsm": Binding(_triangular_solve, "kk mn"),
+    "gtsv": Binding(_tridiagonal_solve, "m m m mn"),
+    "geqrf": Binding(_qr, "mn"),
+    "geqp3": Binding(_pivoted_qr, "mn n"),
+    "orgqr": Binding(_householder_product, "mn k"),
+    "ungqr": Binding(_householder_product, "mn k"),
+    "syevd": Binding(_eigh, "nn"),
+    "heevd": Binding(_eigh, "nn"),
+    "gesdd": Binding(_svd, "mn"),
+    "gesvd": Binding(_svd, "mn"),
+}
+
+
+def _batch_of(f: Routine, binding: Binding, operands: Sequence[Value]) -> tuple[int, ...]:
+    """The batch's shape, once the operands are known to be what the routine will take them for."""
+    forms = binding.operands.split()
+    batch = operands[0].shape[: -len(forms[0])] if operands else ()
+    sizes: dict[str, int] = {}
+    fits = len(operands) == len(forms)
+    for position, (x, form) in enumerate(zip(operands, forms, strict=False)):
+        own = x.shape[len(batch) :]
+        fits &= x.type.element is (i32 if binding.build is _pivoted_qr and position else f.element)
+        fits &= x.shape[: len(batch)] == batch and len(own) == len(form)
+        fits &= all(sizes.setdefault(letter, size) == size for letter, size in zip(form, own, strict=False))
+    if fits and binding.build is _triangular_solve:
+        fits = sizes["k"] == sizes["m" if f.option("side") == "L" else "n"]
+    if not fits:
+        found = ", ".join(x.type.text for x in operands)
+        raise Unconvertible(f"expects batches of {f.element} in the shapes '{binding.operands}', found ({found})")
+    return batch
+
+
+def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
+    target, operands = op["call_target_name"], scope.all(op.operands)
+    name = re.fullmatch(r"lapack_([sdcz])(\w+)_ffi", target)
+    if name is None or name[2] not in _BINDINGS:
+        raise Unconvertible(f"calls {target}, but the LAPACK routines that are bound are {', '.join(_BINDINGS)}")
+    options = op.attributes.get("mhlo.backend_config", op["backend_config"])
+    binding = _BINDINGS[name[2]]
+    routine = Routine(b, f"{name[1]}{name[2]}_", _ELEMENTS[name[1]], options if isinstance(options, dict) else {})
+    batch = _batch_of(routine, binding, operands)
+    if any(x.type.rank == len(batch) + 2 and not x.type.size for x in operands):
+        return [filled(b, result.shape, b.constant(0, result.type.element)) for result in op.results]
+    count = math.prod(batch)
+
+    def flat(x: Value) -> tuple[int, ...]:
+        return count, *(x.shape[len(batch) :] or (1,))
+
+    def swapped(x: Value) -> Value:
+        return transposed(b, x, [0, 2, 1]) if x.type.rank == 3 else x
+
+    def window(x: Value, i: Int) -> tuple[list[int | Value], list[int]]:
+        return offsets(i, *[0] * (x.type.rank - 1)), [1, *x.shape[1:]]
+
+    def one_matrix(i: Int, *results: Value) -> list[Value]:
+        found = binding.build(routine, *(tensor.extract_slice(b, x, *window(x, i), shape=x.shape[1:]) for x in inputs))
+        if [x.type for x in found] != [x.type.with_shape(x.shape[1:]) for x in results]:
+            raise Unconvertible(f"does not have the result types that {target} gives for these operands")
+        return [tensor.insert_slice(b, x, y, *window(y, i)) for x, y in zip(found, results, strict=True)]
+
+    inputs = [swapped(tensor.reshape(b, x, flat(x))) for x in operands]
+    outputs = [tensor.empty(b, (count, *reversed(flat(x)[1:])), x.type.element) for x in op.results]
+    outputs = loop(b, 0, count, outputs, one_matrix)
+    return [tensor.reshape(b, swapped(x), old.shape) for x, old in zip(outputs, op.results, strict=True)]

@@ -1,0 +1,302 @@
+"""What each elementwise op does to one element, in `arith`, `math` and `complex`.
+
+The new values are signless, so every function here is also told the element type that StableHLO gave them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stepwell.ir import Builder, Operation, Type, Value, splat_of
+from stepwell.ir.types import ComplexType, IntegerType, f32, f64
+from stepwell.passes.math.special import SPECIAL, reduce_precision
+
+_KINDS = ("bool", "signed", "unsigned", "float", "complex")
+Emit = Callable[..., Value]
+
+
+def signless(type_: Type) -> Type:
+    element = type_.element
+    if isinstance(element, IntegerType) and element.prefix != "i":
+        return type_.with_element(IntegerType(element.width))
+    return type_
+
+
+def kind_of(element: Type) -> str:
+    if element.is_integer:
+        return "bool" if element.width == 1 else "unsigned" if element.is_unsigned else "signed"
+    return "complex" if element.is_complex else "float"
+
+
+def is_narrow_float(element: Type) -> bool:
+    return element.is_float and element.width < 32
+
+
+def _select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
+    return b.value("arith.select", [condition, x, y])
+
+
+def _cmpi(b: Builder, predicate: str, x: Value, y: Value | int) -> Value:
+    return b.value("arith.cmpi", [x, y if isinstance(y, Value) else b.constant(y, x.type)], predicate=predicate)
+
+
+def _cmpf(b: Builder, predicate: str, x: Value, y: Value | float) -> Value:
+    return b.value("arith.cmpf", [x, y if isinstance(y, Value) else b.constant(y, x.type)], predicate=predicate)
+
+
+def _parts(b: Builder, z: Value) -> tuple[Value, Value]:
+    return b.value("complex.re", [z]), b.value("complex.im", [z])
+
+
+def _widened(b: Builder, x: Value) -> Value:
+    return b.value("arith.extf", [x], f32) if is_narrow_float(x.type) else x
+
+
+def convert(b: Builder, x: Value, source: Type, target: Type) -> Value:
+    """`stablehlo.convert`. Floats saturate on their way to integers, and NaN becomes 0."""
+    if source is target:
+        return x
+    if isinstance(target, ComplexType):
+        if isinstance(source, ComplexType):
+            parts = [convert(b, part, source.part, target.part) for part in _parts(b, x)]
+        else:
+            parts = [convert(b, x, source, target.part), b.constant(0, target.part)]
+        return b.value("complex.create", parts, target)
+    if isinstance(source, ComplexType):
+        return convert(b, b.value("complex.re", [x]), source.part, target)
+    if kind_of(target) == "bool":
+        return _cmpf(b, "une", _widened(b, x), 0.0) if source.is_float else _cmpi(b, "ne", x, 0)
+    if source.is_float:
+        x = _widened(b, x)
+        if target.is_integer:
+            return b.value("arith.fptoui" if target.is_unsigned else "arith.fptosi", [x], signless(target))
+        return x if x.type is target else b.value("arith.extf" if target is f64 else "arith.truncf", [x], target)
+    signed = kind_of(source) == "signed"
+    if target.is_float:
+        return b.value("arith.sitofp" if signed else "arith.uitofp", [x], target)
+    if source.width == target.width:
+        return x
+    name = "arith.trunci" if target.width < source.width else "arith.extsi" if signed else "arith.extui"
+    return b.value(name, [x], signless(target))
+
+
+def order_key(b: Builder, x: Value) -> Value:
+    """A signed integer that orders floats as -NaN < -inf < ... < -0 < +0 < ... < +inf < +NaN."""
+    if x.type.width not in (16, 32, 64):
+        x = _widened(b, x)
+    type_ = IntegerType(x.type.width)
+    bits = b.value("arith.bitcast", [x], type_)
+    sign = b.value("arith.shrsi", [bits, b.constant(type_.width - 1, type_)])
+    return b.value("arith.xori", [bits, b.value("arith.shrui", [sign, b.constant(1, type_)])])
+
+
+def compare(b: Builder, direction: str, element: Type, x: Value, y: Value, total: bool = False) -> Value:
+    """`stablehlo.compare`. Complex numbers go by their real parts first."""
+    kind, relation = kind_of(element), direction.lower()
+    if isinstance(element, ComplexType):
+        (x_real, x_imag), (y_real, y_imag) = _parts(b, x), _parts(b, y)
+        by_real = compare(b, direction, element.part, x_real, y_real, total)
+        by_imag = compare(b, direction, element.part, x_imag, y_imag, total)
+        return _select(b, compare(b, "EQ", element.part, x_real, y_real, total), by_imag, by_real)
+    if kind == "float":
+        if not total:
+            return _cmpf(b, "une" if relation == "ne" else "o" + relation, x, y)
+        kind, x, y = "signed", order_key(b, x), order_key(b, y)
+    return _cmpi(b, relation if relation in ("eq", "ne") else ("s" if kind == "signed" else "u") + relation, x, y)
+
+
+def _division(name: str) -> Emit:
+    """x / 0 is all ones and x % 0 is x; the least integer divided by -1 is itself, and leaves 0."""
+
+    def emit(b: Builder, x: Value, y: Value) -> Value:
+        if splat_of(y) not in (None, 0, -1):
+            return b.value(name, [x, y])
+        by_zero = awkward = _cmpi(b, "eq", y, 0)
+        if name.endswith("si"):
+            least = _cmpi(b, "eq", x, 1 << (x.type.width - 1))
+            awkward = b.value("arith.ori", [by_zero, b.value("arith.andi", [least, _cmpi(b, "eq", y, -1)])])
+        result = b.value(name, [x, _select(b, awkward, b.constant(1, y.type), y)])
+        return _select(b, by_zero, b.constant(-1, x.type) if "div" in name else x, result)
+
+    return emit
+
+
+def _shift(name: str) -> Emit:
+    """A shift by the width or more leaves nothing but, if it is arithmetic, the sign."""
+
+    def emit(b: Builder, x: Value, y: Value) -> Value:
+        amount = splat_of(y)
+        if amount is not None and 0 <= amount < x.type.width:
+            return b.value(name, [x, y])
+        shifted = b.value(name, [x, b.value("arith.minui", [y, b.constant(x.type.width - 1, y.type)])])
+        if name == "arith.shrsi":
+            return shifted
+        return _select(b, _cmpi(b, "ult", y, x.type.width), shifted, b.constant(0, x.type))
+
+    return emit
+
+
+def _unsigned_power(b: Builder, base: Value, exponent: Value) -> Value:
+    """Square and multiply, once for each bit that the exponent may have."""
+    known, width = splat_of(exponent), base.type.width
+    result = b.constant(1, base.type)
+    for bit in range(width if known is None else (known % (1 << width)).bit_length()):
+        if known is None:
+            is_set = _cmpi(b, "ne", b.value("arith.andi", [exponent, b.constant(1 << bit, base.type)]), 0)
+            result = _select(b, is_set, b.value("arith.muli", [result, base]), result)
+        elif known >> bit & 1:
+            result = b.value("arith.muli", [result, base])
+        base = b.value("arith.muli", [base, base])
+    return result
+
+
+def _signed_power(b: Builder, base: Value, exponent: Value) -> Value:
+    """A negative power is 0, unless the base is 1 or -1."""
+    not_unit = _cmpi(b, "ne", b.value("math.absi", [base]), 1)
+    vanishes = b.value("arith.andi", [_cmpi(b, "slt", exponent, 0), not_unit])
+    return _select(b, vanishes, b.constant(0, base.type), _unsigned_power(b, base, exponent))
+
+
+def _integer_sign(b: Builder, x: Value) -> Value:
+    return b.value("arith.maxsi", [b.value("arith.minsi", [x, b.constant(1, x.type)]), b.constant(-1, x.type)])
+
+
+def _complex_extreme(direction: str) -> Emit:
+    return lambda b, x, y: _select(b, compare(b, direction, x.type, x, y), x, y)
+
+
+def _negate(b: Builder, x: Value) -> Value:
+    return b.value("arith.subi", [b.constant(0, x.type), x])
+
+
+def _invert(b: Builder, x: Value) -> Value:
+    return b.value("arith.xori", [x, b.constant(-1, x.type)])
+
+
+def _is_finite(b: Builder, x: Value) -> Value:
+    return _cmpf(b, "olt", b.value("math.absf", [_widened(b, x)]), float("inf"))
+
+
+def _square(b: Builder, x: Value) -> Value:
+    return b.value("arith.muli", [x, x])
+
+
+def _same(b: Builder, x: Value) -> Value:
+    return x
+
+
+def _zero(b: Builder, x: Value) -> Value:
+    return b.constant(0, x.type)
+
+
+def _high_product(name: str) -> Emit:
+    return lambda b, x, y: b.op(name, [x, y], [x.type, x.type]).results[1]
+
+
+def _bits(emit: str | Emit) -> tuple[str | Emit | None, ...]:
+    return emit, emit, emit, None, None
+
+
+def _function(name: str, on_complex: str | None = None) -> tuple[str | None, ...]:
+    return None, None, None, f"math.{name}", on_complex and f"complex.{on_complex}"
+
+
+# An op's name or a function, for each of _KINDS. Where there is None, SPECIAL may know better.
+_TABLE: dict[str, tuple[str | Emit | None, ...]] = {
+    "stablehlo.add": ("arith.ori", "arith.addi", "arith.addi", "arith.addf", "complex.add"),
+    "stablehlo.subtract": ("arith.xori", "arith.subi", "arith.subi", "arith.subf", "complex.sub"),
+    "stablehlo.multiply": ("arith.andi", "arith.muli", "arith.muli", "arith.mulf", "complex.mul"),
+    "stablehlo.divide": (None, _division("arith.divsi"), _division("arith.divui"), "arith.divf", "complex.div"),
+    "stablehlo.remainder": (None, _division("arith.remsi"), _division("arith.remui"), "arith.remf", None),
+    "stablehlo.maximum": ("arith.ori", "arith.maxsi", "arith.maxui", "arith.maximumf", _complex_extreme("GT")),
+    "stablehlo.minimum": ("arith.andi", "arith.minsi", "arith.minui", "arith.minimumf", _complex_extreme("LT")),
+    "stablehlo.power": (None, _signed_power, _unsigned_power, "math.powf", None),
+    "stablehlo.negate": (_same, _negate, _negate, "arith.negf", "complex.neg"),
+    "stablehlo.abs": (_same, "math.absi", _same, "math.absf", "complex.abs"),
+    "stablehlo.sign": (_same, _integer_sign, None, None, None),
+    "stablehlo.real": (None, None, None, _same, "complex.re"),
+    "stablehlo.imag": (None, None, None, _zero, "complex.im"),
+    "stablehlo.is_finite": (None, None, None, _is_finite, None),
+    "stablehlo.and": _bits("arith.andi"),
+    "stablehlo.or": _bits("arith.ori"),
+    "stablehlo.xor": _bits("arith.xori"),
+    "stablehlo.not": _bits(_invert),
+    "stablehlo.popcnt": _bits("math.ctpop"),
+    "stablehlo.count_leading_zeros": _bits("math.ctlz"),
+    "stablehlo.shift_left": _bits(_shift("arith.shli")),
+    "stablehlo.shift_right_logical": _bits(_shift("arith.shrui")),
+    "stablehlo.shift_right_arithmetic": _bits(_shift("arith.shrsi")),
+    "stablehlo.atan2": _function("atan2"),
+    "stablehlo.ceil": _function("ceil"),
+    "stablehlo.floor": _function("floor"),
+    "stablehlo.round_nearest_afz": _function("round"),
+    "stablehlo.round_nearest_even": _function("roundeven"),
+    "stablehlo.cosine": _function("cos", "cos"),
+    "stablehlo.sine": _function("sin", "sin"),
+    "stablehlo.tan": _function("tan", "tan"),
+    "stablehlo.tanh": _function("tanh", "tanh"),
+    "stablehlo.exponential": _function("exp", "exp"),
+    "stablehlo.exponential_minus_one": _function("expm1", "expm1"),
+    "stablehlo.log": _function("log", "log"),
+    "stablehlo.log_plus_one": _function("log1p", "log1p"),
+    "stablehlo.sqrt": _function("sqrt", "sqrt"),
+    "stablehlo.rsqrt": _function("rsqrt", "rsqrt"),
+    "chlo.square": _bits(_square),
+    "chlo.mulhi": (None, _high_product("arith.mulsi_extended"), _high_product("arith.mului_extended"), None, None),
+}
+
+
+def _entry(name: str, element: Type) -> str | Emit | None:
+    return _TABLE[name][_KINDS.index(kind_of(element))] if name in _TABLE else None
+
+
+def apply(b: Builder, name: str, element: Type, *operands: Value) -> Value:
+    """An op that has no attributes, and whose operands all have the type `element`."""
+    entry = _entry(name, element)
+    if entry is None:
+        return SPECIAL[name](b, operands)
+    return b.value(entry, operands) if isinstance(entry, str) else entry(b, *operands)
+
+
+def _element(op: Operation) -> Type:
+    return op.operands[-1].type.element
+
+
+def _clamp(b: Builder, op: Operation, least: Value, x: Value, greatest: Value) -> Value:
+    return apply(b, "stablehlo.minimum", _element(op), apply(b, "stablehlo.maximum", _element(op), x, least), greatest)
+
+
+def _bitcast(b: Builder, op: Operation, x: Value) -> Value:
+    type_ = signless(op.result.type.element)
+    return x if x.type is type_ else b.value("arith.bitcast", [x], type_)
+
+
+def _compare(b: Builder, op: Operation, x: Value, y: Value) -> Value:
+    return compare(b, op["comparison_direction"], _element(op), x, y, op["compare_type"] == "TOTALORDER")
+
+
+_WITH_OP: dict[str, Callable[..., Any]] = {
+    "stablehlo.bitcast_convert": _bitcast,
+    "stablehlo.clamp": _clamp,
+    "stablehlo.compare": _compare,
+    "stablehlo.complex": lambda b, op, *parts: b.value("complex.create", parts, op.result.type.element),
+    "stablehlo.convert": lambda b, op, x: convert(b, x, _element(op), op.result.type.element),
+    "stablehlo.reduce_precision": lambda b, op, x: reduce_precision(b, x, op["exponent_bits"], op["mantissa_bits"]),
+    "stablehlo.select": lambda b, op, *operands: _select(b, *operands),
+}
+
+NAMES = frozenset((*_TABLE, *_WITH_OP, *SPECIAL))
+
+
+def supports(op: Operation) -> bool:
+    """Whether `emit` knows this op on these types."""
+    return op.name in _WITH_OP or (op.name in NAMES and (op.name in SPECIAL or bool(_entry(op.name, _element(op)))))
+
+
+def emit(b: Builder, op: Operation, operands: Sequence[Value]) -> Value:
+    """One element of an elementwise op's result."""
+    if op.name in _WITH_OP:
+        result: Value = _WITH_OP[op.name](b, op, *operands)
+        return result
+    return apply(b, op.name, _element(op), *operands)

@@ -1,0 +1,143 @@
+"""scatter and select_and_scatter: loops that update their result in place, one window after another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from stepwell.dialects import linalg, tensor
+from stepwell.dialects.stablehlo import window
+from stepwell.ir import Builder, Operation, Value
+from stepwell.passes.to_linalg import scalars
+from stepwell.passes.to_linalg.indexing import clamped
+from stepwell.passes.to_linalg.loops import Int, Number, load, nest, offsets, store, when
+from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
+from stepwell.passes.to_linalg.tensors import converted, filled, identity
+
+_VECTOR_WINDOW = 16
+"""A window of this many elements is updated by a `linalg.generic`."""
+
+
+class _Scatter:
+    def __init__(self, op: Operation, b: Builder, scope: Scope) -> None:
+        count = len(op.results)
+        self.op, self.b, self.scope, self.numbers = op, b, scope, op["scatter_dimension_numbers"]
+        self.indices = op.operands[count]
+        self.inputs, self.updates = (
+            [converted(b, scope[x], x.type.element, y.type.element) for x, y in zip(old, op.results, strict=True)]
+            for old in (op.operands[:count], op.operands[count + 1 :])
+        )
+        self.shape, update_shape = op.result.shape, self.updates[0].shape
+        dropped = (*self.numbers.inserted_window_dims, *self.numbers.input_batching_dims)
+        kept = [axis for axis in range(len(self.shape)) if axis not in dropped]
+        self.target_of = dict(zip(self.numbers.update_window_dims, kept, strict=True))
+        """For each of the updates' window axes, the axis of the inputs."""
+        self.extent = [1] * len(self.shape)
+        """The window's size along each axis of the inputs."""
+        for axis, target in self.target_of.items():
+            self.extent[target] = update_shape[axis]
+
+    def build(self) -> list[Value]:
+        if not self.updates[0].type.size:
+            return self.inputs
+        ranges = [(0, size) for axis, size in enumerate(self.updates[0].shape) if axis not in self.target_of]
+        return nest(self.b, ranges, self.inputs, self._one_window)
+
+    def _start(self, place: list[Int]) -> list[Int]:
+        """Where a window starts. Far-off starts are brought just out of range, so that nothing overflows."""
+        b, numbers, at = self.b, self.numbers, self.numbers.index_vector_dim
+        start = [Int(b, b.constant(0))] * len(self.shape)
+        for component, axis in enumerate(numbers.scatter_dims_to_operand_dims):
+            position: list[Number] = [*place[:at], component, *place[at:]]
+            found = load(b, self.scope[self.indices], *position[: self.indices.type.rank])
+            start[axis] = Int(b, clamped(b, found, self.indices.type.element, -self.extent[axis], self.shape[axis]))
+        for axis, source in zip(numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True):
+            start[axis] = place[source - (source > at)]
+        return start
+
+    def _one_window(self, place: list[Int], *results: Value) -> list[Value]:
+        start, indexed = self._start(place), self.numbers.scatter_dims_to_operand_dims
+        tests = [(start[axis] >= 0) & (start[axis] <= self.shape[axis] - self.extent[axis]) for axis in indexed]
+        update = self._by_slices if math.prod(self.extent) >= _VECTOR_WINDOW else self._by_elements
+        if not tests:
+            return update(place, start, results)
+        inside = reduce(Int.__and__, tests)
+        updated = when(self.b, inside, results, lambda *carried: update(place, start, carried))
+        if all(self.extent[axis] == 1 for axis in indexed):
+            return updated
+        return when(self.b, inside ^ 1, updated, lambda *carried: self._by_elements(place, start, carried, indexed))
+
+    def _update_position(self, place: Sequence[Number], within: Sequence[Number]) -> list[Number]:
+        rest = iter(place)
+        axes = range(self.updates[0].type.rank)
+        return [within[self.target_of[axis]] if axis in self.target_of else next(rest) for axis in axes]
+
+    def _by_elements(
+        self, place: list[Int], start: list[Int], results: Sequence[Value], overhanging: Sequence[int] = ()
+    ) -> list[Value]:
+        """Along the `overhanging` axes, only that part of the window which is in range is used."""
+        b = self.b
+        ranges: list[tuple[Number, Number]] = [(0, size) for size in self.extent]
+        for axis in overhanging:
+            ranges[axis] = (0 - start[axis]).at_least(0), (self.shape[axis] - start[axis]).at_most(self.extent[axis])
+
+        def update(within: list[Int], *carried: Value) -> list[Value]:
+            target = [first + i for first, i in zip(start, within, strict=True)]
+            source = self._update_position(place, within)
+            elements = [load(b, x, *target) for x in carried] + [load(b, x, *source) for x in self.updates]
+            combined = self.scope.call(b, self.op.regions[0], elements)
+            return [store(b, x, result, *target) for x, result in zip(combined, carried, strict=True)]
+
+        return nest(b, ranges, results, update)
+
+    def _by_slices(self, place: list[Int], start: list[Int], results: Sequence[Value]) -> list[Value]:
+        b, count, rank = self.b, len(results), len(self.shape)
+        source = offsets(*self._update_position(place, [0] * rank))
+        sizes = [size if axis in self.target_of else 1 for axis, size in enumerate(self.updates[0].shape)]
+        new = [tensor.reshape(b, tensor.extract_slice(b, x, source, sizes), self.extent) for x in self.updates]
+        old = [tensor.extract_slice(b, x, offsets(*start), self.extent) for x in results]
+
+        def combine(inner: Builder, *elements: Value) -> list[Value]:
+            return self.scope.call(inner, self.op.regions[0], [*elements[count:], *elements[:count]])
+
+        combined = linalg.generic(b, new, old, [identity(rank)] * (2 * count), ["parallel"] * rank, combine).results
+        pairs = zip(combined, results, strict=True)
+        return [tensor.insert_slice(b, x, result, offsets(*start), self.extent) for x, result in pairs]
+
+
+def select_and_scatter(op: Operation, b: Builder, scope: Scope) -> Value:
+    """Each window starts with its first element that is not padding as the one selected."""
+    (x, source, init), frame = scope.all(op.operands), window(op)
+    narrow, wide = op.operands[0].type.element, op.result.type.element
+    result = filled(b, x.shape, scalars.convert(b, only_element(b, init), narrow, wide))
+
+    def one_window(place: list[Int], result: Value) -> list[Value]:
+        ranges: list[tuple[Int, Int]] = []
+        for axis, i in enumerate(place):
+            start = i * frame.strides[axis] - frame.padding[axis][0]
+            ranges.append((start.at_least(0), (start + frame.dimensions[axis]).at_most(x.shape[axis])))
+        first = [start for start, _ in ranges]
+
+        def select(position: list[Int], best: Value, *where: Value) -> list[Value]:
+            element = load(b, x, *position)
+            keep = Int(b, scope.call(b, op.regions[0], [best, element])[0])
+            pairs = zip((best, *where), (element, *(i.value for i in position)), strict=True)
+            return [keep.choose(old, new).value for old, new in pairs]
+
+        def update(result: Value) -> list[Value]:
+            _, *where = nest(b, ranges, [load(b, x, *first), *first], select)
+            addend = scalars.convert(b, load(b, source, *place), narrow, wide)
+            return [store(b, scope.call(b, op.regions[1], [load(b, result, *where), addend])[0], result, *where)]
+
+        if not any(map(any, frame.padding)):
+            return update(result)
+        return when(b, reduce(Int.__and__, (start < stop for start, stop in ranges)), [result], update)
+
+    return nest(b, [(0, size) for size in source.shape], [result], one_window)[0]
+
+
+RULES: dict[str, Rule] = {
+    "stablehlo.scatter": lambda op, b, scope: _Scatter(op, b, scope).build(),
+    "stablehlo.select_and_scatter": select_and_scatter,
+}

@@ -1,0 +1,84 @@
+import ctypes
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from to_linalg.oracles import array, assert_matches_jax, assert_same, native
+
+import stepwell
+
+TOLERANCES = {"float32": 2e-4, "complex128": 1e-11}
+
+
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_square_matrices(dtype, batch):
+    def function(x, y):
+        positive = x @ x.conj().mT + jnp.eye(5, dtype=dtype)
+        values, vectors = jnp.linalg.eigh(positive)
+        return jnp.linalg.cholesky(positive), jnp.linalg.solve(x, y), jnp.linalg.det(x), values, abs(vectors)
+
+    assert_matches_jax(
+        function, array((*batch, 5, 5), dtype), array((*batch, 5, 2), dtype), tolerance=TOLERANCES[dtype]
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 3), (3, 70)])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_oblong_matrices(dtype, shape):
+    def function(x):
+        u, s, vt = jnp.linalg.svd(x, full_matrices=False)
+        square_u, _, square_vt = lax.linalg.svd(x, algorithm=lax.linalg.SvdAlgorithm.QR)
+        svds = (
+            (u * s[..., None, :]) @ vt,
+            s,
+            jnp.linalg.svdvals(x),
+            square_u @ square_u.conj().mT,
+            abs(square_vt[..., 0, :]),
+        )
+        return svds, lax.linalg.lu(x), jnp.linalg.qr(x, "complete"), lax.linalg.qr(x, pivoting=True)
+
+    assert_matches_jax(function, array(shape, dtype), tolerance=TOLERANCES[dtype])
+
+
+def test_solves():
+    def function(a, y):
+        right = lax.linalg.triangular_solve(a, y.T, lower=True, transpose_a=True)
+        return right, lax.linalg.tridiagonal_solve(a[0], a[1] + 4, a[2], y)
+
+    assert_matches_jax(function, array((4, 4)), array((4, 3)), tolerance=1e-5)
+
+
+def test_failed_factorisations_give_nan():
+    assert_matches_jax(lambda x: (jnp.linalg.cholesky(-x), jnp.linalg.svdvals(x * jnp.nan)), np.eye(3, dtype="float32"))
+
+
+def test_lapack_call_with_the_wrong_shapes_is_refused():
+    text = """func.func @main(%a: tensor<3x2xf32>) -> tensor<3x2xf32> {
+      %r:2 = stablehlo.custom_call @lapack_spotrf_ffi(%a) {mhlo.backend_config = {uplo = 76 : ui8}}
+        : (tensor<3x2xf32>) -> (tensor<3x2xf32>, tensor<i32>)
+      return %r#0 : tensor<3x2xf32>
+    }"""
+    with pytest.raises(stepwell.StepwellError, match="expects batches of f32 in the shapes 'nn'"):
+        native(text, array((3, 2)))
+
+
+def test_bound_function_sees_the_layouts_and_aliases():
+    @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.POINTER(ctypes.c_int32)))
+    def add_position(buffers):
+        for i in range(6):
+            buffers[1][i] += i
+        return 0
+
+    stepwell.register_custom_call("add_position", add_position)
+    text = """func.func @main(%x: tensor<2x3xi32>) -> tensor<2x3xi32> {
+      %r = stablehlo.custom_call @add_position(%x) {
+        operand_layouts = [dense<[0, 1]> : tensor<2xindex>], result_layouts = [dense<[0, 1]> : tensor<2xindex>],
+        output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], operand_index = 0,
+                                                                  operand_tuple_indices = []>]
+      } : (tensor<2x3xi32>) -> tensor<2x3xi32>
+      return %r : tensor<2x3xi32>
+    }"""
+    x = array((2, 3), "int32")
+    assert_same(native(text, x), [x + np.arange(6, dtype="int32").reshape(3, 2).T])
