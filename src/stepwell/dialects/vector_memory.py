@@ -181,9 +181,7 @@ def _define_access(name: str, operands: str, syntax: str, **details: Any) -> Non
     details.setdefault("directives", PROPERTIES)
     syntax = syntax.replace("|", "&words(alignment, nontemporal) attr-dict :")
     if "valueToStore" in operands:
-        define(
-            f"vector.{name}", operands, "result?", traits="structured", syntax=syntax, infer=_written_types, **details
-        )
+        define(f"vector.{name}", operands, "result?", traits="writes", syntax=syntax, infer=_written_types, **details)
     else:
         define(f"vector.{name}", operands, "result", traits="reads", syntax=syntax, **details)
 

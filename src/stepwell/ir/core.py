@@ -180,7 +180,7 @@ class Operation:
 
     def _is_free_of_effects(self, allowed: str) -> bool:
         traits = self.definition.traits
-        if "structured" in traits:
+        if "structured" in traits or "writes" in traits:
             if any(isinstance(operand.type, MemRefType) for operand in self.operands):
                 return False
         elif "pure" not in traits and allowed not in traits and "terminator" not in traits:

@@ -10,6 +10,7 @@ In the lists of operands, results and regions, `name*` is any number and `name?`
 Traits:
   pure         no effects of its own; the ops in its regions still count
   structured   pure unless an operand is a memref
+  writes       the same, for an op that is not Linalg's: it writes a memref, or returns a changed tensor
   reads        reads or allocates memory: it may go when unused, but two are never merged
   elementwise  acts on each element apart, for scalars, vectors and tensors alike
   commutative  its two operands may swap

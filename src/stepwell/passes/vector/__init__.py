@@ -1,0 +1,1 @@
+"""Passes that make, tidy and lower vector code."""
