@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stepwell.dialects import func
+from stepwell.dialects.stablehlo.constraints import types_of
 from stepwell.dialects.stepwell import OUTPUT
 from stepwell.ir import Block, Builder, Context, Operation, Type, TypedInt, Value, register_pass
 from stepwell.ir.types import FunctionType, TupleType, i32, token
@@ -107,9 +108,8 @@ def _drop_hint(op: Operation) -> None:
         op.replace(Builder.before(op).inline(op.body, op.operands))
     elif op.name == "sdy.sharding_group":
         op.erase()
-    elif op.name in _HINTS or op["call_target_name"] in _HINT_CALLS:
-        if [operand.type for operand in op.operands] == [result.type for result in op.results]:
-            op.replace(op.operands)
+    elif (op.name in _HINTS or op["call_target_name"] in _HINT_CALLS) and types_of(op.operands) == types_of(op.results):
+        op.replace(op.operands)
 
 
 @register_pass("stablehlo-flatten")

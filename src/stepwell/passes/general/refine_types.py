@@ -1,0 +1,400 @@
+"""The pass `refine-types`: the rules by which sizes pass through tensor, memref, Linalg and scf ops."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import linalg, memref, tensor, views
+from stepwell.ir import (
+    DYNAMIC,
+    Builder,
+    Context,
+    Dense,
+    MemRefType,
+    Operation,
+    Type,
+    Value,
+    constant_of,
+    register_pass,
+    splat_of,
+)
+from stepwell.ir.definition import SEGMENTS
+from stepwell.ir.types import wrap_integer
+from stepwell.passes.general.refiner import (
+    CASTS,
+    Refiner,
+    Rule,
+    is_dynamic,
+    pass_as,
+    refine_module,
+    refine_shape,
+    reshaped,
+    retype,
+    retype_all,
+    sharpen_operands,
+    sharpest,
+)
+
+_MAX_SHAPE_ELEMENTS = 64
+
+# They are applied only to numbers that are not negative, on which signed and unsigned ops agree, and never divide by 0.
+_DIVISIONS: dict[str, Callable[[int, int], int]] = {
+    **dict.fromkeys(("arith.divsi", "arith.divui", "arith.floordivsi"), operator.floordiv),
+    **dict.fromkeys(("arith.ceildivsi", "arith.ceildivui"), lambda x, y: -(-x // y)),
+    **dict.fromkeys(("arith.remsi", "arith.remui"), operator.mod),
+}
+_UNSIGNED: dict[str, Callable[..., int]] = {
+    **_DIVISIONS,
+    **dict.fromkeys(("arith.extui", "arith.index_castui"), int),
+    **dict.fromkeys(("arith.shrui", "arith.shrsi"), operator.rshift),
+    "arith.shli": lambda x, y: x << min(y, 128),
+    "arith.maxui": max,
+    "arith.minui": min,
+}
+_SIGNED: dict[str, Callable[..., int]] = {
+    **dict.fromkeys(("arith.extsi", "arith.index_cast", "arith.trunci"), int),
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.maxsi": max,
+    "arith.minsi": min,
+}
+_BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
+_AFFINE: dict[str, Callable[[Sequence[int]], int]] = {"affine.apply": min, "affine.min": min, "affine.max": max}
+
+
+def _known(value: int | Value) -> int | Value:
+    if isinstance(value, Value) and value.type.element is value.type and isinstance(number := splat_of(value), int):
+        return int(number)
+    return value
+
+
+def _integer_result(op: Operation, numbers: list[int]) -> int | None:
+    is_natural = min(numbers, default=0) >= 0
+    if op.name in _AFFINE:
+        map_ = op["map"]
+        try:
+            return _AFFINE[op.name](map_.evaluate(numbers[: map_.dims], numbers[map_.dims :]))
+        except ZeroDivisionError:
+            return None
+    if op.name in _BITWISE:
+        return int(_BITWISE[op.name](*numbers))
+    if op.name in _UNSIGNED:
+        return _UNSIGNED[op.name](*numbers) if is_natural and (op.name not in _DIVISIONS or numbers[1]) else None
+    if op.operands[0].type.width == 1:  # As a signed number, true is -1.
+        return None
+    if op.name == "arith.cmpi":
+        is_exact = is_natural or not op["predicate"].startswith("u")
+        return int(getattr(operator, op["predicate"][-2:])(*numbers)) if is_exact else None
+    return _SIGNED[op.name](*numbers)
+
+
+def _size_arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
+    numbers = [number for operand in op.operands if isinstance(number := _known(operand), int)]
+    if len(numbers) < len(op.operands):
+        return _same_shapes(op, refiner)
+    result = _integer_result(op, numbers)
+    type_ = op.result.type
+    return None if result is None else [Builder.before(op).constant(wrap_integer(result, type_), type_)]
+
+
+def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
+    choice = _known(op.operands[0])
+    return [op.operands[1 if choice else 2]] if isinstance(choice, int) else _same_shapes(op, refiner)
+
+
+def _same_shapes(op: Operation, refiner: Refiner) -> None:
+    """All the op's shaped operands and results have one shape."""
+    if not is_dynamic(op):
+        return
+    shaped = [sharpest(operand) for operand in op.operands if operand.type.rank]
+    shape = tuple(map(max, zip(*(operand.shape for operand in shaped), strict=True)))
+    if any(reshaped(operand.type, shape).shape != shape for operand in shaped):
+        raise op.error(f"expects operands of one shape, found {', '.join(str(operand.type) for operand in shaped)}")
+    pass_as(op, 0, [reshaped(operand.type, shape) if operand.type.rank else operand.type for operand in op.operands])
+    for result in op.results:
+        refine_shape(result, shape)
+
+
+def _dim(op: Operation, refiner: Refiner) -> list[Value] | None:
+    sharpen_operands(op)
+    shape, axis = op.operands[0].shape, _known(op.operands[1])
+    if isinstance(axis, int) and 0 <= axis < len(shape) and shape[axis] != DYNAMIC:
+        return [Builder.before(op).constant(shape[axis])]
+    return None
+
+
+def _rank(op: Operation, refiner: Refiner) -> list[Value]:
+    return [Builder.before(op).constant(op.operands[0].type.rank)]
+
+
+def _cast(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    source = op.operands[0].type
+    if reshaped(source, op.result.shape) is not source:
+        refine_shape(op.result, source.shape)
+
+
+def _read(op: Operation, refiner: Refiner) -> None:
+    """The op takes its operands under any of their types."""
+    sharpen_operands(op)
+
+
+def _extract(op: Operation, refiner: Refiner) -> list[Value] | None:
+    sharpen_operands(op)
+    source, *indices = op.operands
+    position = tuple(number for index in indices if isinstance(number := _known(index), int))
+    if len(position) < len(indices) or not op.result.type.is_integer:
+        return None
+    dense = constant_of(source)
+    if isinstance(dense, Dense) and all(0 <= i < size for i, size in zip(position, source.shape, strict=True)):
+        return [Builder.before(op).constant(int(dense.array[position]), op.result.type)]
+    return None
+
+
+def _from_elements(op: Operation, refiner: Refiner) -> list[Value] | None:
+    numbers = [_known(operand) for operand in op.operands]
+    if len(numbers) > _MAX_SHAPE_ELEMENTS or not all(isinstance(number, int) for number in numbers):
+        return None
+    return [Builder.before(op).constant(Dense(op.result.type, numbers), op.result.type)]
+
+
+def _set_group(op: Operation, name: str, values: Sequence[Value]) -> None:
+    groups = {each: op.group(each) for each in op.definition.operands.names} | {name: list(values)}
+    op.set_operands(value for group in groups.values() for value in group)
+    if op.definition.segmented:
+        op.attributes[SEGMENTS] = tuple(map(len, groups.values()))
+
+
+def _known_size(op: Operation, value: int | Value) -> int | Value:
+    size = _known(value)
+    if isinstance(size, int) and size < 0:
+        raise op.error(f"expects sizes that are not negative, found {size}")
+    return size
+
+
+def _sized_by(group: str) -> Rule:
+    """The op has one operand in the group for each dynamic size of its result."""
+
+    def rule(op: Operation, refiner: Refiner) -> None:
+        static = [None if size == DYNAMIC else size for size in op.result.shape]
+        sizes = [_known_size(op, size) for size in views.merge_mixed(static, op.group(group))]
+        _set_group(op, group, views.split_mixed(sizes)[1])
+        refine_shape(op.result, views.shape_of(sizes))
+        refiner.refine_regions(op)
+
+    return rule
+
+
+def _fold_list(op: Operation, name: str) -> tuple[int, ...]:
+    """Move the constants of a list from its operands to its attribute, and return it as a shape."""
+    items = [
+        _known(item) if name in ("offsets", "strides") else _known_size(op, item) for item in views.mixed(op, name)
+    ]
+    op.attributes[f"static_{name}"], values = views.split_mixed(items)
+    _set_group(op, name, values)
+    return views.shape_of(items)
+
+
+def _slice_shape(op: Operation, part: Type) -> list[int]:
+    kept = views.kept_dims(op["static_sizes"], part.shape) or ()
+    sizes = _fold_list(op, "sizes")
+    return [sizes[axis] for axis in kept]
+
+
+def _extract_slice(op: Operation, refiner: Refiner) -> None:
+    """Offsets and strides stay operands, since a constant one out of range may be in code that never runs."""
+    sharpen_operands(op)
+    refine_shape(op.result, _slice_shape(op, op.result.type))
+
+
+def _subview(op: Operation, refiner: Refiner) -> None:
+    kept = views.kept_dims(op["static_sizes"], op.result.shape) or ()
+    _extract_slice(op, refiner)
+    source, result = memref.type_of(op.operands[0]), memref.type_of(op.result)
+    steps = [(source.strides[axis], op["static_strides"][axis]) for axis in kept]
+    strides = [None if stride is None or step is None else stride * step for stride, step in steps]
+    if result.has_layout:
+        retype(op.result, MemRefType(result.shape, result.element, strides, result.offset))
+
+
+def _insert_slice(op: Operation, refiner: Refiner) -> None:
+    source = op.operands[0].type
+    part = reshaped(source, _slice_shape(op, source))
+    if (
+        reshaped(sharpest(op.operands[0]).type, part.shape).shape
+        != reshaped(part, sharpest(op.operands[0]).shape).shape
+    ):
+        raise op.error(f"expects a source of {part}, found {sharpest(op.operands[0]).type}")
+    # A loop's terminator holds nothing but inserts, so a cast for one goes before that.
+    b = Builder.before(op if op.results else op.parent_op or op)
+    op.set_operands([tensor.cast(b, sharpest(op.operands[0]), part), sharpest(op.operands[1]), *op.operands[2:]])
+    for result in op.results:
+        retype(result, op.operands[1].type)
+
+
+def _write(op: Operation, refiner: Refiner) -> None:
+    """The op writes its first operand into its second, of which a result is the new state."""
+    sharpen_operands(op)
+    for result in op.results:
+        retype(result, op.operands[1].type)
+
+
+def _pad(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    rows = zip(op.operands[0].shape, _fold_list(op, "low"), _fold_list(op, "high"), strict=True)
+    refine_shape(op.result, [DYNAMIC if DYNAMIC in row else sum(row) for row in rows])
+    refiner.refine_regions(op)
+
+
+def _concat(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    axes = list(zip(*(operand.shape for operand in op.operands), strict=True))
+    shape = list(map(max, axes))
+    shape[op["dim"]] = DYNAMIC if DYNAMIC in axes[op["dim"]] else sum(axes[op["dim"]])
+    refine_shape(op.result, shape)
+
+
+def _collapse_shape(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    source, groups = op.operands[0].type, op["reassociation"]
+    if isinstance(source, MemRefType):
+        retype(op.result, memref.collapsed_type(source, groups))
+    else:
+        refine_shape(op.result, views.collapsed_shape(source.shape, groups))
+
+
+def _expand_shape(op: Operation, refiner: Refiner) -> None:
+    source, groups = sharpest(op.operands[0]), op["reassociation"]
+    shape = list(_fold_list(op, "output_shape"))
+    products = views.collapsed_shape(shape, groups)
+    for size, product in zip(source.shape, products, strict=True):
+        if DYNAMIC not in (size, product) and size != product:
+            raise op.error(f"cannot split a size of {size} into sizes whose product is {product}")
+    op.set_operand(0, tensor.cast(Builder.before(op), source, reshaped(op.operands[0].type, products)))
+    if isinstance(op.result.type, MemRefType):
+        retype(op.result, memref.expanded_type(memref.type_of(op.operands[0]), groups, shape))
+    else:
+        refine_shape(op.result, shape)
+
+
+def _reshape(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    if isinstance(dense := constant_of(op.operands[1]), Dense):
+        refine_shape(op.result, views.shape_of([_known_size(op, int(size)) for size in dense.array]))
+
+
+def _reinterpret_cast(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    shape, result = _fold_list(op, "sizes"), memref.type_of(op.result)
+    _fold_list(op, "strides")
+    retype(op.result, MemRefType(shape, result.element, op["static_strides"], result.offset))
+
+
+def _structured(op: Operation, refiner: Refiner) -> None:
+    if is_dynamic(op):
+        sharpen_operands(op)
+        for result, type_ in zip(op.results, linalg.result_types(op), strict=True):
+            retype(result, type_)
+    refiner.refine_regions(op)
+
+
+def _if(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
+    choice = _known(op.operands[0])
+    return refiner.refine_branches(op, op.regions[0 if choice else 1] if isinstance(choice, int) else None)
+
+
+def _index_switch(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
+    choice = _known(op.operands[0])
+    taken = op.regions[op["cases"].index(choice) + 1 if choice in op["cases"] else 0]
+    return refiner.refine_branches(op, taken if isinstance(choice, int) else None)
+
+
+def _for(op: Operation, refiner: Refiner) -> None:
+    def enter(loop: Operation, carried: list[Type]) -> None:
+        retype_all([*loop.body.arguments[1:], *loop.results], carried * 2)
+        refiner.refine_regions(loop)
+
+    refiner.refine_loop(op, 3, enter)
+
+
+def _while(op: Operation, refiner: Refiner) -> None:
+    def enter(loop: Operation, carried: list[Type]) -> None:
+        before, after = loop.regions
+        retype_all(before.entry.arguments, carried)
+        refiner.refine_region(before)
+        condition = before.entry.terminator
+        passed = [reshaped(x.type, sharpest(x).shape) for x in condition.operands[1:]]
+        pass_as(condition, 1, passed)
+        retype_all([*after.entry.arguments, *loop.results], passed * 2)
+        refiner.refine_region(after)
+
+    refiner.refine_loop(op, 0, enter)
+
+
+def _forall(op: Operation, refiner: Refiner) -> None:
+    sharpen_operands(op)
+    shared = [output.type for output in op.group("outputs")]
+    retype_all([*op.body.arguments[len(op.body.arguments) - len(shared) :], *op.results], shared * 2)
+    refiner.refine_regions(op)
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys((*_SIGNED, *_UNSIGNED, *_BITWISE, *_AFFINE, "arith.cmpi"), _size_arithmetic),
+    **dict.fromkeys(CASTS, _cast),
+    **dict.fromkeys(("tensor.dim", "memref.dim"), _dim),
+    **dict.fromkeys(("tensor.rank", "memref.rank"), _rank),
+    **dict.fromkeys(("tensor.collapse_shape", "memref.collapse_shape"), _collapse_shape),
+    **dict.fromkeys(("tensor.expand_shape", "memref.expand_shape"), _expand_shape),
+    **dict.fromkeys(("tensor.empty", "tensor.splat", "memref.alloc", "memref.alloca"), _sized_by("dynamicSizes")),
+    **dict.fromkeys(("tensor.insert_slice", "tensor.parallel_insert_slice"), _insert_slice),
+    **dict.fromkeys(("tensor.bitcast", "linalg.softmax", "stepwell.optimization_barrier"), _same_shapes),
+    **dict.fromkeys(("memref.load", "memref.store", "memref.copy", "memref.dealloc", "memref.prefetch"), _read),
+    **dict.fromkeys(("vector.load", "vector.store", "vector.maskedload", "vector.maskedstore"), _read),
+    **dict.fromkeys(("vector.gather", "vector.transfer_read"), _read),
+    "vector.transfer_write": _write,
+    "arith.select": _select,
+    "memref.reinterpret_cast": _reinterpret_cast,
+    "memref.subview": _subview,
+    "memref.view": _sized_by("sizes"),
+    "scf.execute_region": lambda op, refiner: refiner.refine_branches(op, None),
+    "scf.for": _for,
+    "scf.forall": _forall,
+    "scf.if": _if,
+    "scf.index_switch": _index_switch,
+    "scf.while": _while,
+    "tensor.concat": _concat,
+    "tensor.extract": _extract,
+    "tensor.extract_slice": _extract_slice,
+    "tensor.from_elements": _from_elements,
+    "tensor.generate": _sized_by("dynamicExtents"),
+    "tensor.insert": _write,
+    "tensor.pad": _pad,
+    "tensor.reshape": _reshape,
+}
+
+
+def rule_for(op: Operation) -> Rule | None:
+    if op.parent_op is not None and op.parent_op.name == "vector.mask":
+        return None
+    return _RULES.get(op.name) or (
+        _structured if linalg.is_structured(op) else _same_shapes if op.has("elementwise") else None
+    )
+
+
+@register_pass("refine-types")
+def refine_types(module: Operation, context: Context) -> None:
+    """Make static every size of a tensor or memref that follows from the types of the arguments.
+
+    %x = tensor.cast %argument : tensor<8xf32> to tensor<?xf32>
+    %n = tensor.dim %x, %c0 : tensor<?xf32>
+    %e = tensor.empty(%n) : tensor<?xf32>
+    %r = linalg.exp ins(%x : tensor<?xf32>) outs(%e : tensor<?xf32>) -> tensor<?xf32>
+
+    becomes
+
+    %e = tensor.empty() : tensor<8xf32>
+    %r = linalg.exp ins(%argument : tensor<8xf32>) outs(%e : tensor<8xf32>) -> tensor<8xf32>
+    """
+    refine_module(module, rule_for, is_dynamic)
