@@ -106,8 +106,8 @@ def hardware(results: dict) -> str:
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     return (
-        f"{machine['name']}, {machine['threads']} threads. Measured peaks: {machine['flops'] / 1e9:.0f} GFLOP/s in f32, "
-        f"and {machine['bandwidth'] / 1e9:.0f} GB/s from main memory.\nVersions: {versions}."
+        f"{machine['name']}, {machine['threads']} threads. Measured peaks: {machine['flops'] / 1e9:.0f} GFLOP/s "
+        f"in f32, and {machine['bandwidth'] / 1e9:.0f} GB/s from main memory.\nVersions: {versions}."
     )
 
 

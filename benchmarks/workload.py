@@ -55,12 +55,13 @@ class Program:
     def expected(self) -> list[np.ndarray]:
         return [np.asarray(result) for result in jax.tree.leaves(self.lowered.compile()(self.weights, *self.inputs))]
 
-    def error(self, results: list[np.ndarray]) -> float:
-        """The worst error against XLA, as a share of `scale`. Any difference in an integer is infinite."""
-        if [result.shape for result in results] != [expected.shape for expected in self.expected]:
+    def error(self, results: list[np.ndarray], reference: list[np.ndarray] | None = None) -> float:
+        """The worst error, by default against XLA, as a share of `scale`. Any difference in an integer is infinite."""
+        reference = reference or self.expected
+        if [result.shape for result in results] != [expected.shape for expected in reference]:
             return np.inf
         errors = []
-        for result, expected in zip(results, self.expected, strict=True):
+        for result, expected in zip(results, reference, strict=True):
             if expected.dtype.kind in "iu":
                 errors.append(0.0 if np.array_equal(result, expected) else np.inf)
             else:

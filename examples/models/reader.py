@@ -38,7 +38,9 @@ class Reader:
     def __init__(self, config: smollm.Config, weights: dict, context: int = 2048, chunk: int = 128, **options) -> None:
         """`options` go to `stepwell.compile`."""
         bound = dict(enumerate(jax.tree.leaves(weights)))
-        self.module = stepwell.compile(program(config, weights, context, chunk), bind=bound, **options)
+        module = stepwell.compile(program(config, weights, context, chunk), bind=bound, **options)
+        # The module holds on to the unpacked weights, for `module.ir`. Its functions do not.
+        self.prompt, self.decode = module["prompt"], module["decode"]
         self.cache = jax.tree.leaves(smollm.empty_cache(config, context))
         self.context, self.chunk = context, chunk
         self.position = 0
@@ -50,10 +52,10 @@ class Reader:
         while len(tokens):
             # A padded chunk costs as much as a full one, so a few tokens are cheaper one at a time.
             whole = len(tokens) > self.chunk // 16 + 1 and self.position + self.chunk <= self.context
-            function, length = ("prompt", self.chunk) if whole else ("decode", 1)
+            function, length = (self.prompt, self.chunk) if whole else (self.decode, 1)
             padded, count = np.zeros(length, np.int32), min(length, len(tokens))
             padded[:count] = tokens[:count]
-            logits, *self.cache = self.module[function](*self.cache, padded, np.int32(self.position), np.int32(count))
+            logits, *self.cache = function(*self.cache, padded, np.int32(self.position), np.int32(count))
             self.position += count
             tokens = tokens[count:]
         return logits

@@ -12,7 +12,7 @@ Each public function becomes one symbol:
         const volatile int32_t *cancel;     // loops stop once it is not 0; never null
         void (*parallel)(void *pool, void (*task)(void *closure, int64_t index), void *closure, int64_t count);
         void *pool;                 // if `parallel` is null, the tasks run on the calling thread
-        int64_t *timers;            // in a profiling build, nanoseconds are added for each of `Artifact.kernels`
+        int64_t *timers;            // a profiling build adds up nanoseconds, then runs, for each of `Artifact.kernels`
     };
 
 `buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and

@@ -96,7 +96,7 @@ class Recipe:
         with without_gc():
             return prepare(self.source, self.weights(), self.weights_file, variants or {}, static)
 
-    def build(self, prepared: Prepared, **options: Any) -> abi.Artifact:
+    def build(self, prepared: Prepared, context: Context | None = None, **options: Any) -> abi.Artifact:
         """Run the pipeline, which uses `prepared` up. The artifact has its own copy of the weights."""
         if not prepared.names:
             return abi.Artifact(self.target, b"", (), Block.of(abi.Segment(0, ())), abi.Segment(0, ()), (), (), ())
@@ -104,7 +104,7 @@ class Recipe:
         from stepwell.api import limits
 
         with without_gc(), _progress(self.source.name) as after:
-            artifact = pipeline.build(prepared.module, self.context(), after=after, **options)
+            artifact = pipeline.build(prepared.module, context or self.context(), after=after, **options)
             limits.check_artifact(artifact)
             return dataclasses.replace(artifact, entries=prepared.rename(artifact.entries))
 

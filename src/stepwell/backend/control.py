@@ -148,8 +148,9 @@ def _call(f: Function, op: Operation) -> None:
     start = _nanoseconds(f) if f.program.profile else ""
     status = f.emit(f"call i32 @{callee.symbol}({', '.join(['ptr %call', *f.typed_parts(op.operands)])})")
     if start:
-        timer = f.emit(f"getelementptr i64, ptr {f.field('timers')}, i64 {callee.number}")
-        f.emit(f"atomicrmw add ptr {timer}, i64 {f.emit(f'sub i64 {_nanoseconds(f)}, {start}')} monotonic")
+        for slot, amount in enumerate((f.emit(f"sub i64 {_nanoseconds(f)}, {start}"), "1"), 2 * callee.number):
+            timer = f.emit(f"getelementptr i64, ptr {f.field('timers')}, i64 {slot}")
+            f.emit(f"atomicrmw add ptr {timer}, i64 {amount} monotonic")
     if callee.may_fail:
         f.return_unless(f.emit(f"icmp eq i32 {status}, 0"), status)
 

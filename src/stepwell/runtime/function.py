@@ -56,8 +56,8 @@ class Program:
         self.library = Library(artifact.code, (entry.symbol for entry in artifact.entries))
         self.state = State(artifact.state) if artifact.state.size else None
         self.workspaces = Workspaces(max((entry.workspace_bytes for entry in artifact.entries), default=0))
-        self.timers = np.zeros(len(artifact.kernels) + 1, np.int64)[:-1]
-        """In a profiling build, the nanoseconds that each kernel has taken."""
+        self.timers = np.zeros((len(artifact.kernels) + 1, 2), np.int64)[:-1]
+        """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
         self._externs = [externs.resolve(symbol) for symbol in artifact.externs]
         self._extern_table = np.array([address for address, _ in self._externs], np.uint64)
         pool = support().pool(self.threads)
