@@ -36,11 +36,11 @@ def _program(size: int, lanes: int, count: int, end: int, step: int, rounds: int
     """A loop over %i that carries `count` vectors %a0, %a1 ..., whose next values `body` makes as %b0, %b1 ..."""
     vector, memref = f"vector<{lanes}xf32>", f"memref<{size}xf32>"
     numbers, types = range(count), ", ".join([vector] * count)
+    constants = {"zero": 0, "one": 1, "end": end, "step": step, "rounds": rounds}
+    constants |= {f"place{n}": n * (size // count) for n in numbers}
     lines = [
         f"func.func @main(%data: {memref}) {{",
-        *(f"%{name} = arith.constant {n} : index" for name, n in dict(zero=0, one=1, end=end, step=step).items()),
-        f"%rounds = arith.constant {rounds} : index",
-        *(f"%place{n} = arith.constant {n * (size // count)} : index" for n in numbers),
+        *(f"%{name} = arith.constant {value} : index" for name, value in constants.items()),
         "scf.for %round = %zero to %rounds step %one {",
         *(f"%first{n} = vector.load %data[%place{n}] : {memref}, {vector}" for n in numbers),
         f"%last:{count} = scf.for %i = %zero to %end step %step",

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -68,8 +67,7 @@ def _random(buffer: abi.Buffer, position: int, random: np.random.Generator) -> N
     dtype = arrays.dtype_named(buffer.dtype)
     try:
         if dtype.kind == "b" or "int" in dtype.name:
-            largest = 1 if dtype.kind == "b" else min(7, ml_dtypes.iinfo(dtype).max)
-            values = random.integers(0, largest, buffer.shape, np.int8, endpoint=True)
+            values = random.integers(0, 2 if dtype.name in ("bool", "int2", "uint2") else 8, buffer.shape, np.int8)
             return np.asarray(values).astype(dtype)
         if dtype.kind == "c":
             return np.asarray(random.standard_normal((*buffer.shape, 2)) @ [1, 1j]).astype(dtype)
