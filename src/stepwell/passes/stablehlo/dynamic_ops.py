@@ -10,6 +10,7 @@ from stepwell.dialects.stablehlo import constant, window
 from stepwell.dialects.stablehlo.constraints import require, same_shape
 from stepwell.errors import ArgumentError
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, constant_of, symbols
+from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i64
 
 MakeStatic = Callable[[Operation, Builder], Sequence[Value] | None]
@@ -78,12 +79,23 @@ def _dynamic_conv(op: Operation, b: Builder) -> list[Value] | None:
     return [made]
 
 
+def _computed_alike(a: Value, b: Value, depth: int = 4) -> bool:
+    """Whether the same few ops make both from the same values."""
+    x, y = a.owner, b.owner
+    if a is b or not depth or x is None or y is None or x.regions or len(x.results) != 1 or not x.is_pure:
+        return a is b
+    summaries = [(op.name, op.result.type, len(op.operands), attribute_key(op.attributes)) for op in (x, y)]
+    pairs = zip(x.operands, y.operands, strict=True)
+    return summaries[0] == summaries[1] and all(_computed_alike(p, q, depth - 1) for p, q in pairs)
+
+
 def _extents(op: Operation) -> Sequence[int] | None:
     """How far each limit of a real_dynamic_slice is from its start, which may itself be unknown."""
     start, limit, strides = op.operands[1:]
     sum_ = limit.made_by("stablehlo.add")
-    if sum_ is not None and start in sum_.operands and (extents := _known(sum_.operands[sum_.operands[0] is start])):
-        return list(extents)
+    for base, offset in (sum_.operands, sum_.operands[::-1]) if sum_ else ():
+        if (extents := _known(offset)) is not None and _computed_alike(base, start):
+            return list(extents)
     if not op.result.type.is_static:
         return None
     return [max((size - 1) * step + 1, 0) for size, step in zip(op.result.shape, _known(strides), strict=True)]

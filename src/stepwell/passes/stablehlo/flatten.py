@@ -13,7 +13,13 @@ from stepwell.ir import Block, Builder, Context, Operation, Type, TypedInt, Valu
 from stepwell.ir.types import FunctionType, TupleType, i32, token
 
 _HINTS = ("sdy.sharding_constraint", "sdy.reshard")
-_HINT_CALLS = ("Sharding", "LayoutConstraint", "annotate_device_placement")
+_HINT_CALLS = (
+    "Sharding",
+    "LayoutConstraint",
+    "annotate_device_placement",
+    "SPMDFullToShardShape",
+    "SPMDShardToFullShape",
+)
 _TRANSFERS = ("stablehlo.send", "stablehlo.recv", "stablehlo.infeed", "stablehlo.outfeed")
 _TOKEN_MAKERS = ("stablehlo.after_all", "stablehlo.create_token")
 _ALIASES = ("tf.aliasing_output", OUTPUT)

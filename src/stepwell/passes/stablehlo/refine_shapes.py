@@ -150,7 +150,6 @@ def stablehlo_refine_shapes(module: Operation, context: Context) -> None:
     used = _reachable(symbols(module), public)
     for function in func.functions(module):
         if function not in public and function["sym_name"] not in used:
-            if any(map(_needs_refining, function.walk())):
-                function.erase()
+            function.erase()
         elif all(argument.type.is_static for argument in function.body.arguments):
             _refuse_what_is_left(function)
