@@ -13,6 +13,7 @@ import numpy as np
 
 import stepwell.dialects  # noqa: F401
 from stepwell import reference
+from stepwell.checking import parallel
 from stepwell.checking.cases import Case, Check, case_names, make_case
 from stepwell.checking.checks import Array, ulp_distance
 from stepwell.errors import StepwellError
@@ -91,8 +92,12 @@ def _check_piece(text: str, name: str, options: Options) -> list[Outcome]:
 
 def _check_function(module: Operation, name: str, options: Options) -> Outcome:
     for op in module.walk():
-        if op.name.startswith(_NEEDS_THE_UPSTREAM_INTERPRETER):
+        if op.name.startswith(_NEEDS_THE_UPSTREAM_INTERPRETER) and op.name != parallel.RUN_PARALLEL:
             return Outcome(Status.SKIPPED, f"it needs '{op.name}'")
+    if module.walk(parallel.RUN_PARALLEL):
+        if reason := "it needs native code" if options.reference else parallel.obstacle(module):
+            return Outcome(Status.SKIPPED, reason)
+        module = parallel.with_results(module, options.cpu)
     case = make_case(module, name)
     results = reference.run(case.module, case.arguments, name) if options.reference else _run_natively(case, options)
     with np.errstate(all="ignore"):
