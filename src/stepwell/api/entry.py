@@ -7,7 +7,7 @@ from typing import Any
 from stepwell import files
 from stepwell.api.module import Module
 from stepwell.api.recipe import Recipe
-from stepwell.runtime import arrays, swm
+from stepwell.runtime import arrays, externs, swm
 from stepwell.runtime.loader import check_runnable
 from stepwell.runtime.threads import thread_count
 
@@ -57,5 +57,10 @@ def interpret(source: Any, *values: Any) -> Any:
     name = main_of(functions)
     buffers = prepare.signature(functions[name])
     arrays.check_count(name, buffers, values)
-    results = reference.run(module, list(map(arrays.conform, values, buffers, range(len(buffers)))), name)
+    results = reference.run(
+        module,
+        list(map(arrays.conform, values, buffers, range(len(buffers)))),
+        name,
+        externs=lambda symbol: externs.resolve(symbol)[0],
+    )
     return results[0] if len(results) == 1 else tuple(results)

@@ -65,7 +65,7 @@ class Module:
         if not prepared.dynamic:
             if key:
                 disk.put(key, artifact)
-            return cls(artifact, threads, recipe, verify=verify)
+            return cls(artifact, threads, recipe.frozen() if verify else recipe, verify=verify)
         recipe = recipe.frozen()
         dynamic = {
             name: ByShape(name, arguments, functools.partial(_compile_variant, recipe, key, threads, name))

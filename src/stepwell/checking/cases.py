@@ -59,7 +59,7 @@ def case_names(module: Operation) -> list[str]:
 def make_case(source: Operation, name: str) -> Case:
     case = Case(source.clone(), name)
     function = symbols(case.module)[name]
-    _inline_calls(case.module, function)
+    inline_calls(case.module, function)
     _return_what_is_checked(case, function)
     erase_dead(function)
     case.arguments = make_constants_arguments(function)
@@ -68,7 +68,7 @@ def make_case(source: Operation, name: str) -> Case:
     return case
 
 
-def _inline_calls(module: Operation, function: Operation) -> None:
+def inline_calls(module: Operation, function: Operation) -> None:
     """One level for each function is enough for any program that does not recurse."""
     table = symbols(module)
     for _ in table:

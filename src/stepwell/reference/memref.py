@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from stepwell.errors import RunError
 from stepwell.ir import Dense, MemRefType, Operation
 from stepwell.ir.types import row_major
 from stepwell.reference import numbers
@@ -161,22 +159,3 @@ def _expand_shape(m: Machine, op: Operation, view: View, *_: Array) -> View:
 @meaning("stepwell.complex_parts")
 def _complex_parts(m: Machine, op: Operation, view: View) -> View:
     return View.of(view.array.reshape(-1).view(op.result.type.dtype))
-
-
-@meaning("stepwell.extern_call")
-def _extern_call(m: Machine, op: Operation, *operands: Array) -> list[Array]:
-    """What a C function does is not written anywhere, so it is called."""
-    if m.externs is None:
-        raise op.error(f"calls the C function '{op['symbol']}', and the reference was given none", RunError)
-    arrays = [x.array if isinstance(x, View) else np.array(x, order="C") for x in operands]
-    arguments: list[Array] = [
-        np.ctypeslib.as_ctypes(x) if value.type.element is value.type else ctypes.c_void_p(x.ctypes.data)
-        for x, value in zip(arrays, op.operands, strict=True)
-    ]
-    arguments = arguments if op["order"] is None else [arguments[position] for position in op["order"]]
-    if op["packed"]:
-        arguments = [(ctypes.c_void_p * len(arguments))(*arguments)]
-    status = ctypes.CFUNCTYPE(ctypes.c_int32, *map(type, arguments))(m.externs(op["symbol"]))(*arguments)
-    if op["checked"] and status:
-        raise op.error(f"called '{op['symbol']}', which returned {status}", RunError)
-    return arrays[len(arrays) - len(op.results) :]

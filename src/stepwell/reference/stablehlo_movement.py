@@ -189,7 +189,11 @@ def _set_dimension_size(m: Machine, op: Operation, x: Array, size: Array) -> Arr
 
 @meaning("chlo.top_k")
 def _top_k(m: Machine, op: Operation, x: Array) -> list[Array]:
+    return top_k(op, x, op["k"])
+
+
+def top_k(op: Operation, x: Array, k: int) -> list[Array]:
     type_ = op.operands[0].type
     keys = numbers.ordinal(x, type_) if type_.is_float else widen(x, type_)
-    order = np.argsort(~keys, axis=-1, kind="stable")[..., : op["k"]]
+    order = np.argsort(~keys, axis=-1, kind="stable")[..., :k]
     return [np.take_along_axis(x, order, -1), order.astype(op.results[1].type.dtype)]

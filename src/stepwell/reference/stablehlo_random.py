@@ -71,7 +71,24 @@ def _philox_bits(state: Array, shape: tuple[int, ...], width: int) -> tuple[Arra
 
 @meaning("stablehlo.rng_bit_generator")
 def _rng_bit_generator(m: Machine, op: Operation, initial: Array) -> list[Array]:
+    return random_bits(op, initial, op.results[1].shape)
+
+
+def random_bits(op: Operation, initial: Array, shape: tuple[int, ...]) -> list[Array]:
     state_type, type_ = (result.type for result in op.results)
-    generate = _threefry_bits if op["rng_algorithm"] == "THREE_FRY" else _philox_bits
-    state, bits = generate(np.ascontiguousarray(initial).view(np.uint64), type_.shape, type_.element.width)
-    return [state.view(state_type.dtype), numbers.from_bits(bits.astype(np.uint64).reshape(type_.shape), type_)]
+    generate = _threefry_bits if "THREE_FRY" in str(op["rng_algorithm"]) else _philox_bits
+    state, bits = generate(np.ascontiguousarray(initial).view(np.uint64), shape, type_.element.width)
+    return [state.view(state_type.dtype), numbers.from_bits(bits.astype(np.uint64).reshape(shape), type_)]
+
+
+@meaning("stablehlo.rng")
+def _rng(m: Machine, op: Operation, a: Array, b: Array, sizes: Array) -> Array:
+    """Only the distribution is specified, so these are not the values that compiled code draws."""
+    random, type_, shape = np.random.default_rng(), op.result.type, sizes.tolist()
+    x, y = numbers.widen(a, type_), numbers.widen(b, type_)
+    if type_.is_integer:
+        return numbers.narrow(random.integers(int(x), int(y), shape, np.int64 if x < 0 else np.uint64), type_)
+    if op["rng_distribution"] == "NORMAL":
+        return numbers.narrow(x + y * random.standard_normal(shape), type_)
+    drawn = numbers.narrow(random.uniform(x, y, shape), type_)
+    return np.where(drawn < b, drawn, a)

@@ -76,10 +76,13 @@ def windows(x: Array, fill: Array, w: Window) -> Array:
 
 @meaning("stablehlo.reduce_window")
 def _reduce_window(m: Machine, op: Operation, *operands: Array) -> list[Array]:
-    count, region = len(operands) // 2, op.regions[0]
-    promoted = _promoted(m, op.operands, region)
-    arrays = [windows(x, fill, window(op)) for x, fill in zip(promoted[:count], promoted[count:], strict=True)]
-    return _fold(m, region, arrays, promoted[count:], operands[0].ndim)
+    return reduce_window(m, op, op.regions[0], window(op))
+
+
+def reduce_window(m: Machine, op: Operation, region: Region, w: Window) -> list[Array]:
+    count, promoted = len(op.results), _promoted(m, op.operands, region)
+    arrays = [windows(x, fill, w) for x, fill in zip(promoted[:count], promoted[count:], strict=True)]
+    return _fold(m, region, arrays, promoted[count:], promoted[0].ndim)
 
 
 def _combine_at(
@@ -161,13 +164,16 @@ def _sorting_network(size: int) -> Iterator[tuple[Array, Array]]:
 
 @meaning("stablehlo.sort")
 def _sort(m: Machine, op: Operation, *operands: Array) -> list[Array]:
+    return sort(m, op.regions[0], operands, op["dimension"])
+
+
+def sort(m: Machine, comparator: Region, operands: Sequence[Array], axis: int) -> list[Array]:
     """Always stable: elements that the comparator does not tell apart go by their first positions."""
-    axis = op["dimension"]
     rows = [np.moveaxis(x, axis, -1) for x in operands]
     take = functools.partial(np.take_along_axis, axis=-1)
 
     def before(left: Array, right: Array) -> Array:
-        return m.lanes(op.regions[0], [take(x, side) for x in rows for side in (left, right)])[0]
+        return m.lanes(comparator, [take(x, side) for x in rows for side in (left, right)])[0]
 
     order = np.array(np.broadcast_to(np.arange(rows[0].shape[-1]), rows[0].shape))
     for low, high in _sorting_network(order.shape[-1]):

@@ -1,0 +1,93 @@
+"""JAX's LAPACK custom calls, through SciPy's Python wrappers, one matrix at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepwell.errors import RunError
+from stepwell.ir import Operation
+from stepwell.reference.machine import Machine
+from stepwell.reference.numbers import Array, widen
+
+Letters = dict[str, str]
+
+
+def _cholesky(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
+    factor, info = routine(a, lower=options["uplo"] == "L", clean=False)
+    return factor, info
+
+
+def _lu(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
+    factors, pivots, info = routine(a)
+    return factors, pivots + 1, info
+
+
+def _triangular_solve(routine: Any, options: Letters, a: Array, b: Array) -> Sequence[Array]:
+    flags = {"side": options["side"] == "R", "lower": options["uplo"] == "L", "diag": options["diag"] == "U"}
+    return [routine(1, a, b, trans_a="NTC".index(options["trans_x"]), **flags)]
+
+
+def _tridiagonal_solve(routine: Any, options: Letters, *operands: Array) -> Sequence[Array]:
+    below, diagonal, above, b = operands
+    below, diagonal, solved_above, x, info = routine(below[1:], diagonal, above[:-1], b)
+    return np.insert(below, 0, 0), diagonal, np.append(solved_above, above[-1]), x, info
+
+
+def _qr(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
+    return list(routine(a)[:2])
+
+
+def _pivoted_qr(routine: Any, options: Letters, a: Array, fixed_columns: Array) -> Sequence[Array]:
+    if fixed_columns.any():
+        raise ValueError("SciPy's geqp3 cannot keep columns in place")
+    return list(routine(a)[:3])
+
+
+def _householder_product(routine: Any, options: Letters, a: Array, scales: Array) -> Sequence[Array]:
+    return [routine(a, scales)[0]]
+
+
+def _eigh(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
+    values, vectors, info = routine(a, compute_v=options["mode"] == "V", lower=options["uplo"] == "L")
+    return vectors, values, info
+
+
+def _svd(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
+    """The first result is what is left of the operand, which is of no use."""
+    u, values, v, info = routine(a, compute_uv=options["mode"] != "N", full_matrices=options["mode"] == "A")
+    return (0, values, 0, 0, info) if options["mode"] == "N" else (0, values, u, v, info)
+
+
+_ROUTINES: dict[str, Callable[..., Sequence[Array]]] = {
+    "potrf": _cholesky, "getrf": _lu, "trsm": _triangular_solve, "gtsv": _tridiagonal_solve, "geqrf": _qr,
+    "geqp3": _pivoted_qr, "orgqr": _householder_product, "ungqr": _householder_product, "syevd": _eigh,
+    "heevd": _eigh, "gesdd": _svd, "gesvd": _svd,
+}  # fmt: skip
+
+
+def call_lapack(m: Machine, op: Operation, *operands: Array) -> list[Array]:
+    name = re.fullmatch(r"lapack_([sdcz](\w+))_ffi", op["call_target_name"])
+    if name is None or name[2] not in _ROUTINES:
+        raise op.error(f"calls '{op['call_target_name']}', which the reference interpreter does not know", RunError)
+    try:
+        from scipy.linalg import blas, lapack
+    except ImportError:
+        raise op.error("needs SciPy: pip install 'stepwell[lapack]'", RunError) from None
+    routine = getattr(blas if name[2] == "trsm" else lapack, name[1])
+    codes = op.attributes.get("mhlo.backend_config", op["backend_config"])
+    options = {key: chr(code) for key, code in codes.items()} if isinstance(codes, dict) else {}
+    batch = operands[0].shape[: -1 if name[2] == "gtsv" else -2]
+    results = [np.zeros(result.shape, result.type.dtype) for result in op.results]
+    for point in np.ndindex(batch) if operands[0].size else ():
+        for result, x in zip(results, _ROUTINES[name[2]](routine, options, *(x[point] for x in operands)), strict=True):
+            result[point] = x
+
+    def with_its_error(x: Array, type_: Any) -> Array:
+        size = max(operands[0].shape[-2:])
+        return m.rounding.total(widen(x, type_), type_, lambda: np.abs(x).max(initial=0) * size, size)
+
+    return [with_its_error(x, result.type) for x, result in zip(results, op.results, strict=True)]

@@ -1,0 +1,1 @@
+"""Holds compiled code against the reference and, where they differ, finds the pass and the line that are to blame."""

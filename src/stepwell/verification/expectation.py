@@ -1,0 +1,139 @@
+"""What a program should give, and how far from that a correct compiler may land.
+
+No fixed tolerance suits every program: a sum that cancels, or a comparison of two close values, makes much of one
+rounding. So the reference runs again with its roundings disturbed, and each element may be off by a few times as much
+as that moves it. An element that no rounding moves must be right to the last few bits, or for an integer exactly.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stepwell import reference
+from stepwell.dialects import func
+from stepwell.dialects.stepwell import OUTPUT, RESULT
+from stepwell.errors import RunError
+from stepwell.ir import MemRefType, Operation, symbols, types
+from stepwell.reference.numbers import Array, float_info
+from stepwell.reference.roundings import Noisy, Widened
+from stepwell.runtime import externs
+
+SAMPLES = 24
+"""The most runs that are made before a difference counts."""
+_MARGIN = 6
+_LAST_PLACES = 2
+_PRODUCT_ERRORS = {None: 0.0, "i16": 2.0**-14, "i8": 2.0**-6}
+"""For each choice of `quantize_activations`, the error of a rounded activation, relative to a typical one."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    output: int
+    description: str
+
+
+@dataclass
+class Call:
+    """A function and its arguments, which are never changed. The outputs are its results and its memref arguments."""
+
+    module: Operation
+    function: str
+    arguments: Sequence[Array]
+    state: dict[str, Any] = field(default_factory=dict)
+    """The mutable globals before the call."""
+
+    @property
+    def in_place(self) -> list[int]:
+        function = symbols(self.module)[self.function]
+        pairs = zip(function["function_type"].inputs, func.argument_attributes(function), strict=True)
+        return [i for i, (t, each) in enumerate(pairs) if isinstance(t, MemRefType) and not {OUTPUT, RESULT} & {*each}]
+
+    def interpret(self, module: Operation | None = None, **options: Any) -> list[Array]:
+        """The outputs on the reference: of the call's own module, or of what passes have made of it."""
+        in_place = self.in_place
+        arguments = [np.array(x) if i in in_place else x for i, x in enumerate(self.arguments)]
+        options.setdefault("state", copy.deepcopy(self.state))
+        results = reference.run(module or self.module, arguments, self.function, externs=_address, **options)
+        return [*results, *(arguments[i] for i in in_place)]
+
+
+def _address(symbol: str) -> int:
+    return externs.resolve(symbol)[0]
+
+
+class Expectation:
+    def __init__(self, call: Call, quantize_activations: str | None = None) -> None:
+        self.call = call
+        self.state = copy.deepcopy(call.state)
+        """The mutable globals after the call."""
+        self.outputs = call.interpret(state=self.state)
+        self._spreads = [np.zeros(x.shape) for x in self.outputs]
+        self._roundings = self._other_roundings(_PRODUCT_ERRORS[quantize_activations])
+
+    @staticmethod
+    def _other_roundings(product_error: float) -> Iterator[reference.Rounding]:
+        yield Noisy(0, product_error)
+        yield from (Widened(types.f64), Widened(types.f32))
+        yield from (Noisy(seed, product_error) for seed in range(1, SAMPLES - 2))
+
+    def difference(self, outputs: Sequence[Array]) -> Difference | None:
+        """The first output that rounding does not explain."""
+        if len(outputs) != len(self.outputs):
+            return Difference(0, f"there are {len(outputs)} results, and there should be {len(self.outputs)}")
+        for number, (found, expected) in enumerate(zip(outputs, self.outputs, strict=True)):
+            if (found.shape, found.dtype.itemsize) != (expected.shape, expected.dtype.itemsize):
+                kinds = (f"{x.dtype} of shape {list(x.shape)}" for x in (found, expected))
+                return Difference(number, "it is {}, and should be {}".format(*kinds))
+            found = np.array(found).view(expected.dtype)
+            while (wrong := self._unexplained(number, found)).any():
+                if not self._sample():
+                    place = tuple(int(i) for i in np.argwhere(wrong)[0])
+                    first = f"at {list(place)} it is {found[place]!s}, and should be {expected[place]!s}"
+                    return Difference(number, f"{wrong.sum()} of {wrong.size} elements are wrong: {first}")
+        return None
+
+    def _unexplained(self, number: int, found: Array) -> Array:
+        expected, spread = self.outputs[number], self._spreads[number]
+        element = types.from_dtype(expected.dtype)
+        with np.errstate(all="ignore"):
+            if element is None or element.is_integer:
+                return np.asarray((found != expected) & (spread == 0))
+            info, size = float_info(element), np.nan_to_num(np.abs(_wide(expected)), posinf=0)
+            step = np.maximum(size * float(info.eps), float(info.smallest_subnormal))
+            slack = _LAST_PLACES * step if element.width >= 16 else 0
+            return np.asarray(_distance(found, expected) > _MARGIN * spread + slack)
+
+    def _sample(self) -> bool:
+        """Widen the spreads by one more run, if there is one left."""
+        rounding = next(self._roundings, None)
+        if rounding is None:
+            return False
+        try:
+            sample = self.call.interpret(rounding=rounding)
+        except RunError:  # Disturbed values took the program somewhere that it does not go.
+            return True
+        with np.errstate(all="ignore"):
+            for spread, x, expected in zip(self._spreads, sample, self.outputs, strict=True):
+                np.maximum(spread, _distance(x, expected) if x.shape == expected.shape else np.inf, out=spread)
+        return True
+
+
+def _wide(x: Array) -> Array:
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def _distance(x: Array, y: Array) -> Array:
+    """A NaN or an infinity is at no distance from its like, and infinitely far from anything else."""
+    if x.dtype.kind in "iuO":
+        return np.asarray(x != y, np.float64)
+    x, y = _wide(x), _wide(y)
+    parts = [
+        np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+        for a, b in ((x.real, y.real), (x.imag, y.imag))
+    ]
+    return np.maximum(*parts)

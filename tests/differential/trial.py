@@ -1,0 +1,69 @@
+"""One program's trial: native code against the reference, with XLA as a third opinion."""
+
+import re
+import traceback
+from dataclasses import dataclass
+
+import numpy as np
+from differential.guarded import run_guarded
+
+from stepwell import pipeline
+from stepwell.ir import Context, parse, to_text, verify
+from stepwell.target import host, resolve
+from stepwell.verification.expectation import Call, Expectation
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    """The same for a program and for what it reduces to."""
+    detail: str
+
+
+def context_for(cpu):
+    return Context(resolve(None, cpu) if cpu else host())
+
+
+def find_fault(text, arguments, cpu=None):
+    """Runs on one thread with guard pages after the buffers, and on three with guard pages before them."""
+    call = Call(parse(text), "main", arguments)
+    verify(call.module)
+    try:
+        expectation = Expectation(call)
+        artifact = pipeline.build(call.module.clone(), context_for(cpu))
+        for threads, at_start in ((1, False), (3, True)):
+            if difference := expectation.difference(run_guarded(artifact, arguments, threads, at_start)):
+                return Fault(
+                    "wrong values", f"on {threads} threads, output {difference.output}: {difference.description}"
+                )
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return Fault(f"{type(error).__name__} in {frame.name}", traceback.format_exc(-4))
+    return None
+
+
+def run_on_xla(module, arguments):
+    import jax
+    from jax.extend.backend import get_backend, get_compile_options
+
+    module = module.clone()
+    for op in module.walk("stablehlo.constant"):
+        dense = op["value"]
+        op.attributes["value"] = type(dense)(dense.type, dense.data)  # Its parser takes no resource of narrow elements.
+    text = re.sub(r" \{tf.aliasing_output = \d+ : i32\}", "", to_text(module))
+    backend = get_backend("cpu")
+    with jax.enable_x64(True):
+        executable = backend.compile_and_load(text, backend.local_devices()[:1], get_compile_options(1, 1))
+        return [np.asarray(x) for x in executable.execute([jax.device_put(x) for x in arguments])]
+
+
+def xla_opinion(call):
+    try:
+        difference = Expectation(call).difference(run_on_xla(call.module, call.arguments))
+    except Exception as error:
+        return f"XLA cannot run it: {str(error)[:200]}"
+    return (
+        f"XLA differs from the reference too: {difference.description}"
+        if difference
+        else "XLA agrees with the reference"
+    )
