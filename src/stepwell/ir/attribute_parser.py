@@ -228,20 +228,28 @@ class AttributeParser(Scanner):
         self.expect(">")
         return DenseArray(values, element)
 
-    def _elements_type(self) -> Type:
-        self.expect(">", ":")
+    def untyped_dense(self, type_: Type) -> Dense:
+        """A dense constant of a known type, which the text leaves out."""
+        is_inline = self.one_of(("dense", "dense_resource")) == "dense"
+        return self._dense(type_) if is_inline else self._dense_resource(type_)
+
+    def _elements_type(self, known: Type | None) -> Type:
+        self.expect(">")
+        if known is not None:
+            return known
+        self.expect(":")
         start = self.position
         type_ = self.type()
         if not isinstance(type_, types.TensorType | types.VectorType) or not type_.is_static or not type_.element.width:
             raise self.error(f"a constant needs a static tensor or vector of numbers, not {type_}", start)
         return type_
 
-    def _dense(self) -> Dense:
+    def _dense(self, known: Type | None = None) -> Dense:
         self.expect("<")
         start = self.position
         blob = self.string() if self.peek('"') else None
         body = "" if blob is not None else _COMMENT.sub("", self.require(_ELEMENTS_BODY, "elements")[0])
-        type_ = self._elements_type()
+        type_ = self._elements_type(known)
         try:
             if blob is not None:
                 array = literals.elements_from_bytes(bytes.fromhex(blob.removeprefix("0x")), type_)
@@ -256,12 +264,12 @@ class AttributeParser(Scanner):
             raise self.error(f"the constant is not a list of numbers in the shape of {type_}", start)
         return Dense(type_, array)
 
-    def _dense_resource(self) -> Dense:
+    def _dense_resource(self, known: Type | None = None) -> Dense:
         """The blob comes at the end of the file, so the elements are filled in later."""
         self.expect("<")
         start = self.position
         name = self.name()
-        type_ = self._elements_type()
+        type_ = self._elements_type(known)
         dense = Dense(type_, np.zeros((), type_.dtype), resource=True)
         self.resource_uses.append((name, dense, start))
         return dense

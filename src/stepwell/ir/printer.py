@@ -200,7 +200,7 @@ class Printer:
                 )
             self._indent += 1
             for op in block:
-                if not (op.name == implicit and not op.operands and not op.regions):
+                if not (op.name == implicit and not op.operands and len(op.walk()) == 1):
                     self.newline()
                     self.operation(op)
             self._indent -= 1

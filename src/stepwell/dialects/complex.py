@@ -1,0 +1,72 @@
+"""Arithmetic on complex scalars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
+from stepwell.dialects.constraints import COMPLEX, check_types
+from stepwell.ir import Operation, Type, kinds
+from stepwell.ir.definition import AttributeKind, define
+from stepwell.ir.types import ComplexType, f64
+
+define_uniform("complex", "add mul", "lhs rhs", COMPLEX, FASTMATH, "commutative")
+define_uniform("complex", "sub div pow atan2", "lhs rhs", COMPLEX, FASTMATH)
+define_uniform("complex", "neg conj sign sqrt rsqrt exp expm1 log log1p sin cos tan tanh", "complex", COMPLEX, FASTMATH)
+define_test("complex.eq", "lhs rhs", COMPLEX, {})
+define_test("complex.neq", "lhs rhs", COMPLEX, {})
+
+
+def _part(op: Operation, type_: Type) -> Type:
+    if not isinstance(type_, ComplexType):
+        raise op.error(f"expects a complex number, found {type_}")
+    return type_.part
+
+
+def _part_of_operand(op: Operation) -> list[Type]:
+    return [_part(op, op.operands[0].type)]
+
+
+for _name in ("re", "im", "abs", "angle"):
+    define(
+        f"complex.{_name}",
+        "complex",
+        "result",
+        traits="pure elementwise",
+        attributes=FASTMATH,
+        syntax="$complex {?fastmath$fastmath?} attr-dict : type($complex)",
+        infer=_part_of_operand,
+        verify=lambda op: check_types(op, "its result", op.results, _part_of_operand(op)),
+    )
+
+define(
+    "complex.create",
+    "real imaginary",
+    "complex",
+    traits="pure elementwise",
+    syntax="$real, $imaginary attr-dict : type($complex)",
+    infer=lambda op: [ComplexType(op.operands[0].type)],
+    verify=lambda op: check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2),
+)
+
+
+def _pair(value: Any) -> tuple[float, float]:
+    real, imaginary = map(kinds.instance_of(float), kinds.instance_of(tuple)(value))
+    return real, imaginary
+
+
+def _verify_constant(op: Operation) -> None:
+    part = _part(op, op.result.type)
+    if any(getattr(number, "type", f64) is not part for number in op["value"]):
+        raise op.error(f"expects two numbers of type {part}")
+
+
+define(
+    "complex.constant",
+    results="complex",
+    traits="pure constant",
+    attributes={"value": AttributeKind("a list of two floats", _pair)},
+    syntax="$value attr-dict : type($complex)",
+    verify=_verify_constant,
+    result_name="cst",
+)

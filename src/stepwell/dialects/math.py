@@ -1,0 +1,40 @@
+"""Maths functions on scalars, vectors and tensors."""
+
+from __future__ import annotations
+
+from stepwell.dialects.arith import FASTMATH, define_test, define_uniform, first_type
+from stepwell.dialects.constraints import FLOATS, INTEGERS, check_same_shape, check_types
+from stepwell.ir import Operation
+from stepwell.ir.definition import DEFINITIONS, define
+
+define_uniform("math", "absf ceil floor round roundeven trunc sqrt rsqrt cbrt erf erfc", "operand", FLOATS, FASTMATH)
+define_uniform("math", "exp exp2 expm1 log log2 log10 log1p", "operand", FLOATS, FASTMATH)
+define_uniform("math", "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", "operand", FLOATS, FASTMATH)
+define_uniform("math", "atan2 copysign powf", "lhs rhs", FLOATS, FASTMATH)
+define_uniform("math", "fma", "a b c", FLOATS, FASTMATH)
+define_uniform("math", "absi ctlz cttz ctpop", "operand", INTEGERS, {})
+define_uniform("math", "ipowi", "lhs rhs", INTEGERS, {})
+define_uniform("math", "clampf", "value min max", FLOATS, FASTMATH)
+DEFINITIONS["math.clampf"].syntax = "$value to [$min, $max] {?fastmath$fastmath?} attr-dict : type($result)"
+for _name in ("isnan", "isinf", "isfinite", "isnormal"):
+    define_test(f"math.{_name}", "operand", FLOATS, FASTMATH)
+
+
+def _verify_integer_power(op: Operation) -> None:
+    base, exponent = (operand.type for operand in op.operands)
+    FLOATS.check(op, base)
+    INTEGERS.check(op, exponent)
+    check_same_shape(op, base, exponent)
+    check_types(op, "its result", op.results, [base])
+
+
+define(
+    "math.fpowi",
+    "lhs rhs",
+    "result",
+    traits="pure elementwise",
+    attributes=FASTMATH,
+    syntax="$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($lhs), type($rhs)",
+    infer=first_type,
+    verify=_verify_integer_power,
+)

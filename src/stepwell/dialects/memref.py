@@ -1,0 +1,370 @@
+"""Buffers: allocation, access, globals and views."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from stepwell.dialects import views
+from stepwell.dialects.constraints import (
+    MEMREF,
+    check_compatible,
+    check_indices,
+    check_same_element,
+    check_types,
+    global_named,
+    inside,
+)
+from stepwell.dialects.views import Mixed, Reassociation
+from stepwell.ir import DYNAMIC, UNIT, Builder, Dense, MemRefType, Operation, TensorType, Type, Value, kinds
+from stepwell.ir.attribute_parser import AttributeParser
+from stepwell.ir.definition import AttributeKind, define
+from stepwell.ir.parser import Parser, ParseState
+from stepwell.ir.printer import Printer
+from stepwell.ir.types import i8
+
+Stride = int | None
+
+
+def type_of(value: Value) -> MemRefType:
+    assert isinstance(value.type, MemRefType), value
+    return value.type
+
+
+def reinterpret_cast(b: Builder, source: Value, offset: int | Value, sizes: Mixed, strides: Mixed) -> Value:
+    """A view of the source's allocation. The offset counts from the start of that, not from the source's own."""
+    groups, attributes = views.slice_arguments([offset], sizes, strides)
+    shape, element = views.shape_of(sizes), source.type.element
+    type_ = MemRefType(shape, element, attributes["static_strides"], attributes["static_offsets"][0])
+    return b.value("memref.reinterpret_cast", [source, *groups], _simplest(type_), **attributes)
+
+
+def subview(
+    b: Builder,
+    source: Value,
+    offsets: Mixed,
+    sizes: Mixed,
+    strides: Mixed | None = None,
+    shape: Sequence[int] | None = None,
+) -> Value:
+    """A slice. Its `shape` is the sizes, from which dimensions of size 1 may be dropped."""
+    groups, attributes = views.slice_arguments(offsets, sizes, strides)
+    shape = views.shape_of(sizes) if shape is None else shape
+    kept = views.kept_dims(sizes, shape)
+    assert kept is not None, (sizes, shape)
+    type_ = _sliced_type(type_of(source), attributes["static_offsets"], attributes["static_strides"], shape, kept)
+    return b.value("memref.subview", [source, *groups], type_, **attributes)
+
+
+def collapsed_type(source: MemRefType, groups: Reassociation) -> MemRefType:
+    """The type of a `collapse_shape`, if each group is contiguous."""
+    shape = views.collapsed_shape(source.shape, groups)
+    if not source.has_layout:
+        return MemRefType(shape, source.element)
+    strides = []
+    for group in groups:
+        inner = next((axis for axis in reversed(group) if source.shape[axis] != 1), group[0])
+        strides.append(None if source.shape[inner] == DYNAMIC and inner != group[0] else source.strides[inner])
+    return MemRefType(shape, source.element, strides, source.offset)
+
+
+def expanded_type(source: MemRefType, groups: Reassociation, shape: Sequence[int]) -> MemRefType:
+    """The type of an `expand_shape`."""
+    if not source.has_layout:
+        return MemRefType(shape, source.element)
+    strides: list[Stride] = [1] * len(shape)
+    for group, stride in zip(groups, source.strides, strict=True):
+        for axis in reversed(group):
+            strides[axis] = stride
+            stride = _times(stride, None if shape[axis] == DYNAMIC else shape[axis])
+    return MemRefType(shape, source.element, strides, source.offset)
+
+
+def _simplest(type_: MemRefType) -> MemRefType:
+    dense = MemRefType(type_.shape, type_.element)
+    return dense if type_.offset == 0 and None not in type_.strides and type_.strides == dense.strides else type_
+
+
+def _times(left: Stride, right: Stride) -> Stride:
+    if left == 0 or right == 0:
+        return 0
+    return None if left is None or right is None else left * right
+
+
+def _sliced_type(
+    source: MemRefType, offsets: Sequence[Stride], steps: Sequence[Stride], shape: Sequence[int], kept: Sequence[int]
+) -> MemRefType:
+    terms = [source.offset, *map(_times, offsets, source.strides)]
+    offset = None if None in terms else sum(term or 0 for term in terms)
+    return MemRefType(shape, source.element, [_times(source.strides[axis], steps[axis]) for axis in kept], offset)
+
+
+def _layout_pairs(first: MemRefType, second: MemRefType) -> list[tuple[Stride, Stride]]:
+    """The offsets, and the strides that matter, side by side."""
+    if 0 in first.shape:
+        return []
+    strides = zip(first.strides, second.strides, first.shape, second.shape, strict=True)
+    return [(first.offset, second.offset), *((a, b) for a, b, *extents in strides if 1 not in extents)]
+
+
+def _check_result_layout(op: Operation, expected: MemRefType) -> None:
+    """The result may know less than `expected` does, but nothing else."""
+    if any(found not in (None, wanted) for wanted, found in _layout_pairs(expected, type_of(op.result))):
+        raise op.error(f"expects the result type {expected}, found {op.result.type}")
+
+
+def _check_contiguous(op: Operation, source: MemRefType) -> None:
+    for group in op["reassociation"] if source.has_layout and 0 not in source.shape else ():
+        for outer, inner in itertools.pairwise(axis for axis in group if source.shape[axis] != 1):
+            span = _times(source.strides[inner], None if source.shape[inner] == DYNAMIC else source.shape[inner])
+            if span is not None and source.strides[outer] not in (None, span):
+                raise op.error(f"cannot collapse dimensions {outer} and {inner} of {source}, which are not contiguous")
+
+
+def _check_layout(op: Operation) -> None:
+    source, result = type_of(op.operands[0]), type_of(op.result)
+    if op.name == "memref.cast":
+        if any(a != b and None not in (a, b) for a, b in _layout_pairs(source, result)):
+            raise op.error(f"expects compatible layouts, found {source} and {result}")
+    elif op.name == "memref.collapse_shape":
+        _check_contiguous(op, source)
+        _check_result_layout(op, collapsed_type(source, op["reassociation"]))
+    else:
+        _check_result_layout(op, expanded_type(source, op["reassociation"], result.shape))
+
+
+def _check_memrefs(op: Operation, *values: Value) -> None:
+    for value in values:
+        MEMREF.check(op, value.type)
+
+
+def _check_dense(op: Operation, type_: Type) -> None:
+    if not isinstance(type_, MemRefType) or _simplest(type_).has_layout:
+        raise op.error(f"expects a memref without a layout, found {type_}")
+
+
+def _check_alignment(op: Operation) -> None:
+    alignment = op["alignment"]
+    if alignment is not None and not (0 < alignment <= 1 << 30 and alignment.bit_count() == 1):
+        raise op.error(f"expects an alignment that is a power of two, found {alignment}")
+
+
+def _verify_alloc(op: Operation) -> None:
+    _check_dense(op, op.result.type)
+    views.check_dynamic_sizes(op, op.group("dynamicSizes"))
+    check_indices(op, "its symbols", op.group("symbolOperands"), 0)
+    _check_alignment(op)
+
+
+def _verify_access(op: Operation) -> None:
+    views.check_access(op, MEMREF, op.operand("memref"), op.result if op.results else op.operands[0])
+    _check_alignment(op)
+
+
+def _verify_prefetch(op: Operation) -> None:
+    _check_memrefs(op, op.operands[0])
+    check_indices(op, "its indices", op.operands[1:], op.operands[0].type.rank)
+    if not 0 <= op["localityHint"] <= 3:
+        raise op.error(f"expects a locality from 0 to 3, found {op['localityHint']}")
+
+
+def _verify_copy(op: Operation) -> None:
+    _check_memrefs(op, *op.operands)
+    check_compatible(op, op.operands[0].type, op.operands[1].type)
+
+
+def _verify_subview(op: Operation) -> None:
+    _check_memrefs(op, op.operands[0], op.result)
+    source = type_of(op.operands[0])
+    kept = views.check_slice(op, source, op.result.type)
+    _check_result_layout(op, _sliced_type(source, op["static_offsets"], op["static_strides"], op.result.shape, kept))
+
+
+def _verify_reinterpret_cast(op: Operation) -> None:
+    _check_memrefs(op, op.operands[0], op.result)
+    result = type_of(op.result)
+    check_same_element(op, op.operands[0].type, result)
+    for name, count in zip(views.SLICE_LISTS, (1, result.rank, result.rank), strict=True):
+        views.check_mixed(op, name, f"static_{name}", count)
+    for extent, size in zip(result.shape, op["static_sizes"], strict=True):
+        if (size or 0) < 0 or extent not in (DYNAMIC, size):
+            raise op.error(f"has sizes that are not those of {result}")
+    _check_result_layout(op, MemRefType(result.shape, result.element, op["static_strides"], op["static_offsets"][0]))
+
+
+def _verify_view(op: Operation) -> None:
+    source = op.operands[0].type
+    _check_dense(op, source)
+    _check_dense(op, op.result.type)
+    if source.rank != 1 or source.element is not i8:
+        raise op.error(f"expects a flat buffer of i8, found {source}")
+    check_indices(op, "its byte shift", op.operands[1:2], 1)
+    views.check_dynamic_sizes(op, op.operands[2:])
+    if source.is_static and op.result.type.is_static and op.result.type.nbytes > source.size:
+        raise op.error(f"needs {op.result.type.nbytes} bytes, but {source} has {source.size}")
+
+
+def _verify_global(op: Operation) -> None:
+    inside("builtin.module")(op)
+    type_, value = op["type"], op["initial_value"]
+    _check_dense(op, type_)
+    _check_alignment(op)
+    if not type_.is_static:
+        raise op.error(f"expects a static shape, found {type_}")
+    if isinstance(value, Dense) and value.type is not TensorType(type_.shape, type_.element):
+        raise op.error(f"expects an initial value that fits {type_}, found {value.type}")
+
+
+def _verify_get_global(op: Operation) -> None:
+    check_types(op, "its result", op.results, [global_named(op, op["name"], "memref.global")["type"]])
+
+
+def _parse_global(p: Parser, state: ParseState) -> None:
+    if p.peek('"'):
+        state.attributes["sym_visibility"] = p.string()
+    if p.accept("constant"):
+        state.attributes["constant"] = True
+    state.attributes["sym_name"] = str(p.symbol())
+    p.expect(":")
+    state.attributes["type"] = type_ = p.type()
+    if p.accept("="):
+        state.attributes["initial_value"] = UNIT if p.accept("uninitialized") else _parse_elements(p, type_)
+    if p.accept("alignment"):
+        p.expect("=")
+        state.attributes["alignment"] = p.integer()
+    p.attribute_dict(state)
+
+
+def _parse_elements(p: AttributeParser, type_: Type) -> Dense:
+    if not isinstance(type_, MemRefType) or not type_.is_static or not type_.element.width:
+        raise p.error(f"an initial value needs a static memref of numbers, not {type_}")
+    return p.untyped_dense(TensorType(type_.shape, type_.element))
+
+
+def _print_global(p: Printer, op: Operation) -> None:
+    p.write(f" {p.attribute(op['sym_visibility'])}" if op["sym_visibility"] else "")
+    p.write(f"{' constant' if op['constant'] else ''} {p.attribute(kinds.SYMBOL.encode(op['sym_name']))}")
+    p.write(f" : {op['type']}")
+    value = op["initial_value"]
+    if value is not None:
+        p.write(f" = {'uninitialized' if value is UNIT else p.attribute(value).rpartition(' : ')[0]}")
+    p.write(f" alignment = {op['alignment']}" if op["alignment"] else "")
+    p.attribute_dict(op, op.definition.attributes)
+
+
+def _choice(yes: str, no: str) -> AttributeKind:
+    """A boolean that custom syntax spells as one of two words."""
+    words = (no, yes)
+    return AttributeKind("true or false", kinds.BOOL.decode, bool, lambda p: p.one_of(words) == yes, words.__getitem__)
+
+
+_ALIGNMENT = {"alignment": kinds.I64.optional()}
+_ACCESS = _ALIGNMENT | {"nontemporal": _choice("true", "false").optional(False)}
+_ACCESS_SYNTAX = "$memref[$indices] {?alignment($alignment)?} {?nontemporal($nontemporal)?} attr-dict : type($memref)"
+
+views.define_shared_ops("memref", MEMREF, ("cast", "collapse_shape", "expand_shape"), _check_layout)
+for _name in ("alloc", "alloca"):
+    define(
+        f"memref.{_name}",
+        "dynamicSizes* symbolOperands*",
+        "memref",
+        traits="reads",
+        attributes=_ALIGNMENT,
+        syntax="~($dynamicSizes){?[$symbolOperands]?} {?alignment = $alignment?} attr-dict : type($memref)",
+        verify=_verify_alloc,
+        result_name=_name,
+    )
+define(
+    "memref.dealloc",
+    "memref",
+    syntax="$memref attr-dict : type($memref)",
+    verify=lambda op: _check_memrefs(op, *op.operands),
+)
+define(
+    "memref.load",
+    "memref indices*",
+    "result",
+    traits="reads",
+    attributes=_ACCESS,
+    syntax=_ACCESS_SYNTAX,
+    infer=lambda op: [op.operands[0].type.element],
+    verify=_verify_access,
+)
+define(
+    "memref.store",
+    "value memref indices*",
+    attributes=_ACCESS,
+    syntax=f"$value, {_ACCESS_SYNTAX}",
+    verify=_verify_access,
+)
+define(
+    "memref.prefetch",
+    "memref indices*",
+    attributes={
+        "isWrite": _choice("write", "read").optional(False),
+        "localityHint": kinds.I32.optional(3),
+        "isDataCache": _choice("data", "instr").optional(True),
+    },
+    syntax="$memref[$indices], $isWrite, locality<$localityHint>, $isDataCache attr-dict : type($memref)",
+    verify=_verify_prefetch,
+)
+define(
+    "memref.copy",
+    "source target",
+    syntax="$source, $target attr-dict : type($source) to type($target)",
+    verify=_verify_copy,
+)
+define(
+    "memref.subview",
+    "source offsets* sizes* strides*",
+    "result",
+    traits="pure",
+    attributes=views.SLICE_ATTRIBUTES,
+    syntax=f"$source{views.SLICE_SYNTAX} attr-dict : type($source) to type($result)",
+    directives=views.MIXED_DIRECTIVE,
+    verify=_verify_subview,
+    result_name="subview",
+)
+define(
+    "memref.reinterpret_cast",
+    "source offsets* sizes* strides*",
+    "result",
+    traits="pure",
+    attributes=views.SLICE_ATTRIBUTES,
+    syntax="$source to offset: &mixed(offsets, static_offsets), sizes: &mixed(sizes, static_sizes),"
+    " strides: &mixed(strides, static_strides) attr-dict : type($source) to type($result)",
+    directives=views.MIXED_DIRECTIVE,
+    verify=_verify_reinterpret_cast,
+    result_name="reinterpret_cast",
+)
+define(
+    "memref.view",
+    "source byte_shift sizes*",
+    "result",
+    traits="pure",
+    syntax="$source[$byte_shift][$sizes] attr-dict : type($source) to type($result)",
+    verify=_verify_view,
+    result_name="view",
+)
+define(
+    "memref.global",
+    attributes={
+        "sym_name": kinds.NAME,
+        "sym_visibility": kinds.STRING.optional(),
+        "type": kinds.TYPE,
+        "initial_value": AttributeKind("a dense constant or unit", kinds.instance_of(Dense, type(UNIT))).optional(),
+        "constant": kinds.FLAG,
+        **_ALIGNMENT,
+    },
+    parse=_parse_global,
+    print=_print_global,
+    verify=_verify_global,
+)
+define(
+    "memref.get_global",
+    results="result",
+    traits="pure",
+    attributes={"name": kinds.SYMBOL},
+    syntax="$name : type($result) attr-dict",
+    verify=_verify_get_global,
+)

@@ -1,0 +1,349 @@
+"""Making, slicing and reshaping tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell.dialects import views
+from stepwell.dialects.constraints import (
+    INTEGERS,
+    TENSOR,
+    check_compatible,
+    check_region,
+    check_same_element,
+    check_types,
+    inside,
+    shapes_agree,
+)
+from stepwell.dialects.views import Mixed, Reassociation
+from stepwell.dialects.views import mixed as mixed
+from stepwell.ir import DYNAMIC, Builder, MemRefType, Operation, TensorType, Type, Value, kinds
+from stepwell.ir.definition import define
+from stepwell.ir.types import index
+
+
+def empty(b: Builder, shape: Mixed, element: Type) -> Value:
+    return b.value("tensor.empty", views.split_mixed(shape)[1], TensorType(views.shape_of(shape), element))
+
+
+def size(b: Builder, value: Value, axis: int) -> int | Value:
+    """The size of one dimension of a tensor or memref."""
+    if value.shape[axis] != DYNAMIC:
+        return value.shape[axis]
+    return b.value("memref.dim" if isinstance(value.type, MemRefType) else "tensor.dim", [value, b.constant(axis)])
+
+
+def sizes(b: Builder, value: Value) -> list[int | Value]:
+    return [size(b, value, axis) for axis in range(value.type.rank)]
+
+
+def cast(b: Builder, value: Value, type_: Type) -> Value:
+    """The tensor or memref under a type that is more or less static."""
+    if value.type is type_:
+        return value
+    return b.value("memref.cast" if isinstance(type_, MemRefType) else "tensor.cast", [value], type_)
+
+
+def extract_slice(
+    b: Builder,
+    source: Value,
+    offsets: Mixed,
+    sizes: Mixed,
+    strides: Mixed | None = None,
+    shape: Sequence[int] | None = None,
+) -> Value:
+    """A slice. Its `shape` is the sizes, from which dimensions of size 1 may be dropped."""
+    groups, attributes = views.slice_arguments(offsets, sizes, strides)
+    type_ = source.type.with_shape(views.shape_of(sizes) if shape is None else shape)
+    return b.value("tensor.extract_slice", [source, *groups], type_, **attributes)
+
+
+def insert_slice(
+    b: Builder, source: Value, dest: Value, offsets: Mixed, sizes: Mixed, strides: Mixed | None = None
+) -> Value:
+    groups, attributes = views.slice_arguments(offsets, sizes, strides)
+    return b.value("tensor.insert_slice", [source, dest, *groups], dest.type, **attributes)
+
+
+def grouping(expanded: Sequence[int], collapsed: Sequence[int]) -> Reassociation | None:
+    """The runs of dimensions of one static shape whose products are the other, if there are such."""
+    groups: list[list[int]] = []
+    axis = 0
+    for wanted in collapsed:
+        group, product = [], 1
+        while axis < len(expanded) and (not group or product != wanted):
+            group.append(axis)
+            product *= expanded[axis]
+            axis += 1
+        if not group or product != wanted:
+            return None
+        groups.append(group)
+    if any(extent != 1 for extent in expanded[axis:]):
+        return None
+    if groups:
+        groups[-1].extend(range(axis, len(expanded)))
+    return tuple(map(tuple, groups))
+
+
+def _common_shape(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    """The finest shape that both collapse to."""
+    cuts = []
+    for shape in (first, second):
+        products = [1]
+        for extent in shape:
+            products.append(products[-1] * extent)
+        cuts.append(set(products))
+    common = sorted(cuts[0] & cuts[1])
+    return [common[i + 1] // common[i] for i in range(len(common) - 1)]
+
+
+def reshape(b: Builder, value: Value, shape: Sequence[int]) -> Value:
+    """The same elements in another static shape: a collapse, an expansion, or one and then the other."""
+    shape = tuple(shape)
+    if value.shape == shape:
+        return value
+    type_ = value.type.with_shape(shape)
+    if 0 in shape:
+        return empty(b, shape, type_.element)
+    if (groups := grouping(value.shape, shape)) is not None:
+        return b.value("tensor.collapse_shape", [value], type_, reassociation=groups)
+    if (groups := grouping(shape, value.shape)) is not None:
+        return b.value("tensor.expand_shape", [value], type_, reassociation=groups, static_output_shape=shape)
+    assert value.type.size == type_.size, (value.type, shape)
+    return reshape(b, reshape(b, value, _common_shape(value.shape, shape)), shape)
+
+
+def _verify_sized(op: Operation, dynamic: Sequence[Value]) -> None:
+    TENSOR.check(op, op.result.type)
+    views.check_dynamic_sizes(op, dynamic)
+
+
+def _verify_splat(op: Operation) -> None:
+    _verify_sized(op, op.operands[1:])
+    check_types(op, "its input", op.operands[:1], [op.result.type.element])
+
+
+def _check_element_region(op: Operation) -> None:
+    type_ = op.result.type
+    check_region(op, op.regions[0], [index] * type_.rank, "tensor.yield", [type_.element])
+
+
+def _verify_generate(op: Operation) -> None:
+    _verify_sized(op, op.operands)
+    _check_element_region(op)
+
+
+def _verify_from_elements(op: Operation) -> None:
+    type_ = op.result.type
+    _verify_sized(op, ())
+    if len(op.operands) != type_.size:
+        raise op.error(f"expects {type_.size} elements for {type_}, found {len(op.operands)}")
+    check_types(op, "its operands", op.operands, [type_.element] * type_.size)
+
+
+def _verify_insert(op: Operation) -> None:
+    views.check_access(op, TENSOR, op.operands[1], op.operands[0])
+    check_types(op, "its result", op.results, [op.operands[1].type])
+
+
+def _verify_slice(op: Operation, whole: Value, part: Value) -> None:
+    TENSOR.check(op, whole.type)
+    TENSOR.check(op, part.type)
+    views.check_slice(op, whole.type, part.type)
+
+
+def _verify_insert_slice(op: Operation) -> None:
+    _verify_slice(op, op.operands[1], op.operands[0])
+    if op.results:
+        check_types(op, "its result", op.results, [op.operands[1].type])
+    else:
+        inside("scf.forall.in_parallel")(op)
+
+
+def _check_tensors(op: Operation, values: Sequence[Value]) -> None:
+    for value in (*values, op.result):
+        TENSOR.check(op, value.type)
+
+
+def _verify_pad(op: Operation) -> None:
+    source = op.operands[0].type
+    _check_tensors(op, op.operands[:1])
+    views.check_mixed(op, "low", "static_low", source.rank)
+    views.check_mixed(op, "high", "static_high", source.rank)
+    if any((amount or 0) < 0 for amount in (*op["static_low"], *op["static_high"])):
+        raise op.error("expects padding that is not negative")
+    rows = zip(source.shape, op["static_low"], op["static_high"], strict=True)
+    shape = [DYNAMIC if DYNAMIC in row or None in row else sum(row) for row in rows]
+    check_compatible(op, source.with_shape(shape), op.result.type)
+    _check_element_region(op)
+
+
+def _verify_concat(op: Operation) -> None:
+    axis, result = op["dim"], op.result.type
+    _check_tensors(op, op.operands)
+    if not op.operands or not 0 <= axis < result.rank:
+        raise op.error(f"expects at least one input, and a dimension of {result}")
+    shape = [DYNAMIC if i == axis else extent for i, extent in enumerate(result.shape)]
+    for value in op.operands:
+        check_compatible(op, result.with_shape(shape), value.type)
+        shape = [DYNAMIC if i == axis else max(shape[i], extent) for i, extent in enumerate(value.shape)]
+    extents = [value.shape[axis] for value in op.operands]
+    if DYNAMIC not in extents and not shapes_agree([sum(extents)], [result.shape[axis]]):
+        raise op.error(f"expects dimension {axis} of its result to be {sum(extents)}, found {result}")
+
+
+def _verify_bitcast(op: Operation) -> None:
+    source, result = op.operands[0].type, op.result.type
+    _check_tensors(op, op.operands)
+    is_real = all(t.element is not index and (t.is_integer or t.is_float) for t in (source, result))
+    if not is_real or source.element.width != result.element.width or not shapes_agree(source.shape, result.shape):
+        raise op.error(f"expects integers or floats of one width and shape, found {source} and {result}")
+
+
+def _verify_reshape(op: Operation) -> None:
+    source, shape, result = (value.type for value in (*op.operands, op.result))
+    _check_tensors(op, op.operands)
+    INTEGERS.check(op, shape)
+    check_same_element(op, source, result)
+    if shape.shape != (result.rank,):
+        raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
+    if source.is_static and result.is_static and source.size != result.size:
+        raise op.error(f"expects one number of elements, found {source} and {result}")
+
+
+views.define_shared_ops("tensor", TENSOR, ("cast", "collapsed", "expanded"), lambda _: None)
+define(
+    "tensor.empty",
+    "dynamicSizes*",
+    "result",
+    traits="pure",
+    syntax="~($dynamicSizes) attr-dict : type($result)",
+    verify=lambda op: _verify_sized(op, op.operands),
+)
+define(
+    "tensor.splat",
+    "input dynamicSizes*",
+    "aggregate",
+    traits="pure",
+    syntax="$input{?[$dynamicSizes]?} attr-dict : type($aggregate)",
+    verify=_verify_splat,
+    result_name="splat",
+)
+define(
+    "tensor.generate",
+    "dynamicExtents*",
+    "result",
+    regions="body",
+    traits="pure",
+    syntax="$dynamicExtents $body attr-dict : type($result)",
+    verify=_verify_generate,
+    result_name="generated",
+)
+define(
+    "tensor.yield",
+    "value",
+    traits="terminator",
+    syntax="$value attr-dict : type($value)",
+    verify=inside("tensor.generate", "tensor.pad"),
+)
+define(
+    "tensor.from_elements",
+    "elements*",
+    "result",
+    traits="pure",
+    syntax="$elements attr-dict : type($result)",
+    verify=_verify_from_elements,
+    result_name="from_elements",
+)
+define(
+    "tensor.extract",
+    "tensor indices*",
+    "result",
+    traits="pure",
+    syntax="$tensor[$indices] attr-dict : type($tensor)",
+    infer=lambda op: [op.operands[0].type.element],
+    verify=lambda op: views.check_access(op, TENSOR, op.operands[0], op.result),
+    result_name="extracted",
+)
+define(
+    "tensor.insert",
+    "scalar dest indices*",
+    "result",
+    traits="pure",
+    syntax="$scalar into $dest[$indices] attr-dict : type($dest)",
+    infer=lambda op: [op.operands[1].type],
+    verify=_verify_insert,
+    result_name="inserted",
+)
+define(
+    "tensor.extract_slice",
+    "source offsets* sizes* strides*",
+    "result",
+    traits="pure",
+    attributes=views.SLICE_ATTRIBUTES,
+    syntax=f"$source{views.SLICE_SYNTAX} attr-dict : type($source) to type($result)",
+    directives=views.MIXED_DIRECTIVE,
+    verify=lambda op: _verify_slice(op, op.operands[0], op.result),
+    result_name="extracted_slice",
+)
+_INSERT_SLICE_SYNTAX = f"$source into $dest{views.SLICE_SYNTAX} attr-dict : type($source) into type($dest)"
+define(
+    "tensor.insert_slice",
+    "source dest offsets* sizes* strides*",
+    "result",
+    traits="pure",
+    attributes=views.SLICE_ATTRIBUTES,
+    syntax=_INSERT_SLICE_SYNTAX,
+    directives=views.MIXED_DIRECTIVE,
+    infer=lambda op: [op.operands[1].type],
+    verify=_verify_insert_slice,
+    result_name="inserted_slice",
+)
+define(
+    "tensor.parallel_insert_slice",
+    "source dest offsets* sizes* strides*",
+    attributes=views.SLICE_ATTRIBUTES,
+    syntax=_INSERT_SLICE_SYNTAX,
+    directives=views.MIXED_DIRECTIVE,
+    verify=_verify_insert_slice,
+)
+define(
+    "tensor.pad",
+    "source low* high*",
+    "result",
+    regions="region",
+    traits="pure",
+    attributes={"static_low": kinds.MIXED, "static_high": kinds.MIXED, "nofold": kinds.FLAG},
+    syntax="$source {?nofold$nofold?} low&mixed(low, static_low) high&mixed(high, static_high) $region attr-dict"
+    " : type($source) to type($result)",
+    directives=views.MIXED_DIRECTIVE,
+    verify=_verify_pad,
+    result_name="padded",
+)
+define(
+    "tensor.concat",
+    "inputs*",
+    "result",
+    traits="pure",
+    attributes={"dim": kinds.I64},
+    syntax="dim($dim) $inputs attr-dict : signature",
+    verify=_verify_concat,
+    result_name="concat",
+)
+define(
+    "tensor.bitcast",
+    "source",
+    "dest",
+    traits="pure",
+    syntax="$source attr-dict : type($source) to type($dest)",
+    verify=_verify_bitcast,
+)
+define(
+    "tensor.reshape",
+    "source shape",
+    "result",
+    traits="pure",
+    syntax="$source($shape) attr-dict : signature",
+    verify=_verify_reshape,
+    result_name="reshape",
+)

@@ -1,0 +1,232 @@
+"""What tensor and memref ops share: lists of static and dynamic indices, slices, and regrouped dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stepwell.dialects.constraints import Kind, check_compatible, check_indices, check_same_element, check_types
+from stepwell.ir import DYNAMIC, Operation, Type, Value, kinds, splat_of
+from stepwell.ir.definition import AttributeKind, Directive, define
+from stepwell.ir.parser import Parser, ParseState
+from stepwell.ir.printer import Printer
+from stepwell.ir.types import index
+
+Mixed = Sequence[int | Value]
+"""Offsets, sizes or strides: an integer for each static one, and a value for each dynamic one."""
+Reassociation = tuple[tuple[int, ...], ...]
+
+SLICE_LISTS = ("offsets", "sizes", "strides")
+SLICE_ATTRIBUTES = {f"static_{name}": kinds.MIXED for name in SLICE_LISTS}
+SLICE_SYNTAX = " ".join(f"&mixed({name}, static_{name})" for name in SLICE_LISTS)
+
+
+def merge_mixed(static: Sequence[int | None], dynamic: Sequence[Value]) -> list[int | Value]:
+    values = iter(dynamic)
+    return [next(values) if item is None else item for item in static]
+
+
+def split_mixed(items: Mixed) -> tuple[tuple[int | None, ...], list[Value]]:
+    """The attribute and the operands that spell the list."""
+    static = tuple(None if isinstance(item, Value) else int(item) for item in items)
+    return static, [item for item in items if isinstance(item, Value)]
+
+
+def mixed(op: Operation, name: str) -> list[int | Value]:
+    """The list that the operands `name` and the attribute `static_<name>` spell together."""
+    return merge_mixed(op[f"static_{name}"], op.group(name))
+
+
+def shape_of(sizes: Sequence[int | Value | None]) -> tuple[int, ...]:
+    return tuple(DYNAMIC if size is None or isinstance(size, Value) else size for size in sizes)
+
+
+def slice_arguments(offsets: Mixed, sizes: Mixed, strides: Mixed | None) -> tuple[list[list[Value]], dict[str, Any]]:
+    """The operand groups and attributes of a slice. Strides default to 1."""
+    pairs = [split_mixed(items) for items in (offsets, sizes, [1] * len(sizes) if strides is None else strides)]
+    return [values for _, values in pairs], dict(zip(SLICE_ATTRIBUTES, (static for static, _ in pairs), strict=True))
+
+
+def kept_dims(sizes: Sequence[int | Value | None], shape: Sequence[int]) -> list[int] | None:
+    """The dimensions of a slice that remain in `shape`, if dropping some of size 1 gives that shape."""
+    kept: list[int] = []
+    for axis, size in enumerate(shape_of(sizes)):
+        if len(kept) < len(shape) and size == shape[len(kept)]:
+            kept.append(axis)
+        elif size != 1:
+            return None
+    return kept if len(kept) == len(shape) else None
+
+
+def parse_mixed(p: Parser, state: ParseState, dynamic: str, static: str, brackets: str = "[]") -> None:
+    items: list[int | Value] = p.list_of(lambda: p.operand() if p.peek("%") else p.integer(), brackets)
+    state.attributes[static], state.operands[dynamic] = split_mixed(items)
+
+
+def mixed_text(p: Printer, items: Mixed) -> str:
+    return ", ".join(p.value(item) if isinstance(item, Value) else str(item) for item in items)
+
+
+def _print_mixed(p: Printer, op: Operation, dynamic: str, static: str) -> None:
+    p.write(f"[{mixed_text(p, merge_mixed(op[static], op.group(dynamic)))}]")
+
+
+MIXED_DIRECTIVE = {"mixed": Directive(parse_mixed, _print_mixed)}
+
+
+def check_mixed(op: Operation, dynamic: str, static: str, count: int) -> None:
+    if len(op[static]) != count:
+        raise op.error(f"expects {count} items in '{dynamic}', found {len(op[static])}")
+    if any(item is not None and abs(item) >= 1 << 63 for item in op[static]):
+        raise op.error(f"has an item in '{dynamic}' that does not fit in an index")
+    check_indices(op, f"the dynamic '{dynamic}'", op.group(dynamic), op[static].count(None))
+
+
+def check_slice(op: Operation, whole: Type, part: Type) -> list[int]:
+    """Check that `part` is the op's slice of `whole`, and return the dimensions that it keeps."""
+    check_same_element(op, whole, part)
+    for name in SLICE_LISTS:
+        check_mixed(op, name, f"static_{name}", whole.rank)
+    rows = zip(whole.shape, *(op[name] for name in SLICE_ATTRIBUTES), strict=True)
+    for axis, (extent, offset, size, stride) in enumerate(rows):
+        if (offset or 0) < 0 or (size or 0) < 0:
+            raise op.error(f"has a negative offset or size in dimension {axis}")
+        if extent == DYNAMIC or not size:
+            continue
+        first, span = offset or 0, (size - 1) * (stride or 0)
+        if max(first, first + span, abs(span)) >= extent or (offset is not None and first + span < 0):
+            raise op.error(f"reaches outside dimension {axis} of {whole}")
+    kept = kept_dims(op["static_sizes"], part.shape)
+    if kept is None:
+        raise op.error(f"expects a slice of type {part.with_shape(shape_of(op['static_sizes']))}, found {part}")
+    return kept
+
+
+def check_access(op: Operation, kind: Kind, container: Value, element: Value) -> None:
+    """Check a read or write of one element."""
+    kind.check(op, container.type)
+    check_indices(op, "its indices", op.group("indices"), container.type.rank)
+    check_types(op, "the element", [element], [container.type.element])
+
+
+def check_dynamic_sizes(op: Operation, sizes: Sequence[Value]) -> None:
+    check_indices(op, "the dynamic sizes", sizes, op.result.shape.count(DYNAMIC))
+
+
+def collapsed_shape(shape: Sequence[int], groups: Reassociation) -> tuple[int, ...]:
+    parts = ([shape[axis] for axis in group] for group in groups)
+    return tuple(DYNAMIC if DYNAMIC in sizes else math.prod(sizes) for sizes in parts)
+
+
+def _check_regrouping(op: Operation, kind: Kind, expanded: Type, collapsed: Type) -> None:
+    kind.check(op, expanded)
+    kind.check(op, collapsed)
+    check_same_element(op, expanded, collapsed)
+    groups = op["reassociation"]
+    if not groups:
+        if collapsed.rank or any(size != 1 for size in expanded.shape):
+            raise op.error(f"needs groups of dimensions to relate {expanded} and {collapsed}")
+    elif not all(groups) or [axis for group in groups for axis in group] != list(range(expanded.rank)):
+        raise op.error(f"expects its groups to list the {expanded.rank} dimensions of {expanded} in order")
+    elif collapsed.shape != (shape := collapsed_shape(expanded.shape, groups)):
+        raise op.error(f"expects the groups of {expanded} to give {collapsed.with_shape(shape)}, found {collapsed}")
+
+
+def _check_output_shape(op: Operation) -> None:
+    check_mixed(op, "output_shape", "static_output_shape", op.result.type.rank)
+    for size, static in zip(op.result.shape, op["static_output_shape"], strict=True):
+        if (static or 0) < 0 or size not in (DYNAMIC, static):
+            raise op.error(f"has an 'output_shape' that is not that of {op.result.type}")
+
+
+_REASSOCIATION = AttributeKind(
+    "a list of lists of integers",
+    kinds.tuple_of(kinds.I64_LIST).decode,
+    kinds.tuple_of(kinds.I64_LIST).encode,
+)
+
+
+def define_shared_ops(
+    dialect: str, kind: Kind, names: Sequence[str], check_layout: Callable[[Operation], None]
+) -> None:
+    """Declare cast, collapse_shape and expand_shape, whose results have the `names`, and dim and rank."""
+
+    def verify_cast(op: Operation) -> None:
+        kind.check(op, op.operands[0].type)
+        kind.check(op, op.result.type)
+        check_compatible(op, op.operands[0].type, op.result.type)
+        check_layout(op)
+
+    def verify_collapse(op: Operation) -> None:
+        _check_regrouping(op, kind, op.operands[0].type, op.result.type)
+        check_layout(op)
+
+    def verify_expand(op: Operation) -> None:
+        _check_regrouping(op, kind, op.result.type, op.operands[0].type)
+        _check_output_shape(op)
+        check_layout(op)
+
+    def verify_dim(op: Operation) -> None:
+        source, axis = op.operands
+        kind.check(op, source.type)
+        check_indices(op, "the dimension and the result", [axis, op.result], 2)
+        number = splat_of(axis)
+        if not 0 <= (number if isinstance(number, int) else 0) < source.type.rank:
+            raise op.error(f"asks for a dimension that {source.type} does not have")
+
+    def verify_rank(op: Operation) -> None:
+        kind.check(op, op.operands[0].type)
+        check_indices(op, "its result", op.results, 1)
+
+    define(
+        f"{dialect}.cast",
+        "source",
+        "dest",
+        traits="pure",
+        syntax="$source attr-dict : type($source) to type($dest)",
+        verify=verify_cast,
+        result_name=names[0],
+    )
+    define(
+        f"{dialect}.collapse_shape",
+        "src",
+        "result",
+        traits="pure",
+        attributes={"reassociation": _REASSOCIATION},
+        syntax="$src $reassociation attr-dict : type($src) into type($result)",
+        verify=verify_collapse,
+        result_name=names[1],
+    )
+    define(
+        f"{dialect}.expand_shape",
+        "src output_shape*",
+        "result",
+        traits="pure",
+        attributes={"reassociation": _REASSOCIATION, "static_output_shape": kinds.MIXED},
+        syntax="$src $reassociation output_shape &mixed(output_shape, static_output_shape) attr-dict"
+        " : type($src) into type($result)",
+        directives=MIXED_DIRECTIVE,
+        verify=verify_expand,
+        result_name=names[2],
+    )
+    define(
+        f"{dialect}.dim",
+        "source index",
+        "result",
+        traits="pure",
+        syntax="attr-dict $source, $index : type($source)",
+        infer=lambda _: [index],
+        verify=verify_dim,
+        result_name="dim",
+    )
+    define(
+        f"{dialect}.rank",
+        dialect,
+        "result",
+        traits="pure",
+        syntax=f"${dialect} attr-dict : type(${dialect})",
+        infer=lambda _: [index],
+        verify=verify_rank,
+        result_name="rank",
+    )
