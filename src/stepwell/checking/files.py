@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +53,8 @@ class Options:
     reference: bool = False
     """Run on the reference interpreter rather than on native code."""
     cpu: str | None = None
+    execute: Callable[[Case], list[Array]] | None = None
+    """What runs native code, if not this process: an emulator, say."""
 
 
 def check_file(path: Path, options: Options) -> Outcome:
@@ -106,6 +108,8 @@ def _check_function(module: Operation, name: str, options: Options) -> Outcome:
 
 
 def _run_natively(case: Case, options: Options) -> list[Array]:
+    if options.execute is not None:
+        return options.execute(case)
     from stepwell import pipeline
     from stepwell.runtime.function import Program
 
