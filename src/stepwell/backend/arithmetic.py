@@ -233,8 +233,12 @@ def _cast_float(f: Function, op: Operation) -> str:
     if f16 in pair and f32 in pair and f.program.target.features & {"f16c", "neon"}:
         half = f"<{source.size} x half>" if isinstance(source, VectorType) else "half"
         if source.element is f16:
-            return f.emit(f"fpext {half} {f.emit(f'bitcast {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}")
-        return f.emit(f"bitcast {half} {f.emit(f'fptrunc {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}")
+            return f.emit(
+                f"fpext {half} {f.emit(f'bitcast {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}"
+            )
+        return f.emit(
+            f"bitcast {half} {f.emit(f'fptrunc {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}"
+        )
     instruction = "fpext" if op.name == "arith.extf" else "fptrunc"
     return f.emit(f"{instruction} {_native(op, source)} {value} to {_native(op, result)}")
 

@@ -10,7 +10,7 @@ from stepwell.backend.arithmetic import Index
 from stepwell.backend.function import Function, Label, llvm_type, part_types, translates
 from stepwell.backend.memory import address
 from stepwell.errors import CompileError
-from stepwell.ir import Block, MemRefType, Operation, Region, Value, splat_of
+from stepwell.ir import MemRefType, Operation, Region, Value, splat_of
 
 _CLOCK_MONOTONIC = 1
 _MAY_FAIL = ("scf.while", "cf.br", "cf.cond_br", "cf.switch", "cf.assert", "stepwell.extern_call")
@@ -82,19 +82,10 @@ def _index_switch(f: Function, op: Operation) -> Sequence[str]:
 
 
 def translate_region(f: Function, region: Region, end: Label) -> None:
-    """Translate the reachable blocks, each after those that dominate it. A block that returns jumps to `end`."""
-    order: list[Block] = []
-    seen, pending = {region.entry}, [(region.entry, iter(region.entry.terminator.successors))]
-    while pending:
-        block, successors = pending[-1]
-        following = next((successor for successor in successors if successor not in seen), None)
-        if following is None:
-            order.append(pending.pop()[0])
-        else:
-            seen.add(following)
-            f.labels[following] = f.label(following.arguments)
-            pending.append((following, iter(following.terminator.successors)))
-    for block in reversed(order):
+    """A block that returns jumps to `end`."""
+    order = region.reachable()
+    f.labels.update({block: f.label(block.arguments) for block in order[1:]})
+    for block in order:
         if block is not region.entry:
             f.bind(block.arguments, f.place(f.labels[block]))
             _poll(f)
@@ -115,7 +106,7 @@ def _execute_region(f: Function, op: Operation) -> Sequence[str]:
 def _branch(f: Function, op: Operation) -> None:
     operands = list(op.operands)
     if op.name == "cf.switch":
-        edges = _switch(f, operands.pop(0), op["case_values"] or ())
+        edges = _switch(f, operands.pop(0), op["case_values"].array.tolist() if op["case_values"] else ())
     elif op.name == "cf.cond_br":
         edges = [f.label(), f.label()]
         f.branch(f[operands.pop(0)], edges[0], edges[1])
@@ -183,7 +174,7 @@ def _forall_ranges(op: Operation) -> list[range]:
 
 
 def _run_task(f: Function, op: Operation, ranges: Sequence[range], task: str) -> None:
-    indices = []
+    indices: list[str] = []
     for span in reversed(ranges):
         position = task if len(indices) == len(ranges) - 1 else f.emit(f"urem i64 {task}, {len(span)}")
         indices.append((Index(f, position) * span.step + span.start).text)

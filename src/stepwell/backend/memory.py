@@ -139,7 +139,9 @@ def _allocate(f: Function, op: Operation) -> Sequence[str]:
     known = [splat_of(size) for size in op.operands]
     if None in known or type_.has_layout:
         raise op.error("needs sizes that are known when the program is compiled, and no layout", CompileError)
-    if any(loop.name in _LOOPS and any(isinstance(r.type, MemRefType) for r in loop.results) for loop in op.ancestors()):
+    if any(
+        loop.name in _LOOPS and any(isinstance(r.type, MemRefType) for r in loop.results) for loop in op.ancestors()
+    ):
         raise op.error("cannot be compiled inside a loop that carries a memref", CompileError)
     shape = [max(0, known.pop(0)) if size == DYNAMIC else size for size in type_.shape]
     size = type_.with_shape(shape).nbytes

@@ -133,7 +133,7 @@ class Program:
 
 
 def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
-    places = {}
+    places: dict[str, None] = {}
     for location in (call.location for call in calls[:64] if call.location):
         origin = location.traced_from
         places[f"{origin.file}:{origin.line}" if origin else str(location)] = None

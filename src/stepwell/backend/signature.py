@@ -26,7 +26,7 @@ def _is_written(memref: Value, functions: Mapping[str, Operation]) -> bool:
                 if value in (user.operands[1:] if user.name == "memref.copy" else user.group("outputs")):
                     return True
                 continue
-            elif user.name in _READERS or user.is_pure and not user.regions:
+            elif user.name in _READERS or (user.is_pure and not user.regions):
                 aliases = [result for result in user.results if isinstance(result.type, MemRefType)]
             else:
                 return True

@@ -312,6 +312,19 @@ class Region:
         self.blocks.append(block)
         return block
 
+    def reachable(self) -> list[Block]:
+        """The blocks that can run, each after those that dominate it."""
+        order: list[Block] = []
+        seen, pending = {self.entry}, [(self.entry, iter(self.entry.terminator.successors))]
+        while pending:
+            following = next((successor for successor in pending[-1][1] if successor not in seen), None)
+            if following is None:
+                order.append(pending.pop()[0])
+            else:
+                seen.add(following)
+                pending.append((following, iter(following.terminator.successors)))
+        return order[::-1]
+
     def clone(self, mapping: dict[Value, Value] | None = None) -> Region:
         mapping = {} if mapping is None else mapping
         copies = {block: Block(argument.type for argument in block.arguments) for block in self.blocks}

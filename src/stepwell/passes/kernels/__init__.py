@@ -1,0 +1,1 @@
+"""From Linalg ops on tensors to kernels on planned buffers."""

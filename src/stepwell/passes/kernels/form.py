@@ -1,0 +1,124 @@
+"""Decides which ops share a kernel."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stepwell.dialects.func import functions
+from stepwell.dialects.stepwell import KERNEL
+from stepwell.ir import Block, Context, Declined, Operation, Value, register_pass
+from stepwell.passes.kernels.rows import find_rows
+from stepwell.passes.kernels.stages import into_stages
+from stepwell.passes.linalg.nest import Nest, is_static_view, read, underlying
+
+_MOST_NESTS = 20
+_MOST_EPILOGUE_COST = 160
+_FEW_ROWS = 4
+_SMALL_POINTS = 1 << 15
+
+
+@dataclass(eq=False)
+class _Group:
+    nests: list[Nest]
+    ops: list[Operation] = field(default_factory=list)
+    """The nests' ops, their fills, and the views of their results."""
+    axes: int = 0
+    is_open: bool = True
+
+
+class _Former:
+    """A group stays open until an op outside it needs one of its results."""
+
+    def __init__(self, block: Block, context: Context, numbers: Iterator[int]) -> None:
+        self.context, self.numbers = context, numbers
+        self.position = {op: position for position, op in enumerate(block)}
+        self.groups: dict[Value, _Group] = {}
+
+    def _axes(self, nests: list[Nest], groups: list[_Group]) -> int | Declined:
+        """How many loops the nests would share as rows; 0 if they make a single stage."""
+        if len(nests) > _MOST_NESTS:
+            return Declined("the kernel would be too long")
+        stages = into_stages(nests)
+        if any(sum(nest.cost for nest in stage.nests[1:]) > _MOST_EPILOGUE_COST for stage in stages):
+            return Declined("the body would be too large")
+        if len(stages) == 1:
+            return 0
+        if not any(stage.main.reductions and not stage.main.is_contraction for stage in stages):
+            return Declined("they have no reduction along rows, and the reader is no epilogue")
+        rows = find_rows(stages, self.context.target)
+        if isinstance(rows, Declined):
+            return rows
+        if any(nest.is_contraction for nest in nests) and len(rows.axes) < max(group.axes for group in groups):
+            return Declined("the kernel would lose a parallel loop")
+        steps = math.prod(rows.sizes[:-1]) * -(-rows.sizes[-1] // rows.tile)
+        if steps < _FEW_ROWS and max(nest.points for nest in nests) > _SMALL_POINTS * _FEW_ROWS:
+            return Declined("there are too few rows to share among threads")
+        return len(rows.axes)
+
+    def _open_groups(self, values: list[Value]) -> list[_Group]:
+        found = (self.groups.get(underlying(value)) for value in values)
+        return list({group: None for group in found if group is not None and group.is_open})
+
+    def _add(self, nest: Nest) -> None:
+        op, sources = nest.op, [access.source for access in nest.reads if access.source]
+        opaque = [x for x in sources if underlying(x) is not x] + [o.start for o in nest.outputs if o.start]
+        fills = [
+            fill
+            for x in op.operands[-len(op.results) :]
+            if (fill := x.made_by("linalg.fill")) and len(x.uses) == 1 and fill in self.position
+        ]
+        for fill in fills:
+            self.groups[fill.result].is_open = False
+        self.close(self._open_groups([*opaque, *op.captures()]))
+        candidates = sorted(self._open_groups(sources), key=lambda group: -self.position[group.nests[-1].op])
+        joined = _Group([nest], [*fills, op])
+        for groups in [candidates] * (len(candidates) > 1) + [[group] for group in candidates]:
+            nests = sorted((n for group in groups for n in group.nests), key=lambda n: self.position[n.op])
+            axes = self._axes([*nests, nest], groups)
+            self.context.remark("join_kernel", op, axes.reason if isinstance(axes, Declined) else None)
+            if not isinstance(axes, Declined):
+                joined = _Group([*nests, nest], [*(each for group in groups for each in group.ops), *joined.ops], axes)
+                candidates = [group for group in candidates if group not in groups]
+                break
+        self.close(candidates)
+        self.groups.update({result: joined for each in joined.nests for result in each.op.results})
+
+    def close(self, groups: list[_Group]) -> None:
+        """Number a group's ops, and move them down to the last of them."""
+        for group in groups:
+            group.is_open = False
+            last, number = group.nests[-1].op, next(self.numbers)
+            assert last.parent is not None
+            for op in sorted(group.ops, key=self.position.__getitem__):
+                if op.regions and len(group.ops) > 1:
+                    op.attributes[KERNEL] = number
+                if self.position[op] < self.position[last]:
+                    last.parent.insert(op.detach(), last)
+
+    def run(self) -> None:
+        for op in self.position:
+            if op.results and op.regions and (nest := read(op)) is not None:
+                self._add(nest)
+            elif not is_static_view(op):
+                self.close(self._open_groups([*op.operands, *(op.captures() if op.regions else ())]))
+            else:
+                for group in self._open_groups(op.operands):
+                    group.ops.append(op)
+        self.close(self._open_groups(list(self.groups)))
+
+
+@register_pass("form-kernels")
+def form_kernels(module: Operation, context: Context) -> None:
+    """Mark the ops that will run as one kernel: a contraction and its epilogue, or a chain of ops on the same rows.
+
+    fill; matmul; generic { gelu(x + bias) }    ->    the same three, adjacent, each with {stepwell.kernel = 0}
+    """
+    numbers = itertools.count()
+    for function in functions(module):
+        for op in function.walk():
+            if op.name == "func.func" or op.name.startswith("scf."):
+                for block in (block for region in op.regions for block in region.blocks):
+                    _Former(block, context, numbers).run()

@@ -1,0 +1,146 @@
+"""How a loop nest walks an array: a position in flat storage that is linear in the loop indices.
+
+Seen this way, reshapes vanish, and a slice, a transpose or a broadcast is only another set of strides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from stepwell.ir import AffineMap, Value
+
+
+class Jump(NamedTuple):
+    """Adds `amount * (index // period)`: an array stored in blocks, or two loops run as one."""
+
+    loop: int
+    period: int
+    amount: int
+
+
+class Split(NamedTuple):
+    """A request to run `loop` as two, of which the inner one has `inner` iterations."""
+
+    loop: int
+    inner: int
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """The element of `source` at `offset + sum(stride * index)`, plus the jumps, plus `sum(value * factor)` of `base`.
+
+    Without a source it stands for that number itself, which is how `linalg.index` is held.
+    """
+
+    source: Value | None
+    offset: int
+    strides: tuple[int, ...]
+    jumps: tuple[Jump, ...] = ()
+    base: tuple[tuple[Value, int], ...] = ()
+
+    def depends_on(self, loop: int) -> bool:
+        return self.strides[loop] != 0 or any(jump.loop == loop for jump in self.jumps)
+
+    def footprint(self, sizes: Sequence[int]) -> int:
+        """About how many different elements it touches."""
+        points = math.prod(size for loop, size in enumerate(sizes) if self.depends_on(loop))
+        if self.jumps:
+            return min(points, self.source.type.size) if self.source else points
+        return min(points, 1 + sum(abs(stride) * (size - 1) for stride, size in zip(self.strides, sizes, strict=True)))
+
+    def over(self, loops: Sequence[int | None]) -> Access:
+        """The same walk with other loops: new loop i is old loop `loops[i]`, or is new. Loops left out stay at 0."""
+        strides = tuple(0 if loop is None else self.strides[loop] for loop in loops)
+        jumps = tuple(jump._replace(loop=loops.index(jump.loop)) for jump in self.jumps if jump.loop in loops)
+        return Access(self.source, self.offset, strides, jumps, self.base)
+
+    def split(self, loop: int, inner: int) -> Access:
+        """For a loop that has no jump."""
+        strides = (*self.strides[:loop], self.strides[loop] * inner, *self.strides[loop:])
+        jumps = tuple(jump._replace(loop=jump.loop + (jump.loop > loop)) for jump in self.jumps)
+        return Access(self.source, self.offset, strides, jumps, self.base)
+
+    def at(self, indices: Sequence[Access], loops: int) -> Access:
+        """The walk over `loops` other loops that results when each of its own indices is one of `indices`."""
+        offset, strides = self.offset, [0] * loops
+        for stride, index in zip(self.strides, indices, strict=True):
+            if stride:
+                offset += stride * index.offset
+                for loop, step in enumerate(index.strides):
+                    strides[loop] += stride * step
+        return Access(self.source, offset, tuple(strides), (), self.base)
+
+    @property
+    def bare_loop(self) -> int | None:
+        """The loop, if the number is just that loop's index."""
+        loops = [loop for loop, stride in enumerate(self.strides) if stride]
+        return loops[0] if len(loops) == 1 and self.strides[loops[0]] == 1 and not self.offset else None
+
+
+def from_map(source: Value, map_: AffineMap, strides: Sequence[int]) -> Access | None:
+    """The walk of an array with these strides, if each loop is divided by at most one constant."""
+    offset, steps, amounts = 0, [0] * map_.dims, dict[tuple[int, int], int]()
+    for result, stride in zip(map_.results, strides, strict=True):
+        offset += stride * result.constant
+        for atom, coefficient in result.terms:
+            factor = stride * coefficient
+            if atom.kind == "d":
+                steps[atom.position] += factor
+                continue
+            if atom.kind not in ("floordiv", "mod") or (loop := atom.operands[0].dim) is None or atom.operands[1].terms:
+                return None
+            period = atom.operands[1].constant
+            if atom.kind == "mod":
+                steps[loop] += factor
+                factor *= -period
+            amounts[loop, period] = amounts.get((loop, period), 0) + factor
+    jumps = tuple(Jump(loop, period, amount) for (loop, period), amount in sorted(amounts.items()) if amount)
+    return Access(source, offset, tuple(steps), jumps) if len({j.loop for j in jumps}) == len(jumps) else None
+
+
+def without_jumps(access: Access, sizes: Sequence[int]) -> tuple[Access, list[int]]:
+    """The walk with one more loop for each jump, after the others, that counts its periods; and the loops' sizes."""
+    strides, sizes = list(access.strides), list(sizes)
+    for loop, period, amount in access.jumps:
+        strides.append(strides[loop] * period + amount)
+        sizes.append(-(-sizes[loop] // period))
+        sizes[loop] = min(sizes[loop], period)
+    return replace(access, strides=tuple(strides), jumps=()), sizes
+
+
+def decompose(
+    access: Access, sizes: Sequence[int], shape: Sequence[int], strides: Sequence[int]
+) -> list[Access] | Split | None:
+    """The index along each axis of an array of that shape and strides, if none ever carries into another.
+
+    Where a loop runs over several axes, the answer is the split that would part them.
+    """
+    if access.jumps:
+        return None
+    axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=lambda axis: -strides[axis])
+
+    def digits(number: int) -> list[int] | None:
+        found, rest = [0] * len(shape), abs(number)
+        for axis in axes:
+            found[axis], rest = divmod(rest, strides[axis])
+        return None if rest else found if number >= 0 else [-digit for digit in found]
+
+    starts, steps = digits(access.offset), [each for stride in access.strides if (each := digits(stride)) is not None]
+    if starts is None or len(steps) != len(sizes):
+        return None
+    indices = [Access(None, start, tuple(each[axis] for each in steps)) for axis, start in enumerate(starts)]
+    for axis in reversed(axes):
+        reach = [step * (size - 1) for step, size in zip(indices[axis].strides, sizes, strict=True)]
+        if (
+            starts[axis] + sum(r for r in reach if r < 0) < 0
+            or starts[axis] + sum(r for r in reach if r > 0) >= shape[axis]
+        ):
+            for loop, step in enumerate(indices[axis].strides):
+                inner = shape[axis] // abs(step) if step and shape[axis] % step == 0 else 0
+                if 1 < inner < sizes[loop] and sizes[loop] % inner == 0:
+                    return Split(loop, inner)
+            return None
+    return indices

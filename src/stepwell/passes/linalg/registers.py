@@ -1,0 +1,309 @@
+"""The cost model for the innermost level: which loop fills a vector's lanes, and what tile stays in registers.
+
+It knows no op by name. A nest's costs follow from which loops each load and each op of its body depends on.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell.ir import Operation, Value, VectorType
+from stepwell.ir.types import index
+from stepwell.passes.linalg.access import Access
+from stepwell.passes.linalg.nest import Nest, Output, is_array, op_cost
+from stepwell.target import Target
+
+COMBINERS = {
+    "arith.addf": "add",
+    "arith.addi": "add",
+    "arith.mulf": "mul",
+    "arith.muli": "mul",
+    "arith.andi": "and",
+    "arith.ori": "or",
+    "arith.xori": "xor",
+    **{f"arith.{kind}": kind for kind in ("maximumf", "minimumf", "maxnumf", "minnumf")},
+    **{f"arith.{kind}": kind for kind in ("maxsi", "minsi", "maxui", "minui")},
+}
+"""The ops whose reductions may be reordered, and the `vector.reduction` kind of each."""
+
+SHUFFLED_SPAN = 4
+"""Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
+_FAR_BYTES = 512
+_REPACK_REUSE = 20
+
+
+@dataclass(frozen=True)
+class Tile:
+    extents: tuple[int, ...]
+    """How many iterations of each loop one step does, unrolled."""
+    lanes: tuple[int, ...] = ()
+    """The loops along a vector's lanes: `width` iterations of the first, and all of the second if there is one."""
+    width: int = 1
+    cycles: float = 0.0
+    """An estimate for the whole nest."""
+    repack: tuple[Value, ...] = ()
+    """The inputs that it counts on being stored in panels."""
+
+
+def combiner(nest: Nest, output: Output) -> Operation | None:
+    """The op that folds a value into the accumulator, if the order of a reduction does not matter."""
+    op = output.value.owner
+    if op is None or op.name not in COMBINERS or op not in nest.ops:
+        return None
+    if sum(operand is output.accumulator for operand in op.operands) != 1:
+        return None
+    if op.result.type.is_float and op.result.type.width < 32:
+        return None
+    used = [x for other in nest.ops if other is not op for x in (*other.operands, *other.captures())]
+    used += [other.value for other in nest.outputs if other is not output]
+    return None if output.accumulator in used or output.value in used else op
+
+
+def is_vectorizable(nest: Nest) -> bool:
+    values = (*nest.inputs, *(result for op in nest.ops for result in op.results))
+    if any(isinstance(value.type, VectorType) for value in values):
+        return False
+    return all(
+        op.has("constant")
+        or op.name in ("complex.re", "complex.im", "complex.create", "affine.apply")
+        or ((op.has("elementwise") or op.name in ("memref.load", "tensor.extract")) and not _on_complex(op))
+        for op in nest.ops
+    )
+
+
+def _on_complex(op: Operation) -> bool:
+    return any(value.type.is_complex for value in (*op.operands, *op.results))
+
+
+def natural_lanes(nests: Sequence[Nest], target: Target) -> int:
+    """As many lanes as fill a register with the widest type that the bodies compute in."""
+    values = [value for nest in nests for value in (*nest.inputs, *(o.value for o in nest.outputs))]
+    values += [result for nest in nests for op in nest.ops if not op.has("constant") for result in op.results]
+    types = {value.type for value in values} - {index}
+    widths = [max(t.item_bytes // (1 + t.is_complex), 4 if t.is_float else 1) for t in types]
+    return max(1, target.vector_bytes // max(widths, default=8))
+
+
+def reduction_order(nest: Nest, lane_loop: int | None) -> list[int]:
+    """The reduction loops, outermost first. They follow the operand that is read a scalar at a time, if any."""
+    loops = nest.reductions
+    if not all(combiner(nest, output) for output in nest.outputs):
+        return loops
+    reads = sorted(
+        nest.reads, key=lambda a: (lane_loop is not None and a.depends_on(lane_loop), -a.footprint(nest.sizes))
+    )
+    return sorted(loops, key=lambda loop: (loop == lane_loop, [-abs(access.strides[loop]) for access in reads]))
+
+
+def _width(accesses: Sequence[Access], loop: int, size: int, lanes: int) -> int:
+    """A vector may not straddle a jump."""
+    return min(size, math.gcd(lanes, *(jump.period for a in accesses for jump in a.jumps if jump.loop == loop)))
+
+
+def _memory_cost(access: Access, loop: int, width: int) -> float:
+    """Load or store slots for one vector."""
+    stride = abs(access.strides[loop])
+    if access.source is None or stride == 0:
+        return 1
+    if stride == 1:
+        return width.bit_count()
+    return 2 * stride if stride <= SHUFFLED_SPAN else 1.5 * width
+
+
+def _elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
+    sizes, cost = nests[0].sizes, sum(nest.cost for nest in nests)
+    reads = [access for nest in nests for access in nest.reads]
+    writes = [output.access for nest in nests for output in nest.outputs]
+    accesses = [access for nest in nests for access in nest.accesses]
+    tiles = []
+    for loop, size in enumerate(sizes):
+        width, extents = _width(accesses, loop, size, lanes), [1] * len(sizes)
+        slots = sum(1 if access.strides[loop] == 1 else 2 * width for access in writes) + cost / 2 + 1 / size
+        for access in reads:
+            across = access.strides.index(1) if 1 in access.strides and not access.jumps else loop
+            if abs(access.strides[loop]) > SHUFFLED_SPAN and sizes[across] >= width == lanes and width <= 16:
+                extents[across] = width  # Read a square, and transpose it in registers.
+                slots += 4
+            else:
+                slots += _memory_cost(access, loop, width)
+        unroll = 1 if max(extents) > 1 or cost > 40 else 2 if cost > 6 else 4
+        extents[loop] = min(size, width * unroll)
+        tiles.append(Tile(tuple(extents), (loop,), width, nests[0].points / size * -(-size // width) * slots))
+    best = min(tiles, key=lambda tile: tile.cycles)
+    inner = min(range(len(sizes)), key=lambda loop: writes[0].strides[loop])
+    short = sizes[inner]
+    if 2 * short <= lanes and short in writes[0].strides and not any(access.jumps for access in accesses):
+        outer = writes[0].strides.index(short)
+        width = min(sizes[outer], lanes // math.gcd(lanes, short) if short <= 4 else lanes // short)
+        extents = [width if loop == outer else short if loop == inner else 1 for loop in range(len(sizes))]
+        return Tile(tuple(extents), (outer, inner), width, best.cycles / 2)
+    return best
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What decides the best tile over two loops, a and b. Each table is indexed by `on_a + 2 * on_b`."""
+
+    units: tuple[int, int]
+    """How many vectors or iterations each loop has."""
+    arithmetic: tuple[float, ...]
+    loads: tuple[float, ...]
+    live: tuple[int, ...]
+    """Values that depend on one loop and are used by ops that depend on both."""
+    accumulators: int
+    latency: int
+    steps: float
+    """Iterations of the reduction for one tile."""
+    finish: float
+    """Cycles to finish one accumulator."""
+    registers: int
+    period: int
+
+
+@functools.lru_cache(maxsize=4096)
+def _search(shape: _Shape) -> tuple[float, int, int]:
+    """The cycles for the whole of loops a and b, and the best unrolling of each."""
+
+    def cycles(a: int, b: int) -> float:
+        copies = (1, a, b, a * b)
+        arithmetic, loads = (sum(map(math.prod, zip(t, copies, strict=True))) for t in (shape.arithmetic, shape.loads))
+        step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 1) / 4, shape.latency)
+        return (step + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 8
+
+    best = (math.inf, 1, 1)
+    for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(14, shape.units[1]) + 1)):
+        live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] if a > 1 else 1)
+        if (a, b) != (1, 1) and a * b * shape.accumulators + live > shape.registers:
+            continue
+        if shape.period % a and a % shape.period and a < shape.units[0]:
+            continue
+        total = 0.0
+        for size_a, count_a in ((a, shape.units[0] // a), (shape.units[0] % a, 1)):
+            for size_b, count_b in ((b, shape.units[1] // b), (shape.units[1] % b, 1)):
+                total += count_a * count_b * cycles(size_a, size_b) if size_a and size_b else 0
+        best = min(best, (total, a, b))
+    return best
+
+
+class _Reduction:
+    """Weighs the tiles of one reduction."""
+
+    def __init__(self, nest: Nest, epilogue: Sequence[Nest], target: Target, may_repack: bool) -> None:
+        self.nest, self.target, self.may_repack = nest, target, may_repack
+        self.lanes = natural_lanes([nest], target)
+        self.accesses = [access for each in (nest, *epilogue) for access in each.accesses]
+        self.finishing = [o.access for o in (epilogue[-1] if epilogue else nest).outputs]
+        self.finishing += [access for each in epilogue for access in each.reads]
+        self.combiners = [combiner(nest, output) for output in nest.outputs]
+        loops = range(len(nest.sizes))
+        self.depends = {v: {loop for loop in loops if a.depends_on(loop)} for v, a in nest.inputs.items()}
+        self.depends |= {output.accumulator: set(loops) for output in nest.outputs if output.accumulator}
+        for op in nest.ops:
+            found = set[int]().union(*(self.depends.get(x, ()) for x in op.operands))
+            self.depends |= dict.fromkeys(op.results, found)
+
+    def _repacking(self, loop: int) -> dict[Value, float]:
+        """The inputs that are worth storing in panels along a parallel loop, and the cycles that each takes."""
+        nest, found = self.nest, {}
+        innermost = reduction_order(nest, loop)[-1]
+        for value, access in nest.inputs.items():
+            source, stride = access.source, access.strides[loop]
+            if source is None or not is_array(source) or not stride or access.jumps or value.type.is_complex:
+                continue
+            count = math.prod(size for size, step in zip(nest.sizes, access.strides, strict=True) if step)
+            if count > source.type.size or not any(map(access.depends_on, nest.reductions)):
+                continue
+            is_large = count * source.type.item_bytes > self.target.l1_bytes
+            is_far = is_large and abs(access.strides[innermost]) * source.type.item_bytes >= _FAR_BYTES
+            if source.made_by("arith.constant"):
+                found.update({value: 0.0} if stride != 1 or is_large else {})
+            elif nest.points // count >= (_REPACK_REUSE if stride == 1 else 2) and (stride != 1 or is_far):
+                found[value] = 500 + count * (0.3 if stride == 1 else 0.8)
+        return found
+
+    def tiles(self, loop: int) -> list[Tile]:
+        """The best tile for each likely pair of unrolled loops, with this loop along the lanes."""
+        nest, sizes, reductions = self.nest, self.nest.sizes, set(self.nest.reductions)
+        width = _width(self.accesses, loop, sizes[loop], self.lanes)
+        repack = self._repacking(loop) if self.may_repack and loop not in reductions else {}
+        loads = {
+            value: 1 if value in repack else _memory_cost(access, loop, width)
+            for value, access in nest.inputs.items()
+            if self.depends[value] & reductions and access.source is not None
+        }
+
+        def reuse(other: int) -> tuple[int, int, int]:
+            shared = sum(other not in self.depends[value] for value in loads)
+            return -shared, -min(sizes[other], 24), abs(nest.outputs[0].access.strides[other])
+
+        others = sorted((other for other in nest.parallel if other != loop), key=reuse)[:2]
+        pairs: list[tuple[int, int | None]] = [(loop, other) for other in others] or [(loop, None)]
+        if loop in reductions and len(others) == 2:
+            pairs.append((others[0], others[1]))
+        return [self._tile(loop, width, a, b, loads, repack) for a, b in pairs]
+
+    def _tile(
+        self, loop: int, width: int, a: int, b: int | None, loads: dict[Value, float], repack: dict[Value, float]
+    ) -> Tile:
+        nest, reductions = self.nest, set(self.nest.reductions)
+
+        def kind(value: Value) -> int:
+            depends = self.depends.get(value, ())
+            return (a in depends) + 2 * (b in depends)
+
+        arithmetic, loaded, live = [0.0] * 4, [0.0] * 4, [set[Value]() for _ in range(4)]
+        for value, slots in loads.items():
+            loaded[kind(value)] += slots
+        for op in nest.ops:
+            if op.results and self.depends[op.result] & reductions:
+                is_fused = op in self.combiners and op.name == "arith.addf" and self.target.has_fma
+                is_fused = is_fused and any(x.made_by("arith.mulf") for x in op.operands)
+                arithmetic[kind(op.result)] += 0 if is_fused else op_cost(op) * (1 if "mul" in op.name else 0.6)
+                for operand in op.operands if kind(op.result) == 3 else ():
+                    live[kind(operand)].add(operand)
+        counts = [-(-size // width) if each == loop else size for each, size in enumerate(nest.sizes)]
+        steps = math.prod(counts[each] for each in reductions if each != a)
+        periods = [j.period // width for access in self.accesses for j in access.jumps if j.loop == loop == a]
+        is_plain = sum(arithmetic) == arithmetic[3] == 1 and self.target.has_fma
+        finish = 6.0 if loop in reductions else sum(_memory_cost(x, loop, width) for x in self.finishing) / 2
+        shape = _Shape(
+            (counts[a], 1 if b is None else counts[b]),
+            tuple(arithmetic),
+            tuple(loaded),
+            tuple(map(len, live)),
+            len(nest.outputs),
+            max((3 + op_cost(op) if op.result.type.is_float else 1) if op else 6 for op in self.combiners),
+            steps,
+            0 if a in reductions else finish,
+            self.target.registers - (0 if is_plain else 2),
+            math.gcd(*periods) or 1,
+        )
+        cycles, unroll_a, unroll_b = _search(shape)
+        if a in reductions:
+            cycles += shape.units[1] * (finish + unroll_a)
+        extents = [1] * len(counts)
+        extents[a] = unroll_a
+        extents[loop] = min(nest.sizes[loop], extents[loop] * width)
+        if b is not None:
+            extents[b] = unroll_b
+        cycles *= math.prod(counts[each] for each in nest.parallel if each not in (a, b))
+        return Tile(tuple(extents), (loop,), width, cycles + sum(repack.values()), tuple(repack))
+
+
+def choose_tile(nests: Sequence[Nest], target: Target, may_repack: bool = False) -> Tile:
+    """The tile for a nest and the elementwise nests that run on its results, all over the same loops."""
+    nest = nests[0]
+    scalar = Tile((1,) * len(nest.sizes), cycles=nest.points * (2 + sum(each.cost for each in nests) / 2))
+    if not nest.sizes or not all(map(is_vectorizable, nests)):
+        return scalar
+    if not nest.reductions:
+        return _elementwise_tile(nests, natural_lanes(nests, target))
+    reduction = _Reduction(nest, nests[1:], target, may_repack)
+    loops = range(len(nest.sizes)) if all(reduction.combiners) else nest.parallel
+    longest = max((min(nest.sizes[loop], reduction.lanes) for loop in loops), default=0)
+    tiles = [tile for loop in loops if 2 * nest.sizes[loop] > longest for tile in reduction.tiles(loop)]
+    return min(tiles, key=lambda tile: tile.cycles, default=scalar)

@@ -1,0 +1,109 @@
+"""Runs a scalar body on the lanes of a vector. What is the same in every lane stays a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stepwell.ir import Dense, MemRefType, Operation, Type, Value, VectorType, constant_of
+from stepwell.ir.types import index
+from stepwell.passes.vector.memory import Memory, broadcast, lane
+
+
+class Ramp(NamedTuple):
+    """An index whose lane i is `start + offsets[i]`."""
+
+    start: Value
+    offsets: tuple[int, ...]
+
+
+Lanes = Value | Ramp
+
+
+class Body:
+    def __init__(self, memory: Memory, lanes: int, values: dict[Value, Lanes]) -> None:
+        self.memory, self.code, self.lanes, self.values = memory, memory.code, lanes, values
+
+    def _materialize(self, ramp: Ramp, type_: Type = index) -> Value:
+        code, vector = self.code, VectorType([self.lanes], type_)
+        start = ramp.start if type_ is index else code.value("arith.index_cast", [ramp.start], type_)
+        offsets = code.constant(Dense(vector, np.array(ramp.offsets)), vector)
+        return code.value("arith.addi", [broadcast(code, start, self.lanes), offsets])
+
+    def __getitem__(self, value: Value) -> Value:
+        """A scalar or a vector."""
+        found = self.values.get(value, value)
+        return self._materialize(found) if isinstance(found, Ramp) else found
+
+    def vector(self, value: Value) -> Value:
+        return broadcast(self.code, self[value], self.lanes)
+
+    def _on_ramps(self, op: Operation, operands: Sequence[Lanes]) -> Lanes | None:
+        if op.name in ("arith.index_cast", "arith.index_castui") and 8 <= op.result.type.width <= 64:
+            assert isinstance(operands[0], Ramp)
+            return self._materialize(operands[0], op.result.type)
+        if op.name not in ("arith.addi", "arith.subi", "arith.muli"):
+            return None
+        if any(isinstance(x, Value) and isinstance(x.type, VectorType) for x in operands):
+            return None
+        left, right = (x if isinstance(x, Ramp) else Ramp(x, (0,) * self.lanes) for x in operands)
+        if op.name != "arith.muli":
+            sign = 1 if op.name == "arith.addi" else -1
+            offsets = [a + sign * b for a, b in zip(left.offsets, right.offsets, strict=True)]
+        elif not any(right.offsets) and (factor := constant_of(right.start)) is not None and abs(factor) < 2**32:
+            offsets = [offset * factor for offset in left.offsets]
+        else:
+            return None
+        return Ramp(self.code.value(op.name, [left.start, right.start]), tuple(offsets))
+
+    def _load(self, op: Operation, operands: Sequence[Lanes]) -> Value:
+        memref, *indices = operands
+        assert isinstance(memref, Value) and isinstance(memref.type, MemRefType)
+        scalars = [x for x in indices if isinstance(x, Value) and not isinstance(x.type, VectorType)]
+        if len(scalars) == len(indices):
+            return self.memory.read(memref, scalars)
+        last = indices[-1]
+        is_row = len(scalars) == len(indices) - 1 and memref.type.strides[-1] == 1
+        if is_row and isinstance(last, Ramp) and last.offsets == tuple(range(self.lanes)):
+            return self.memory.read(memref, [*scalars, last.start], self.lanes)
+
+        def at(x: Lanes, number: int) -> Value:
+            return (
+                self.code.index({x.start: 1}, x.offsets[number]) if isinstance(x, Ramp) else lane(self.code, x, number)
+            )
+
+        loads = [self.memory.read(memref, [at(x, number) for x in indices]) for number in range(self.lanes)]
+        return self.code.value("vector.from_elements", loads, VectorType([self.lanes], op.result.type))
+
+    def _each_lane(self, op: Operation) -> Value:
+        operands = [self[x] for x in op.operands]
+        results = [
+            self.code.op(op.name, [lane(self.code, x, number) for x in operands], [op.result.type], op.attributes)[0]
+            for number in range(self.lanes)
+        ]
+        return self.code.value("vector.from_elements", results, VectorType([self.lanes], op.result.type))
+
+    def _evaluate(self, op: Operation) -> Sequence[Lanes]:
+        code, values = self.code, self.values
+        if op.has("constant"):
+            return [code.constant(constant_of(op.result), op.result.type)]
+        if op.regions:
+            return code.here(code.b.clone(op, {x: self[x] for x in (*op.operands, *op.captures())}).results)
+        found = [values.get(x, x) for x in op.operands]
+        if op.name == "memref.load":
+            return [self._load(op, found)]
+        if any(isinstance(x, Ramp) for x in found) and (ramp := self._on_ramps(op, found)) is not None:
+            return [ramp]
+        operands, types = [self[x] for x in op.operands], [result.type for result in op.results]
+        if self.lanes > 1 and any(isinstance(x.type, VectorType) for x in operands):
+            if not op.has("elementwise"):
+                return [self._each_lane(op)]
+            operands = [broadcast(code, x, self.lanes) for x in operands]
+            types = [VectorType([self.lanes], type_) for type_ in types]
+        return code.op(op.name, operands, types, op.attributes)
+
+    def run(self, ops: Sequence[Operation]) -> None:
+        for op in ops:
+            self.values.update(zip(op.results, self._evaluate(op), strict=True))

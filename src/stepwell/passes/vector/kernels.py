@@ -1,0 +1,205 @@
+"""Turns each kernel from Linalg ops into loops over vectors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stepwell.dialects import linalg, memref
+from stepwell.dialects.func import functions
+from stepwell.dialects.stepwell import KERNEL, SCHEDULE
+from stepwell.ir import Builder, Context, Declined, MemRefType, Operation, Value, constant_of, erase_dead, register_pass
+from stepwell.ir.types import i1, row_major
+from stepwell.passes.kernels.rows import Rows, find_rows
+from stepwell.passes.kernels.stages import Stage, into_stages
+from stepwell.passes.linalg.access import Access
+from stepwell.passes.linalg.nest import Nest, read
+from stepwell.passes.linalg.specialize import fill_value
+from stepwell.passes.vector.code import Code
+from stepwell.passes.vector.complex import split_complex
+from stepwell.passes.vector.emit import StageEmitter
+from stepwell.passes.vector.schedule import Schedule, schedule, task_count
+from stepwell.target import Target
+
+_PLAIN = ("memref.alloc", "func.return")
+
+
+def _start_in_registers(nests: list[Nest], code: Code) -> list[Nest]:
+    """Drop each fill that only starts a reduction, and let the accumulators start from its scalar."""
+    kept: list[Nest] = []
+    for nest in nests:
+        for number, output in enumerate(nest.outputs if nest.reductions else ()):
+            written = output.access
+            fill = next((x for x in reversed(kept) if any(a.source is written.source for a in x.accesses)), None)
+            if fill is None or (scalar := fill_value(fill.op)) is None:
+                continue
+            if _elements(fill.outputs[0].access, fill.sizes) == _elements(written, nest.sizes):
+                known = constant_of(scalar)
+                nest.outputs[number] = replace(
+                    output, start=scalar if known is None else code.constant(known, scalar.type)
+                )
+                kept.remove(fill)
+        kept.append(nest)
+    return kept
+
+
+def _elements(access: Access, sizes: Sequence[int]) -> object:
+    """Equal for accesses that cover the same elements."""
+    runs: list[tuple[int, int]] = []
+    for stride, size in sorted(pair for pair in zip(access.strides, sizes, strict=True) if pair[0]):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1] = runs[-1][0], runs[-1][1] * size
+        else:
+            runs.append((stride, size))
+    return access.offset, access.base, runs
+
+
+class _KernelEmitter:
+    def __init__(self, function: Operation, nests: list[Nest], target: Target) -> None:
+        self.b = Builder.before(function.body.terminator)
+        self.code, self.target = Code(self.b), target
+        self.stages = into_stages(_start_in_registers(nests, self.code))
+        self.descriptions: list[str] = []
+        self._flat: dict[Value, Value] = {}
+        self._parts: dict[Value, Value] = {}
+        accumulated = {o.access.source for s in self.stages for o in s.main.outputs if o.accumulator and not o.start}
+        self.passed = {access.source for stage in self.stages for access in stage.reads} | accumulated
+        """The memrefs that some stage loads from."""
+        written = {access.source: None for stage in self.stages for access in stage.writes}
+        self.temporaries = [source for source in written if source and source.made_by("memref.alloc")]
+        self.unstored = set(self.temporaries) - self.passed
+
+    def _flatten(self, source: Value) -> Value:
+        if source.type.rank != 1 and source not in self._flat:
+            self._flat[source] = memref.reinterpret_cast(self.b, source, 0, [source.type.size], [1])
+        return self._flat.get(source, source)
+
+    def _as_parts(self, source: Value) -> Value:
+        if source not in self._parts:
+            b = Builder.after(source.owner) if source.owner else self.b
+            self._parts[source] = b.value("stepwell.complex_parts", [source])
+            if source in self.unstored:
+                self.unstored.add(self._parts[source])
+        return self._parts[source]
+
+    def _schedule(self, stage: Stage, alone: bool) -> tuple[Stage, Schedule]:
+        return schedule(
+            Stage([split_complex(nest, self.code, self._as_parts) for nest in stage.nests]), self.target, alone
+        )
+
+    def _emit(self, stage: Stage, alone: bool) -> Schedule:
+        stage, chosen = self._schedule(stage, alone)
+        StageEmitter(self.code, stage, chosen, self._flatten, self.unstored).emit()
+        return chosen
+
+    def run(self) -> None:
+        rows = find_rows(self.stages, self.target) if len(self.stages) > 1 else None
+        if rows is None or isinstance(rows, Declined):
+            self.descriptions = [str(self._emit(stage, alone=True)) for stage in self.stages]
+        else:
+            self._by_rows(rows)
+
+    def _restricted(self, rows: Rows, indices: Sequence[Value], extent: int, tiles: dict[Value, Value]) -> list[Stage]:
+        """The stages for one tile of rows, with temporaries that hold just that tile."""
+        stages, layouts = [], dict[Value | None, tuple[Stage, Access]]()
+        for number, stage in enumerate(self.stages):
+            loops = [axis[number] for axis in rows.axes]
+            sizes = [
+                extent if loop == loops[-1] else 1 if loop in loops else size for loop, size in enumerate(stage.sizes)
+            ]
+            for written in stage.writes:
+                if written.source is None or written.source not in tiles:
+                    continue
+                order = sorted(stage.main.parallel, key=written.strides.__getitem__, reverse=True)
+                dense = row_major([sizes[loop] for loop in order])
+                strides = tuple(dense[order.index(loop)] if loop in order else 0 for loop in range(len(sizes)))
+                layouts[written.source] = stage, Access(tiles[written.source], 0, strides)
+
+            def restrict(
+                access: Access, stage: Stage = stage, loops: list[int] = loops, sizes: list[int] = sizes
+            ) -> Access:
+                if access.source in layouts:
+                    writer, layout = layouts[access.source]
+                    access = layout.at(writer.indices(access, stage.sizes) or (), len(sizes))
+                else:
+                    moved = [(index, access.strides[loop]) for index, loop in zip(indices, loops, strict=True)]
+                    access = replace(access, base=access.base + tuple(term for term in moved if term[1]))
+                return access.over([loop for loop, size in enumerate(sizes) if size > 1])
+
+            stages.append(stage.remapped([size for size in sizes if size > 1], restrict))
+        return stages
+
+    def _by_rows(self, rows: Rows) -> None:
+        code, size = self.code, rows.sizes[-1]
+        counts = [*rows.sizes[:-1], -(-size // rows.tile)]
+        steps = math.prod(counts)
+        cycles = sum(stage.main.points * (1 + stage.main.cost) for stage in self.stages) / 16
+        cycles += (
+            sum(w.footprint(s.sizes) * n.cost for s in self.stages for n in s.nests[1:] for w in s.writes[:1]) / 16
+        )
+        per_task = -(-steps // task_count(cycles))
+        tasks = -(-steps // per_task)
+        whole = math.prod(rows.sizes)
+
+        def step(number: Value, tiles: dict[Value, Value]) -> None:
+            indices = []
+            for count in reversed(counts[1:]):
+                indices.append(code.value("arith.remui", [number, code.constant(count)]))
+                number = code.value("arith.divui", [number, code.constant(count)])
+            *outer, last = [number, *reversed(indices)]
+            start = code.index({last: rows.tile})
+
+            def emit(extent: int) -> None:
+                stages = self._restricted(rows, [*outer, start], extent, tiles)
+                schedules = [str(self._emit(stage, alone=False)) for stage in stages]
+                self.descriptions = self.descriptions or [
+                    f"{steps} steps of {extent} rows in {tasks} tasks",
+                    *schedules,
+                ]
+
+            if size % rows.tile == 0:
+                emit(rows.tile)
+                return
+            for predicate, extent in (("ne", rows.tile), ("eq", size % rows.tile)):
+                is_chosen = code.value("arith.cmpi", [last, code.constant(counts[-1] - 1)], i1, predicate=predicate)
+                code.when(is_chosen, functools.partial(emit, extent))
+
+        def task(number: Value) -> None:
+            tiles = {
+                source: code.b.value(
+                    "memref.alloca", [[], []], MemRefType([source.type.size // whole * rows.tile], source.type.element)
+                )
+                for source in self.temporaries
+                if source in self.passed
+            }
+            code.here(list(tiles.values()))
+            first = code.index({number: per_task})
+            end = code.value("arith.minui", [code.index({first: 1}, per_task), code.constant(steps)])
+            code.loop(first, end, 1, lambda index: step(index, tiles))
+
+        code.tasks(tasks, True, task) if tasks > 1 else task(code.constant(0))
+
+
+@register_pass("vectorize-kernels")
+def vectorize_kernels(module: Operation, context: Context) -> None:
+    """Schedule each kernel, and write it as tiled loops over vectors.
+
+    linalg.generic { x + 1 } on 1000 floats    ->    scf.for ... step 32 { 4 x (vector.load, addf, vector.store) }; tail
+    """
+    for function in functions(module):
+        ops = [op for op in function.body if linalg.is_structured(op)] if KERNEL in function.attributes else []
+        nests = [nest for op in ops if (nest := read(op)) is not None]
+        if (
+            not ops
+            or len(nests) < len(ops)
+            or not all(op in ops or op.is_pure or op.name in _PLAIN for op in function.body)
+        ):
+            continue
+        emitter = _KernelEmitter(function, nests, context.target)
+        emitter.run()
+        function.attributes[SCHEDULE] = "; ".join(emitter.descriptions)
+        for op in ops:
+            op.erase()
+        erase_dead(function)

@@ -1,0 +1,101 @@
+"""Loads and stores vectors whose lanes lie anywhere in a flat buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from stepwell.ir import Value, VectorType
+from stepwell.passes.linalg.registers import SHUFFLED_SPAN
+from stepwell.passes.vector.code import Code
+
+
+@dataclass(frozen=True)
+class Address:
+    """The element `offset + sum(value * factor)` of a flat memref."""
+
+    memref: Value
+    terms: Mapping[Value, int]
+    offset: int
+
+    def __add__(self, offset: int) -> Address:
+        return replace(self, offset=self.offset + offset)
+
+
+def shuffle(code: Code, left: Value, right: Value, mask: Sequence[int]) -> Value:
+    return code.value("vector.shuffle", [left, right], VectorType([len(mask)], left.type.element), mask=tuple(mask))
+
+
+def lane(code: Code, vector: Value, position: int) -> Value:
+    if not isinstance(vector.type, VectorType):
+        return vector
+    return code.value("vector.extract", [vector], vector.type.element, static_position=(position,))
+
+
+def broadcast(code: Code, value: Value, lanes: int) -> Value:
+    """The value as a vector of that many lanes. One lane is a scalar."""
+    if lanes == 1 or isinstance(value.type, VectorType):
+        return value
+    type_ = VectorType([lanes], value.type)
+    if (constant := value.made_by("arith.constant")) is not None:
+        return code.constant(constant["value"], type_)
+    return code.value("vector.broadcast", [value], type_)
+
+
+class Memory:
+    """Loads rise no further than the depth `floor`, and are shared within one epoch."""
+
+    def __init__(self, code: Code, floor: int, epoch: Hashable) -> None:
+        self.code, self.floor, self.epoch = code, floor, epoch
+
+    def read(self, memref: Value, indices: Sequence[Value], lanes: int = 1) -> Value:
+        element = memref.type.element
+        name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", VectorType([lanes], element))
+        return self.code.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
+
+    def _run(self, address: Address, lanes: int = 1) -> Value:
+        return self.read(address.memref, [self.code.index(address.terms, address.offset)], lanes)
+
+    def load(self, address: Address, offsets: Sequence[int]) -> Value:
+        """Lane i is at `address + offsets[i]`. If they are all one element, the result is a scalar."""
+        code, lanes = self.code, len(offsets)
+        low, span = min(offsets), max(offsets) - min(offsets) + 1
+        if span == 1 or list(offsets) == list(range(lanes)):
+            return self._run(address, span)
+        if span > SHUFFLED_SPAN * lanes:
+            scalars = [self._run(address + offset) for offset in offsets]
+            return code.value("vector.from_elements", scalars, VectorType([lanes], scalars[0].type))
+        length, result = min(lanes, span), None
+        for start in range(low, low + span, length):
+            start = min(start, low + span - length)  # The last run overlaps, so that nothing outside is read.
+            run = self._run(address + start, length)
+            inside = [offset - start if 0 <= offset - start < length else None for offset in offsets]
+            if result is None:
+                result = shuffle(code, run, run, [position or 0 for position in inside])
+            else:
+                result = shuffle(code, result, run, [i if at is None else lanes + at for i, at in enumerate(inside)])
+        assert result is not None
+        return result
+
+    def load_transposed(self, address: Address, stride: int, lanes: int) -> list[Value]:
+        """The columns of a square whose rows are `stride` apart. `lanes` is a power of two."""
+        rows = [self._run(address + row * stride, lanes) for row in range(lanes)]
+        block = lanes // 2
+        while block:
+            low = [i - block + lanes if i & block else i for i in range(lanes)]
+            high = [i + lanes if i & block else i + block for i in range(lanes)]
+            rows = [
+                shuffle(self.code, rows[i & ~block], rows[i | block], high if i & block else low) for i in range(lanes)
+            ]
+            block //= 2
+        return rows
+
+    def store(self, value: Value, address: Address, offsets: Sequence[int]) -> None:
+        code, lanes = self.code, len(offsets)
+        if lanes > 1 and list(offsets) == list(range(lanes)):
+            position = code.index(address.terms, address.offset)
+            code.b.op("vector.store", [broadcast(code, value, lanes), address.memref, [position]])
+            return
+        for number, offset in enumerate(offsets):
+            position = code.index(address.terms, address.offset + offset)
+            code.b.op("memref.store", [lane(code, value, number), address.memref, [position]])

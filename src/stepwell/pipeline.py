@@ -1,0 +1,122 @@
+"""The way down, in order. Each pass leaves alone what it does not know, so any stage's text can enter at the top."""
+
+from __future__ import annotations
+
+import stepwell.dialects  # noqa: F401 (defines the ops)
+from stepwell import abi, backend
+from stepwell.backend import machine
+from stepwell.errors import ArgumentError
+from stepwell.ir import Context, Operation, Pass, to_text
+from stepwell.ir.passes import Observer, run_passes
+from stepwell.passes.general.canonicalize import canonicalize
+from stepwell.passes.general.cse import cse
+from stepwell.passes.general.guard_indices import guard_indices
+from stepwell.passes.general.inline import inline
+from stepwell.passes.general.refine_types import refine_types
+from stepwell.passes.kernels.bufferize import bufferize
+from stepwell.passes.kernels.form import form_kernels
+from stepwell.passes.kernels.outline import outline_kernels
+from stepwell.passes.kernels.plan import plan_memory
+from stepwell.passes.linalg.fold import linalg_fold_constants
+from stepwell.passes.linalg.fuse import linalg_fuse
+from stepwell.passes.linalg.layout import linalg_propagate_layout
+from stepwell.passes.linalg.pack import linalg_pack
+from stepwell.passes.linalg.padding import linalg_split_padding
+from stepwell.passes.linalg.scalars import linalg_scalarize
+from stepwell.passes.linalg.simplify_tensors import tensor_decompose
+from stepwell.passes.linalg.to_loops import linalg_to_loops
+from stepwell.passes.math.complex import expand_complex
+from stepwell.passes.math.expand import expand_math
+from stepwell.passes.stablehlo.collectives import stablehlo_collectives
+from stepwell.passes.stablehlo.decompose import stablehlo_decompose
+from stepwell.passes.stablehlo.flatten import stablehlo_flatten
+from stepwell.passes.stablehlo.preprocess import stablehlo_preprocess
+from stepwell.passes.stablehlo.quantized import stablehlo_dequantize
+from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
+from stepwell.passes.to_linalg.convert import stablehlo_to_linalg
+from stepwell.passes.transform.interpreter import transform_apply_and_drop
+from stepwell.passes.vector.flatten import vector_flatten_transfers
+from stepwell.passes.vector.kernels import vectorize_kernels
+from stepwell.passes.vector.lower import vector_lower
+from stepwell.passes.vector.masks import vector_unmask_transfers
+
+PASSES: dict[str, list[Pass]] = {
+    "stablehlo": [
+        transform_apply_and_drop,
+        inline,
+        stablehlo_flatten,
+        stablehlo_refine_shapes,
+        refine_types,
+        stablehlo_dequantize,
+        stablehlo_collectives,
+        stablehlo_decompose,
+        canonicalize,
+        cse,
+        stablehlo_preprocess,
+    ],
+    "linalg": [
+        guard_indices,
+        stablehlo_to_linalg,
+        tensor_decompose,
+        vector_unmask_transfers,
+        expand_complex,
+        linalg_fold_constants,
+        linalg_propagate_layout,
+        linalg_fuse,
+        linalg_scalarize,
+        linalg_split_padding,
+        linalg_pack,
+        form_kernels,
+        bufferize,
+        outline_kernels,
+        plan_memory,
+    ],
+    "vector": [
+        vectorize_kernels,
+        linalg_to_loops,
+        vector_flatten_transfers,
+        vector_lower,
+        expand_math,
+    ],
+}
+STAGES = (*PASSES, "llvm", "asm")
+
+
+def lower(module: Operation, context: Context, stage: str, after: Observer | None = None) -> None:
+    """Run the passes on a verified module, up to the end of one of the MLIR stages."""
+    for name in STAGES[: STAGES.index(stage) + 1]:
+        run_passes(module, PASSES[name], context, after)
+
+
+def translate(
+    module: Operation,
+    context: Context,
+    *,
+    after: Observer | None = None,
+    profile: bool = False,
+    prefix: str = "stepwell_",
+) -> backend.Translation:
+    lower(module, context, "vector", after)
+    return backend.translate(module, context.target, profile=profile, prefix=prefix)
+
+
+def build(
+    module: Operation,
+    context: Context,
+    *,
+    after: Observer | None = None,
+    profile: bool = False,
+    prefix: str = "stepwell_",
+) -> abi.Artifact:
+    return translate(module, context, after=after, profile=profile, prefix=prefix).compile()
+
+
+def text(module: Operation, context: Context, stage: str) -> str:
+    """The text at the end of a stage."""
+    if stage not in STAGES:
+        raise ArgumentError(f"unknown stage {stage!r}: expected one of {', '.join(STAGES)}")
+    if stage in PASSES:
+        lower(module, context, stage)
+        return to_text(module)
+    llvm = translate(module, context).text
+    return llvm if stage == "llvm" else machine.assembly(llvm, context.target)
