@@ -15,7 +15,7 @@ from stepwell.ir.types import FunctionType
 FUNCTION_ATTRIBUTES = {
     "sym_name": kinds.NAME,
     "function_type": AttributeKind("a function type", kinds.instance_of(FunctionType)),
-    "sym_visibility": kinds.STRING.optional(),
+    "sym_visibility": kinds.VISIBILITY,
     "arg_attrs": kinds.tuple_of(kinds.DICT).optional(),
     "res_attrs": kinds.tuple_of(kinds.DICT).optional(),
 }

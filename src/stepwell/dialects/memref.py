@@ -221,7 +221,8 @@ def _verify_get_global(op: Operation) -> None:
 
 def _parse_global(p: Parser, state: ParseState) -> None:
     if p.peek('"'):
-        state.attributes["sym_visibility"] = p.string()
+        start = p.position
+        state.attributes["sym_visibility"] = p.decode(state.definition, "sym_visibility", p.string(), start)
     if p.accept("constant"):
         state.attributes["constant"] = True
     state.attributes["sym_name"] = str(p.symbol())
@@ -350,7 +351,7 @@ define(
     "memref.global",
     attributes={
         "sym_name": kinds.NAME,
-        "sym_visibility": kinds.STRING.optional(),
+        "sym_visibility": kinds.VISIBILITY,
         "type": kinds.TYPE,
         "initial_value": AttributeKind("a dense constant or unit", kinds.instance_of(Dense, type(UNIT))).optional(),
         "constant": kinds.FLAG,

@@ -68,7 +68,7 @@ define(
     "ml_program.global",
     attributes={
         "sym_name": kinds.NAME,
-        "sym_visibility": kinds.STRING.optional(),
+        "sym_visibility": kinds.VISIBILITY,
         "type": kinds.TYPE,
         "is_mutable": kinds.FLAG,
         "value": kinds.ANY.optional(),

@@ -86,6 +86,7 @@ I64 = integer(i64)
 STRING = AttributeKind("a string", instance_of(str))
 NAME = AttributeKind("a string", instance_of(str), str, lambda p: str(p.symbol()), symbol_text)
 """The name that an op defines: a string, spelled `@name` in custom syntax."""
+VISIBILITY = enumeration("public private nested", str).optional()
 SYMBOL = AttributeKind("a symbol", instance_of(SymbolRef), SymbolRef)
 TYPE = AttributeKind("a type", instance_of(Type))
 DENSE = AttributeKind("a dense constant", instance_of(Dense))
