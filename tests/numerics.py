@@ -65,9 +65,8 @@ def ulp_errors(actual, exact):
         beyond = np.ldexp(np.longdouble(1), info.maxexp)
         wide, exact = np.clip(actual.astype(np.longdouble), -beyond, beyond), np.clip(exact, -beyond, beyond)
         exponent = np.clip(np.frexp(exact)[1], info.minexp + 1, info.maxexp)
-        errors = abs(wide - exact) / np.ldexp(
-            np.longdouble(1), np.where(exact == 0, info.minexp + 1, exponent) - 1 - info.nmant
-        )
+        exponent[exact == 0] = info.minexp + 1
+        errors = abs(wide - exact) / np.ldexp(np.longdouble(1), exponent - 1 - info.nmant)
         errors[np.isnan(actual) != np.isnan(exact)] = np.inf
         errors[np.isnan(actual) & np.isnan(exact)] = 0
         errors[(actual == 0) & (rounded == 0) & (np.signbit(actual) != np.signbit(rounded))] = np.inf
@@ -82,7 +81,7 @@ def special_values(dtype):
 
 
 def samples(dtype, count, reach, seed=0):
-    """Special values, random bits, and values spread over [-reach, reach], near 0, near 1 and near multiples of pi/2."""
+    """Special values, random bits, and values over [-reach, reach], near 0, near 1 and near multiples of pi/2."""
     rng, part = np.random.default_rng(seed), count // 8
     signs = rng.choice([-1, 1], part)
     with np.errstate(all="ignore"):

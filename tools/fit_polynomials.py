@@ -75,13 +75,13 @@ FITS = [
         weight=lambda z: z,
     ),
     Fit(
-        "ERF", "erf(x) / sqrt(1 - erf(x)^2) / x - 1, of x^2",
-        of_root(lambda x: mp.erf(x) / mp.sqrt(1 - mp.erf(x) ** 2) / x - 1), (0, 16), {32: 9},
+        "ERF", "57/64 erf(x) / sqrt(1 - erf(x)^2) / x - 1, of x^2",
+        of_root(lambda x: 57 / 64 * mp.erf(x) / mp.sqrt(1 - mp.erf(x) ** 2) / x - 1), (0, 16), {32: 9},
         weight=of_root(lambda x: x * (1 - mp.erf(x) ** 2) ** 1.5 / mp.erf(x)),
     ),
     Fit(
         "ERFC", "sqrt(pi) - (exp(-x^2) / erfc(x) - 1) / x, with sqrt(pi) as an f32",
-        lambda x: float(np.float32(np.sqrt(np.pi))) - (1 / erfcx(x) - 1) / x, (0, 10.1), {32: 3},
+        lambda x: float(np.float32(np.sqrt(np.pi))) - (1 / erfcx(x) - 1) / x, (0, 10.1), {32: 4},
         weight=lambda x: x * erfcx(x), denominator=4,
     ),
     Fit(

@@ -176,10 +176,13 @@ def cbrt(x: Lanes) -> Lanes:
 
 
 def erf(x: Lanes) -> Lanes:
-    """For f32: y / sqrt(1 + y^2) for an odd polynomial y. It flattens out by itself, and never passes 1."""
+    """For f32: y / sqrt(k^2 + y^2) for an odd polynomial y. It flattens out by itself, and never passes 1.
+
+    With k a little under 1, the root is rounded where floats lie closest together.
+    """
     x = x.at_least(-4).at_most(4)
     y = fma(x, polynomial(x * x, coefficients.ERF), x)
-    return y / fma(y, y, 1).sqrt()
+    return y / fma(y, y, (57 / 64) ** 2).sqrt()
 
 
 def erfc(x: Lanes) -> Lanes:

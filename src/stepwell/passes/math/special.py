@@ -34,7 +34,8 @@ def _in(least: Type, formula: _Real) -> _Real:
 
 def _logistic(x: Lanes) -> Lanes:
     small = (-abs(x)).exp()
-    return select(x < 0, small, 1) / (1 + small)
+    leading = select(x < 0, small, 1)
+    return leading - leading * (small / (1 + small))
 
 
 def _sign(x: Lanes) -> Lanes:
