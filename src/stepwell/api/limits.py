@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from stepwell import abi
 from stepwell.errors import CompileError
@@ -30,8 +31,8 @@ def _check_type(type_: Type, op: Operation) -> None:
         raise op.error(f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB", CompileError)
 
 
-def check_artifact(artifact: abi.Artifact) -> None:
-    for entry in artifact.entries:
+def check_arenas(entries: Iterable[abi.Entry]) -> None:
+    for entry in entries:
         if entry.workspace_bytes > MAX_ARENA_BYTES:
             raise CompileError(
                 f"@{entry.name} needs {entry.workspace_bytes:,} bytes for its temporaries, "

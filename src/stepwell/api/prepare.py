@@ -40,11 +40,17 @@ def parse(source: Text) -> Operation:
     module = ir.parse(source.text, source.name)
     limits.check_types(module)
     ir.verify(module)
+    table = ir.symbols(module)
+    for call in module.walk(
+        "stablehlo.custom_call"
+    ):  # JAX leaves its comparators public, but they are no entry points.
+        for name in set(call["called_computations"] or ()) & table.keys():
+            table[name].attributes["sym_visibility"] = "private"
     if source.platform_index is not None:
-        main = ir.symbols(module)["main"]
+        main = table["main"]
         _bind(main, {0: np.array(source.platform_index, main.body.arguments[0].type.dtype)}, {})
     if source.unused:
-        _restore_unused(ir.symbols(module)["main"], source)
+        _restore_unused(table["main"], source)
     return module
 
 

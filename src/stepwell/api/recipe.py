@@ -24,11 +24,13 @@ from stepwell.target import Target, resolve
 
 if TYPE_CHECKING:
     from stepwell.api.prepare import Prepared
+    from stepwell.backend.program import Translation
     from stepwell.ir import Context
     from stepwell.ir.passes import Observer
 
 STAGES = ("stablehlo", "linalg", "vector", "llvm", "asm")
 QUANTIZATIONS = ("i8", "i16")
+_PROGRESS_AFTER_SECONDS = 1
 
 Shapes = tuple[tuple[int, ...], ...]
 """A shape for each argument that is not bound."""
@@ -97,7 +99,7 @@ class Recipe:
             return prepare(self.source, self.weights(), self.weights_file, variants or {}, static)
 
     def build(self, prepared: Prepared, context: Context | None = None, **options: Any) -> abi.Artifact:
-        """Run the pipeline, which uses `prepared` up. The artifact has its own copy of the weights."""
+        """Run the pipeline, which uses `prepared` up."""
         if not prepared.names:
             return abi.Artifact(self.target, b"", (), Block.of(abi.Segment(0, ())), abi.Segment(0, ()), (), (), ())
         from stepwell import pipeline
@@ -105,8 +107,18 @@ class Recipe:
 
         with without_gc(), _progress(self.source.name) as after:
             artifact = pipeline.build(prepared.module, context or self.context(), after=after, **options)
-            limits.check_artifact(artifact)
-            return dataclasses.replace(artifact, entries=prepared.rename(artifact.entries))
+        limits.check_arenas(artifact.entries)
+        return dataclasses.replace(artifact, entries=prepared.rename(artifact.entries))
+
+    def translate(self, prepared: Prepared, prefix: str) -> Translation:
+        """Like `build`, but stop at LLVM text."""
+        from stepwell import pipeline
+        from stepwell.api import limits
+
+        with without_gc(), _progress(self.source.name) as after:
+            program = pipeline.translate(prepared.module, self.context(), after=after, prefix=prefix)
+        limits.check_arenas(program.entries)
+        return dataclasses.replace(program, entries=prepared.rename(program.entries))
 
     def text(self, prepared: Prepared, stage: str) -> str:
         """The text at the end of a stage. It uses `prepared` up."""
@@ -171,7 +183,9 @@ def _progress(name: str) -> Iterator[Observer | None]:
     from tqdm import tqdm
 
     shape = "compiling {desc}: {n} passes, {elapsed}{postfix}"
-    with tqdm(desc=name, bar_format=shape, delay=1, mininterval=0, miniters=1, leave=False) as bar:
+    with tqdm(
+        desc=name, bar_format=shape, delay=_PROGRESS_AFTER_SECONDS, mininterval=0, miniters=1, leave=False
+    ) as bar:
 
         def after(finished: Any, module: Any) -> None:
             bar.set_postfix_str(finished.name, refresh=False)

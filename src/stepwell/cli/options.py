@@ -32,7 +32,9 @@ quantize_activations = click.option(
     type=click.Choice(["i8", "i16"]),
     help="Let a product with narrow integer weights round its other operand to this type.",
 )
-seconds = click.option("--seconds", type=click.FloatRange(0, 3600), default=1.0, help="How long to time. By default, 1.")
+seconds = click.option(
+    "--seconds", type=click.FloatRange(0, 3600), default=1.0, help="How long to time. By default, 1."
+)
 cache = click.option("--cache/--no-cache", default=True, help="Whether to use the disk cache.")
 
 

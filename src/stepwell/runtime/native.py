@@ -24,10 +24,14 @@ _NEW_FROM_DESCR = 94
 _OBJECT_HEADER_BYTES = 16
 
 
+def source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
 def pool_source(architecture: str) -> str:
     """The thread pool, as LLVM text."""
-    relax = f"define internal void @relax() {{\n  call void {_SPIN_HINTS[architecture]}\n  ret void\n}}\n"
-    return Path(__file__).with_name("pool.ll").read_text() + relax
+    relax = f"define internal void @pool.relax() {{\n  call void {_SPIN_HINTS[architecture]}\n  ret void\n}}\n"
+    return source("pool.ll") + relax
 
 
 def python_function(name: str, result: Any, *parameters: Any) -> Any:
@@ -50,9 +54,7 @@ class Support:
         if object.__basicsize__ != _OBJECT_HEADER_BYTES:
             raise RunError("stepwell needs a 64-bit CPython with the GIL")
         machine = host_machine()
-        module = llvm.parse_assembly(
-            pool_source(host().architecture) + Path(__file__).with_name("call.ll").read_text(), llvm.create_context()
-        )
+        module = llvm.parse_assembly(pool_source(host().architecture) + source("call.ll"), llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         self._library = Library(machine.emit_object(module), (f"stepwell_{name}" for name in _EXPORTS))
         self._pools: dict[int, int] = {}

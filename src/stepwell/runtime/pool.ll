@@ -5,7 +5,7 @@
 ; others'. The caller is thread 0. It waits for tasks to finish and never for a worker to arrive, so a worker that is
 ; asleep, descheduled, or lost to fork() only leaves more for the rest.
 ;
-; `@relax`, the processor's hint for a spin loop, is appended for each architecture.
+; `@pool.relax`, the processor's hint for a spin loop, is appended for each architecture.
 
 %slot = type {
   i64,        ; 0: the unclaimed tasks [next, end), as next | end << 32
@@ -52,13 +52,13 @@ declare i32 @getpid()
 declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
 
-define internal ptr @slot_at(ptr %pool, i32 %number) {
+define internal ptr @pool.slot_at(ptr %pool, i32 %number) {
   %slot = getelementptr %pool, ptr %pool, i32 0, i32 9, i32 %number
   ret ptr %slot
 }
 
 ; Run tasks from one end of a slot until it is empty. Returns how many.
-define internal i64 @drain(ptr %slot, i1 %from_front) {
+define internal i64 @pool.drain(ptr %slot, i1 %from_front) {
 entry:
   %task.at = getelementptr %slot, ptr %slot, i32 0, i32 1
   %closure.at = getelementptr %slot, ptr %slot, i32 0, i32 2
@@ -88,7 +88,7 @@ empty:
   ret i64 %ran
 }
 
-define internal i1 @has_tasks(ptr %slot) {
+define internal i1 @pool.has_tasks(ptr %slot) {
   %range = load atomic i64, ptr %slot seq_cst, align 8
   %next = and i64 %range, 4294967295
   %end = lshr i64 %range, 32
@@ -96,7 +96,7 @@ define internal i1 @has_tasks(ptr %slot) {
   ret i1 %any
 }
 
-define internal i64 @nanoseconds() {
+define internal i64 @pool.nanoseconds() {
   %time = alloca [2 x i64]
   call i32 @clock_gettime(i32 0, ptr %time)
   %part.at = getelementptr i64, ptr %time, i32 1
@@ -109,22 +109,22 @@ define internal i64 @nanoseconds() {
 
 ; Watch a slot for 200 microseconds, giving way now and then in case there are more threads than cores.
 ; Returns whether tasks came.
-define internal i1 @spin(ptr %slot) {
+define internal i1 @pool.spin(ptr %slot) {
 entry:
-  %start = call i64 @nanoseconds()
+  %start = call i64 @pool.nanoseconds()
   br label %look
 look:
   %turn = phi i32 [ 0, %entry ], [ %turn.next, %wait ], [ 0, %give_way ]
-  %any = call i1 @has_tasks(ptr %slot)
+  %any = call i1 @pool.has_tasks(ptr %slot)
   br i1 %any, label %done, label %wait
 wait:
-  call void @relax()
+  call void @pool.relax()
   %turn.next = add i32 %turn, 1
   %a_while = icmp eq i32 %turn.next, 1024
   br i1 %a_while, label %give_way, label %look
 give_way:
   call i32 @sched_yield()
-  %now = call i64 @nanoseconds()
+  %now = call i64 @pool.nanoseconds()
   %elapsed = sub i64 %now, %start
   %patient = icmp ult i64 %elapsed, 200000
   br i1 %patient, label %look, label %done
@@ -134,14 +134,14 @@ done:
 
 ; Sleep until woken. The flag is set before the slot is checked, and a caller fills the slot before it checks the flag,
 ; so one of the two sees the other.
-define internal void @sleep(ptr %slot, ptr %stop.at) {
+define internal void @pool.sleep(ptr %slot, ptr %stop.at) {
 entry:
   %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
   %mutex = getelementptr %slot, ptr %slot, i32 0, i32 8
   %condition = getelementptr %slot, ptr %slot, i32 0, i32 9
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i32 1, ptr %asleep.at seq_cst, align 4
-  %any = call i1 @has_tasks(ptr %slot)
+  %any = call i1 @pool.has_tasks(ptr %slot)
   %stop = load atomic i32, ptr %stop.at monotonic, align 4
   %stopping = icmp ne i32 %stop, 0
   %needed = or i1 %any, %stopping
@@ -155,7 +155,7 @@ done:
   ret void
 }
 
-define internal void @wake(ptr %slot) {
+define internal void @pool.wake(ptr %slot) {
   %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
   %mutex = getelementptr %slot, ptr %slot, i32 0, i32 8
   %condition = getelementptr %slot, ptr %slot, i32 0, i32 9
@@ -166,7 +166,7 @@ define internal void @wake(ptr %slot) {
   ret void
 }
 
-define internal ptr @worker(ptr %own) {
+define internal ptr @pool.worker(ptr %own) {
 entry:
   %number.at = getelementptr %slot, ptr %own, i32 0, i32 4
   %pool.at = getelementptr %slot, ptr %own, i32 0, i32 5
@@ -178,13 +178,13 @@ entry:
   %threads = load i32, ptr %threads.at
   br label %idle
 idle:
-  %any = call i1 @spin(ptr %own)
+  %any = call i1 @pool.spin(ptr %own)
   br i1 %any, label %visit, label %rest
 visit:
   %victim = phi i32 [ %number, %idle ], [ %victim.next, %advance ]
-  %slot = call ptr @slot_at(ptr %pool, i32 %victim)
+  %slot = call ptr @pool.slot_at(ptr %pool, i32 %victim)
   %is_own = icmp eq i32 %victim, %number
-  %ran = call i64 @drain(ptr %slot, i1 %is_own)
+  %ran = call i64 @pool.drain(ptr %slot, i1 %is_own)
   %none = icmp eq i64 %ran, 0
   br i1 %none, label %advance, label %report
 report:
@@ -194,11 +194,11 @@ advance:
   %following = add i32 %victim, 1
   %victim.next = urem i32 %following, %threads
   %round = icmp eq i32 %victim.next, %number
-  %next_job = call i1 @has_tasks(ptr %own)
+  %next_job = call i1 @pool.has_tasks(ptr %own)
   %enough = or i1 %round, %next_job
   br i1 %enough, label %idle, label %visit
 rest:
-  call void @sleep(ptr %own, ptr %stop.at)
+  call void @pool.sleep(ptr %own, ptr %stop.at)
   %stop = load atomic i32, ptr %stop.at monotonic, align 4
   %stopping = icmp ne i32 %stop, 0
   br i1 %stopping, label %exit, label %idle
@@ -207,7 +207,7 @@ exit:
 }
 
 ; Start the workers: at the first job, and again in the child of a fork. One that cannot start is not missed.
-define internal void @start(ptr %pool, i32 %threads) {
+define internal void @pool.start(ptr %pool, i32 %threads) {
 entry:
   %attributes = alloca [16 x i64]
   %process.at = getelementptr %pool, ptr %pool, i32 0, i32 2
@@ -222,7 +222,7 @@ next:
   %more = icmp ult i32 %number, %threads
   br i1 %more, label %spawn, label %done
 spawn:
-  %slot = call ptr @slot_at(ptr %pool, i32 %number)
+  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
   %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
   %number.at = getelementptr %slot, ptr %slot, i32 0, i32 4
   %pool.at = getelementptr %slot, ptr %slot, i32 0, i32 5
@@ -234,7 +234,7 @@ spawn:
   store ptr %pool, ptr %pool.at
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
-  %error = call i32 @pthread_create(ptr %thread.at, ptr %attributes, ptr @worker, ptr %slot)
+  %error = call i32 @pthread_create(ptr %thread.at, ptr %attributes, ptr @pool.worker, ptr %slot)
   %started = icmp eq i32 %error, 0
   %written = load i64, ptr %thread.at
   %thread = select i1 %started, i64 %written, i64 0
@@ -246,7 +246,7 @@ done:
 }
 
 ; Deal `count` tasks to the first `users` slots.
-define internal void @deal(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %users) {
+define internal void @pool.deal(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %users) {
 entry:
   %parts = zext i32 %users to i64
   %round_up = sub i64 %parts, 1
@@ -257,7 +257,7 @@ each:
   %sum = phi i64 [ %round_up, %entry ], [ %sum.next, %each ]
   %sum.next = add i64 %sum, %count
   %end = udiv i64 %sum.next, %parts
-  %slot = call ptr @slot_at(ptr %pool, i32 %number)
+  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
   %task.at = getelementptr %slot, ptr %slot, i32 0, i32 1
   %closure.at = getelementptr %slot, ptr %slot, i32 0, i32 2
   store ptr %task, ptr %task.at
@@ -274,7 +274,7 @@ done:
 }
 
 ; Wake the workers that were dealt tasks, starting them first if this process has none.
-define internal void @rouse(ptr %pool, i32 %threads, i32 %users) {
+define internal void @pool.rouse(ptr %pool, i32 %threads, i32 %users) {
 entry:
   %process.at = getelementptr %pool, ptr %pool, i32 0, i32 2
   %owner = load i32, ptr %process.at
@@ -286,7 +286,7 @@ next:
   %more = icmp ult i32 %number, %users
   br i1 %more, label %look, label %done
 look:
-  %slot = call ptr @slot_at(ptr %pool, i32 %number)
+  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
   %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
   %flag = load atomic i32, ptr %asleep.at monotonic, align 4
   %asleep = icmp ne i32 %flag, 0
@@ -296,17 +296,17 @@ check:
   %forked = icmp ne i32 %process, %owner
   br i1 %forked, label %restart, label %signal
 signal:
-  call void @wake(ptr %slot)
+  call void @pool.wake(ptr %slot)
   br label %next
 restart:
-  call void @start(ptr %pool, i32 %threads)
+  call void @pool.start(ptr %pool, i32 %threads)
   br label %done
 done:
   ret void
 }
 
 ; The caller's share of a job: its own tasks, then any that are left, then a wait for those that workers took.
-define internal void @finish(ptr %pool, i64 %count, i32 %users) {
+define internal void @pool.finish(ptr %pool, i64 %count, i32 %users) {
 entry:
   %finished.at = getelementptr %pool, ptr %pool, i32 0, i32 5
   %expected.at = getelementptr %pool, ptr %pool, i32 0, i32 7
@@ -316,9 +316,9 @@ entry:
 visit:
   %victim = phi i32 [ 0, %entry ], [ %following, %visit ]
   %left = phi i64 [ %all, %entry ], [ %expected, %visit ]
-  %slot = call ptr @slot_at(ptr %pool, i32 %victim)
+  %slot = call ptr @pool.slot_at(ptr %pool, i32 %victim)
   %is_own = icmp eq i32 %victim, 0
-  %ran = call i64 @drain(ptr %slot, i1 %is_own)
+  %ran = call i64 @pool.drain(ptr %slot, i1 %is_own)
   %expected = sub i64 %left, %ran
   %following = add i32 %victim, 1
   %more = icmp ult i32 %following, %users
@@ -329,7 +329,7 @@ look:
   %over = icmp eq i64 %finished, %expected
   br i1 %over, label %done, label %wait
 wait:
-  call void @relax()
+  call void @pool.relax()
   %turn.next = add i32 %turn, 1
   %a_while = icmp eq i32 %turn.next, 4096
   br i1 %a_while, label %give_way, label %look
@@ -356,9 +356,9 @@ together:
   %threads = load i32, ptr %threads.at
   %tasks = trunc i64 %count to i32
   %users = call i32 @llvm.umin.i32(i32 %threads, i32 %tasks)
-  call void @deal(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %users)
-  call void @rouse(ptr %pool, i32 %threads, i32 %users)
-  call void @finish(ptr %pool, i64 %count, i32 %users)
+  call void @pool.deal(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %users)
+  call void @pool.rouse(ptr %pool, i32 %threads, i32 %users)
+  call void @pool.finish(ptr %pool, i64 %count, i32 %users)
   store atomic i32 0, ptr %pool release, align 4
   br label %done
 alone:
@@ -373,15 +373,15 @@ done:
   ret void
 }
 
-define internal i64 @pool_bytes(i32 %threads) {
-  %end = call ptr @slot_at(ptr null, i32 %threads)
+define internal i64 @pool.bytes(i32 %threads) {
+  %end = call ptr @pool.slot_at(ptr null, i32 %threads)
   %bytes = ptrtoint ptr %end to i64
   ret i64 %bytes
 }
 
 ; Make a pool as new. Its workers must not exist, as they do not in the child of a fork.
 define void @stepwell_pool_reset(ptr %pool, i32 %threads) {
-  %bytes = call i64 @pool_bytes(i32 %threads)
+  %bytes = call i64 @pool.bytes(i32 %threads)
   call ptr @memset(ptr %pool, i32 0, i64 %bytes)
   %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 1
   store i32 %threads, ptr %threads.at
@@ -403,7 +403,7 @@ entry:
   %possible = and i1 %sensible, %linked
   br i1 %possible, label %allocate, label %none
 allocate:
-  %bytes = call i64 @pool_bytes(i32 %threads)
+  %bytes = call i64 @pool.bytes(i32 %threads)
   %pool = call ptr @aligned_alloc(i64 128, i64 %bytes)
   %failed = icmp eq ptr %pool, null
   br i1 %failed, label %none, label %clear
@@ -434,13 +434,13 @@ next:
   %more = icmp ult i32 %number, %threads
   br i1 %more, label %look, label %release
 look:
-  %slot = call ptr @slot_at(ptr %pool, i32 %number)
+  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
   %thread.at = getelementptr %slot, ptr %slot, i32 0, i32 6
   %thread = load i64, ptr %thread.at
   %started = icmp ne i64 %thread, 0
   br i1 %started, label %join, label %next
 join:
-  call void @wake(ptr %slot)
+  call void @pool.wake(ptr %slot)
   call i32 @pthread_join(i64 %thread, ptr null)
   br label %next
 release:

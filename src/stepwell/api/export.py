@@ -1,0 +1,170 @@
+"""Writes a program as a C library: an object or a shared library, its header, and perhaps a file of its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import string
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from stepwell import abi, files
+from stepwell.api.header import BAD_CONTEXT, CFunction, Interface, c_functions, header, identifier
+from stepwell.api.prepare import Prepared
+from stepwell.api.recipe import Recipe
+from stepwell.backend.machine import compile_object
+from stepwell.backend.program import Translation
+from stepwell.errors import ArgumentError, CompileError
+from stepwell.runtime import native
+from stepwell.runtime.memory import lay_out
+from stepwell.target import Target, host
+
+MAX_EMBEDDED_BYTES = 1536 << 20
+"""Code reaches its data by offsets of 32 bits, and the program that links it needs some of that range."""
+_C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_ENTRY = "entry."
+_MESSAGES = ("the context lacks its workspace, its state, or this library's weights", "success", "cancelled")
+
+
+def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | None, external_weights: bool) -> None:
+    """Write `path`, which ends in .o or .so, and the files that go beside it. Names in C start with `name`."""
+    name = name or re.sub(r"^(?![A-Za-z])", "model", identifier(path.stem.removeprefix("lib" * (path.suffix == ".so"))))
+    if not _C_NAME.fullmatch(name) or name in ("stepwell", "kernel"):
+        raise ArgumentError(f"{name!r} cannot start the names of a C library: choose another with --name")
+    program = recipe.translate(prepared, prefix=_ENTRY)
+    blob = _blob(program)
+    size = sum(map(len, blob))
+    if size > MAX_EMBEDDED_BYTES and not external_weights:
+        raise CompileError(f"{size:,} bytes of weights are too many for a library to hold: use --external-weights")
+    interface = Interface(
+        name,
+        program.target,
+        c_functions(name, program.entries),
+        program.externs,
+        workspace_bytes=max(entry.workspace_bytes for entry in program.entries) + abi.ALIGNMENT,
+        state_bytes=program.state.size and program.state.size + abi.ALIGNMENT,
+        weights_file_bytes=size * external_weights,
+    )
+    code = memoryview(compile_object(_library_text(program, interface, blob), program.target))
+    pieces: list[Any] = [code]
+    if not external_weights:  # LLVM has left room for the weights, after their mark.
+        start = code.obj.index(blob[0])  # type: ignore[attr-defined]
+        pieces = [code[:start], *blob, code[start + size :]]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(files.replacing(path.with_suffix(".h"))).write_text(header(interface), "ascii")
+        if external_weights:
+            _write(stack.enter_context(files.replacing(path.with_suffix(".weights"))), blob)
+        library = stack.enter_context(files.replacing(path))
+        if path.suffix == ".o":
+            _write(library, pieces)
+        else:
+            _link(pieces, library, path.name, program.target)
+
+
+def _write(path: Path, pieces: Sequence[Any]) -> None:
+    with path.open("wb") as file:
+        file.writelines(pieces)
+
+
+def _blob(program: Translation) -> list[Any]:
+    """A mark that stands for this code with these weights, the weights, and the globals' first values."""
+    weights, state = lay_out(program.weights), np.trim_zeros(lay_out(program.state), "b")
+    digest = xxhash.xxh3_128(program.text.encode())
+    digest.update(weights.data)
+    return [digest.digest().ljust(abi.ALIGNMENT, b"\0"), weights, state]
+
+
+def _library_text(program: Translation, interface: Interface, blob: Sequence[Any]) -> str:
+    name, (mark, weights, initial) = interface.name, blob
+    messages = [*_MESSAGES, *program.failures, "unknown status"]
+    room = 0 if interface.weights_file_bytes else len(weights) + len(initial)
+    pool = native.pool_source(program.target.architecture)
+    pool = re.sub(r"@stepwell_pool_(create|destroy)", rf"@{name}_pool_\1", pool)
+    parts = [
+        program.text.replace(f"define i32 @{_ENTRY}", f"define internal i32 @{_ENTRY}"),
+        pool.replace("define void @stepwell_", "define internal void @stepwell_"),
+        string.Template(native.source("library.ll")).substitute(
+            name=name,
+            embedded=int(not interface.weights_file_bytes),
+            has_state=int(bool(interface.state_bytes)),
+            weights_bytes=len(weights),
+            state_bytes=program.state.size,
+            initial_bytes=len(initial),
+            bad_context=BAD_CONTEXT,
+            last_message=len(messages) - 1,
+        ),
+        f"@library.blob = private constant {{ [{len(mark)} x i8], [{room} x i8] }} "
+        f"{{ {_bytes(mark)}, [{room} x i8] zeroinitializer }}, align {abi.ALIGNMENT}",
+        *(
+            f"@message.{i} = private constant {_bytes(text.encode(errors='replace') + bytes(1))}"
+            for i, text in enumerate(messages)
+        ),
+        _table("library.messages", [f"message.{i}" for i in range(len(messages))]),
+        _table("library.externs", [f'"\\01{symbol}"' for symbol in program.externs]),
+        *map(_wrapper, interface.functions),
+    ]
+    if interface.state_bytes:
+        parts.append(_wrapper(CFunction(f"{name}_state_init", abi.Entry("", "library.initialize", (), (), 0), (), ())))
+    return _with_declarations("\n".join(parts), program.externs)
+
+
+def _bytes(data: bytes) -> str:
+    return f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02X}" for byte in data) + '"'
+
+
+def _table(name: str, symbols: Sequence[str]) -> str:
+    return f"@{name} = private constant [{len(symbols)} x ptr] [{', '.join(f'ptr @{each}' for each in symbols)}]"
+
+
+def _wrapper(function: CFunction) -> str:
+    parameters = "".join(f", ptr %p{i}" for i in range(len(function.parameters)))
+    lines = [f"define i32 @{function.symbol}(ptr %context{parameters}) {{"]
+    lines.append(f"  %buffers = alloca [{len(function.buffers)} x ptr]")
+    for slot, parameter in enumerate(function.buffers):
+        lines.append(
+            f"  %at{slot} = getelementptr ptr, ptr %buffers, i64 {slot}\n  store ptr %p{parameter}, ptr %at{slot}"
+        )
+    lines.append(f"  %status = call i32 @library.call(ptr @{function.entry.symbol}, ptr %buffers, ptr %context)")
+    return "\n".join([*lines, "  ret i32 %status", "}"])
+
+
+def _with_declarations(text: str, externs: Sequence[str]) -> str:
+    """Declare the program's externs, and nothing twice. A name that starts with \\01 goes to the linker as it is."""
+    defined = set(re.findall(r"^define [^@]*@([\w.]+)", text, re.MULTILINE))
+    for symbol in externs:
+        if not _C_NAME.fullmatch(symbol) or symbol in defined:
+            raise CompileError(f"the program calls {symbol!r}, and no C function may have that name")
+    declared: set[str] = set()
+
+    def once(declaration: re.Match[str]) -> str:
+        is_new = declaration[1] not in declared
+        declared.add(declaration[1])
+        return declaration[0] * is_new
+
+    text = re.sub(r"^declare [^@]*@([\w.]+).*", once, text, flags=re.MULTILINE)
+    return "\n".join([text, *(f'declare void @"\\01{symbol}"()' for symbol in externs)])
+
+
+def _link(pieces: Sequence[Any], library: Path, soname: str, target: Target) -> None:
+    """Run the system's linker, through the C compiler, which knows where libc is."""
+    native_build = target.architecture == host().architecture
+    driver = shlex.split(os.environ.get("CC") or ("cc" if native_build else f"{target.architecture}-linux-gnu-gcc"))
+    with tempfile.TemporaryDirectory() as folder:
+        _write(Path(folder, "library.o"), pieces)
+        command = [*driver, "-shared", "-o", str(library), f"{folder}/library.o", "-lm", "-pthread"]
+        try:
+            done = subprocess.run([*command, "-Xlinker", f"-soname={soname}"], capture_output=True, text=True)
+        except OSError as error:
+            raise CompileError(
+                f"cannot run {driver[0]} to link ({error.strerror}): set CC, or write a .o, which needs no tools"
+            ) from None
+    if done.returncode:
+        raise CompileError(f"{driver[0]} could not link {soname}:\n{done.stderr.strip()}")
