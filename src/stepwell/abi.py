@@ -61,6 +61,8 @@ class Entry:
     arguments: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     workspace_bytes: int
+    polls: bool = True
+    """Whether it may look at the cancel flag. Listening for Ctrl-C costs a system call."""
 
 
 @dataclass(frozen=True)

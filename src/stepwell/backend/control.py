@@ -21,6 +21,7 @@ def may_fail(op: Operation) -> bool:
 
 
 def _poll(f: Function) -> None:
+    f.program.polls = True
     cancelled = f.emit(f"load volatile i32, ptr {f.field('cancel')}")
     f.return_unless(f.emit(f"icmp eq i32 {cancelled}, 0"), abi.CANCELLED)
 

@@ -77,6 +77,7 @@ class Program:
         self.failures: list[str] = []
         self.layouts = {"weights": _Layout(), "state": _Layout()}
         self.workspace = 0
+        self.polls = False
         self._globals: dict[str, tuple[str, int]] = {}
 
     def reserve_workspace(self, size: int) -> int:
@@ -129,7 +130,7 @@ class Program:
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
         self._finish(f, function, f"define i32 @{symbol}(ptr %buffers, ptr %call)")
         workspace, self.workspace = self.workspace, shared
-        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace)
+        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls)
 
 
 def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:

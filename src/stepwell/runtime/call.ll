@@ -23,7 +23,8 @@
   i64,           ; 2: results
   ptr,           ; 3: the head of the list of free workspaces, which the GIL guards
   %call,         ; 4: all but the workspace and the cancel flag
-  [0 x %buffer]  ; 5: the arguments and then the results
+  i64,           ; 5: whether the entry looks at the cancel flag
+  [0 x %buffer]  ; 6: the arguments and then the results
 }
 
 @stepwell_ndarray = global ptr null     ; PyArray_Type
@@ -254,13 +255,17 @@ define internal void @on_interrupt(i32 %signal, ptr %information, ptr %context) 
 
 ; The cancel flag for a call that is about to start. Ctrl-C is meant for the main thread, so no other's is ever set.
 ; Python's own handler cannot run during the call, so ours goes in front of it, again after each `signal.signal`.
-define internal ptr @cancel_flag() {
+define internal ptr @cancel_flag(ptr %signature) {
 entry:
   %action = alloca [32 x ptr]   ; struct sigaction, which starts with the handler
   %thread = call i64 @PyThread_get_thread_ident()
   %main_thread = load i64, ptr @stepwell_main_thread
   %is_main = icmp eq i64 %thread, %main_thread
-  br i1 %is_main, label %look, label %other
+  %polls.at = getelementptr %signature, ptr %signature, i32 0, i32 5
+  %polls.word = load i64, ptr %polls.at
+  %polls = icmp ne i64 %polls.word, 0
+  %listen = and i1 %is_main, %polls
+  br i1 %listen, label %look, label %other
 look:
   store atomic i32 0, ptr @interrupted monotonic, align 4
   call i32 @sigaction(i32 2, ptr null, ptr %action)
@@ -325,7 +330,7 @@ entry:
   %objects = call ptr @items_of(ptr %tuple)
   %arguments = call i64 @field(ptr %signature, i32 1)
   %results = call i64 @field(ptr %signature, i32 2)
-  %buffers = getelementptr %signature, ptr %signature, i32 0, i32 5
+  %buffers = getelementptr %signature, ptr %signature, i32 0, i32 6
   %total = add i64 %arguments, %results
   %pointers = alloca ptr, i64 %total
   %right_count = icmp eq i64 %given, %arguments
@@ -343,7 +348,7 @@ allocate:
   %no_memory = icmp eq ptr %made, null
   br i1 %no_memory, label %raise, label %arm
 arm:
-  %cancel = call ptr @cancel_flag()
+  %cancel = call ptr @cancel_flag(ptr %signature)
   %signalled = call i32 @PyErr_CheckSignals()   ; for a Ctrl-C from before the flag was cleared
   %quiet = icmp eq i32 %signalled, 0
   br i1 %quiet, label %go, label %raise

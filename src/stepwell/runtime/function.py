@@ -91,7 +91,7 @@ class Function:
         """The `%signature` of call.ll."""
         program, entry = self.program, self.entry
         words = [program.library.address(entry.symbol), len(entry.arguments), len(entry.results)]
-        words += [program.workspaces.address, *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS)]
+        words += [program.workspaces.address, *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS), entry.polls]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
             dtype, shape = arrays.dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
             if dtype.hasobject:
@@ -114,6 +114,16 @@ class Function:
     def _carry_on(self, status: int, values: tuple[Any, ...]) -> Any:
         if status > 0:
             self._recover(status)
+        elif status == _UNUSUAL and self._first_try is self._native and len(values) == len(self.entry.arguments):
+            # Most often, a few arguments are numbers or another library's arrays, and nothing else is amiss.
+            values = tuple(
+                value if type(value) is np.ndarray or buffer.written else arrays.conform(value, buffer, i)
+                for i, (value, buffer) in enumerate(zip(values, self.entry.arguments, strict=True))
+            )
+            if type(outcome := self._native(self._signature, values)) is not int:
+                return outcome
+            if outcome > 0:
+                self._recover(outcome)
         given = self._conform(values)
         plain = self._make_plain(given)
         state = self.program.state
