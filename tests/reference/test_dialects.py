@@ -77,7 +77,8 @@ def test_lanes_that_branch_apart():
     text = """
     func.func @f(%x: tensor<3xf32>, %y: tensor<5xf32>) -> tensor<5xf32> {
       %three = arith.constant 3 : index
-      %z = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%y : tensor<5xf32>) {
+      %z = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+          outs(%y : tensor<5xf32>) {
       ^bb0(%old: f32):
         %i = linalg.index 0 : index
         %inside = arith.cmpi ult, %i, %three : index
@@ -153,7 +154,8 @@ def test_contract_into_a_transposed_accumulator():
     text = """
     func.func @f(%a: vector<2x3xf32>, %b: vector<3x4xf32>, %c: vector<4x2xf32>) -> vector<4x2xf32> {
       %d = vector.contract {
-        indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (k, j)>, affine_map<(i, j, k) -> (j, i)>],
+        indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (k, j)>,
+                         affine_map<(i, j, k) -> (j, i)>],
         iterator_types = ["parallel", "parallel", "reduction"]
       } %a, %b, %c : vector<2x3xf32>, vector<3x4xf32> into vector<4x2xf32>
       return %d : vector<4x2xf32>

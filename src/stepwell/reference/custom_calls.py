@@ -26,7 +26,8 @@ def _annotation(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     return list(operands)
 
 
-def _shape_assertion(m: Machine, op: Operation, holds: Array, *sizes: Array) -> None:
+def _shape_assertion(m: Machine, op: Operation, *operands: Array) -> None:
+    holds, *sizes = operands
     if not holds:
         message = re.sub(r"\{(\d+)\}", lambda match: str(sizes[int(match[1])]), op.attributes["error_message"])
         raise RunError(message, op.location)

@@ -49,7 +49,7 @@ def remainder(x: Array, y: Array) -> Array:
 
 def power(x: Array, y: Array) -> Array:
     if _kind(x) in "fc":
-        return np.power(x, y)
+        return np.float_power(x, y)  # np.power takes a root for 0.5, which is wrong at -0 and -infinity.
     result, square = np.ones_like(x * y), x
     for bit in range(64):
         result = np.where((y >> bit) & 1, result * square, result)

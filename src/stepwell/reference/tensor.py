@@ -25,8 +25,8 @@ def filled_shape(type_: Type, sizes: Sequence[Array]) -> tuple[int, ...]:
 
 def check_bounds(indices: Sequence[Array], shape: Sequence[int]) -> None:
     for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
-        outside = np.asarray((index < 0) | (index >= size))
-        if outside.any():
+        outside = (index < 0) | (index >= size)
+        if outside.any() if isinstance(outside, np.ndarray) else outside:
             raise IndexError(f"index {np.asarray(index)[outside][0]} is outside axis {axis}, of size {size}")
 
 

@@ -1,0 +1,33 @@
+"""Random programs give the reference's values on native code."""
+
+import os
+import random
+
+import pytest
+from differential.programs import generate, programs
+from differential.trial import find_fault, xla_opinion
+from hypothesis import HealthCheck, Phase, given, settings
+
+from stepwell.ir import to_text
+from stepwell.verification.expectation import Call
+
+EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "60"))
+
+
+@settings(
+    max_examples=EXAMPLES,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(programs())
+def test_native_code_matches_the_reference(program):
+    assert find_fault(to_text(program.module), program.arguments, program.cpu) is None
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_xla_matches_the_reference(seed):
+    program = generate(random.Random(seed))
+    assert xla_opinion(Call(program.module, "main", program.arguments)) == "XLA agrees with the reference"

@@ -1,0 +1,187 @@
+"""`verify=True` finds planted faults, and lets rounding pass."""
+
+import shlex
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import stepwell
+from stepwell import cli, pipeline
+from stepwell.dialects import stablehlo
+from stepwell.ir import Builder, Pass, parse, splat_of
+from stepwell.ir.types import f32
+from stepwell.verification.blame import BACK_END, MismatchError
+from stepwell.verification.expectation import Call, Expectation
+
+random = np.random.default_rng(0)
+
+CHAIN = """func.func @main(%x: tensor<6x8xf32>, %w: tensor<8x8xf32>) -> (tensor<6x8xf32>, tensor<6x8xf32>) {
+  %a = stablehlo.dot %x, %w : (tensor<6x8xf32>, tensor<8x8xf32>) -> tensor<6x8xf32>
+  %b = stablehlo.tanh %a : tensor<6x8xf32>
+  %c = stablehlo.subtract %b, %x : tensor<6x8xf32>
+  %d = stablehlo.dot %c, %w : (tensor<6x8xf32>, tensor<8x8xf32>) -> tensor<6x8xf32>
+  %e = stablehlo.abs %d : tensor<6x8xf32>
+  return %b, %e : tensor<6x8xf32>, tensor<6x8xf32>
+}"""
+X, W = random.standard_normal((6, 8), np.float32), random.standard_normal((8, 8), np.float32)
+
+RESCALE = """func.func @main(%x: tensor<4xf16>) -> tensor<4xf16> {
+  %first = stablehlo.constant dense<256.0> : tensor<4xf16>
+  %second = stablehlo.constant dense<512.0> : tensor<4xf16>
+  %a = stablehlo.sine %x : tensor<4xf16>
+  %b = stablehlo.multiply %a, %first : tensor<4xf16>
+  %c = stablehlo.multiply %b, %second : tensor<4xf16>
+  %d = stablehlo.negate %c : tensor<4xf16>
+  return %d : tensor<4xf16>
+}"""
+
+
+@pytest.fixture(autouse=True)
+def reproducers(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPWELL_REPRODUCERS", str(tmp_path))
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def add(stage, position, function):
+        passes = list(pipeline.PASSES[stage])
+        passes.insert(position, Pass("planted", lambda module, context: function(module)))
+        monkeypatch.setitem(pipeline.PASSES, stage, passes)
+
+    return add
+
+
+def swap_operands(module):
+    for op in module.walk("stablehlo.subtract", "arith.subf"):
+        op.set_operands(op.operands[::-1])
+
+
+def merge_scales(module):
+    """(x * a) * b -> x * (a * b), although a * b may not fit the type."""
+    for outer in module.walk("stablehlo.multiply"):
+        inner = outer.operands[0].made_by("stablehlo.multiply")
+        if inner and None not in (scales := [splat_of(op.operands[1]) for op in (inner, outer)]):
+            merged = stablehlo.constant(Builder.before(outer), scales[0] * scales[1], outer.result.type)
+            outer.set_operands([inner.operands[0], merged])
+
+
+def mismatch(text, *arguments, **options):
+    with pytest.raises(MismatchError) as caught:
+        stepwell.compile(text, verify=True, **options)(*arguments)
+    return caught.value
+
+
+def ops_of(path):
+    return [op.name for op in parse(path.read_text()).body.first.body if not op.has("constant")][:-1]
+
+
+def test_a_right_program_passes():
+    found = stepwell.compile(CHAIN, verify=True)(X, W)
+    np.testing.assert_allclose(found[0], np.tanh(X @ W), atol=1e-5)
+
+
+@pytest.mark.parametrize(("stage", "position"), [("stablehlo", 3), ("linalg", 4), ("vector", 1)])
+def test_a_planted_pass_is_named_with_the_line(plant, stage, position):
+    plant(stage, position, swap_operands)
+    error = mismatch(CHAIN, X, bind={1: W})
+    assert (error.culprit, error.location.line) == ("planted", 4)
+    assert "output 1 of @main" in str(error)
+    assert ops_of(error.reproducer) == ["stablehlo.subtract"]
+
+
+def test_an_f16_rescale_that_overflows(plant):
+    plant("stablehlo", 0, merge_scales)
+    error = mismatch(RESCALE, np.float16([0.001, 0.01, -0.1, 0.25]))
+    assert (error.culprit, error.location.line) == ("planted", 6)
+    assert "it is -inf" in str(error)
+    assert ops_of(error.reproducer) == ["stablehlo.multiply"] * 2
+
+
+def test_the_reproducer_reproduces_from_the_command_line(plant, monkeypatch):
+    plant("linalg", 4, swap_operands)
+    path = mismatch(CHAIN, X, W).reproducer
+    monkeypatch.chdir(path.parent)
+    command = shlex.split(path.read_text().splitlines()[0])[2:]
+    result = CliRunner().invoke(cli.main, command)
+    assert result.exit_code == 1
+    assert "first differ after the pass 'planted'" in result.output
+    assert "stablehlo.subtract" in result.output
+
+
+def test_a_fault_after_the_last_pass(monkeypatch):
+    translate = pipeline.backend.translate
+
+    def faulty(module, *arguments, **options):
+        swap_operands(module)
+        return translate(module, *arguments, **options)
+
+    monkeypatch.setattr(pipeline.backend, "translate", faulty)
+    assert mismatch(CHAIN, X, W).culprit == BACK_END
+
+
+def test_memrefs_that_are_changed_in_place(plant):
+    text = """func.func @main(%x: memref<6x8xf32>, %y: memref<6x8xf32>) {
+      linalg.sub ins(%x, %y : memref<6x8xf32>, memref<6x8xf32>) outs(%y : memref<6x8xf32>)
+      return
+    }"""
+    y = np.ones_like(X)
+    stepwell.compile(text, verify=True)(X, y)
+    np.testing.assert_array_equal(y, X - 1)
+    plant("linalg", 0, swap_operands)
+    assert mismatch(text, X, y).culprit == "planted"
+
+
+def test_donation_state_and_dynamic_shapes():
+    counter = stepwell.compile(
+        """ml_program.global private mutable @sum(dense<1> : tensor<2xi32>) : tensor<2xi32>
+        func.func @main(%x: tensor<2xi32> {tf.aliasing_output = 0 : i32}) -> tensor<2xi32> {
+          %old = ml_program.global_load @sum : tensor<2xi32>
+          %new = stablehlo.add %old, %x : tensor<2xi32>
+          ml_program.global_store @sum = %new : tensor<2xi32>
+          return %new : tensor<2xi32>
+        }""",
+        verify=True,
+    )
+    assert [counter(np.int32([1, 2])).tolist() for _ in range(2)] == [[2, 3], [3, 5]]
+    negate = stepwell.compile(
+        "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {"
+        "%y = stablehlo.negate %x : tensor<?xf32>  return %y : tensor<?xf32> }",
+        verify=True,
+    )
+    assert [negate(X[0, :n]).tolist() for n in (2, 5)] == [(-X[0, :n]).tolist() for n in (2, 5)]
+
+
+def expectation(body, *arguments, result=f32, **options):
+    text = f"func.func @main(%x: tensor<1000xf32>) -> tensor<{result}> {{ {body}  return %y : tensor<{result}> }}"
+    return Expectation(Call(parse(text), "main", arguments), **options)
+
+
+DOT = """%ones = stablehlo.constant dense<1.0> : tensor<1000xf32>
+         %y = stablehlo.dot %x, %ones : (tensor<1000xf32>, tensor<1000xf32>) -> tensor<f32>"""
+
+
+def test_a_sum_that_cancels_may_be_reordered_but_not_be_wrong():
+    half = random.standard_normal(500, np.float32) * 100
+    x = random.permutation(np.concatenate([half, -half]))
+    expected = expectation(DOT, x)
+    assert np.cumsum(x)[-1] != 0
+    assert expected.difference([np.cumsum(x)[-1]]) is None
+    assert expected.difference([np.float32(0.5)]) is not None
+
+
+def test_a_lossy_option_widens_the_tolerance():
+    x = random.standard_normal(1000, np.float32)
+    rounded = np.float32((np.rint(x * 32) / 32).sum())
+    assert expectation(DOT, x).difference([rounded]) is not None
+    assert expectation(DOT, x, quantize_activations="i8").difference([rounded]) is None
+    assert expectation(DOT, x, quantize_activations="i16").difference([rounded]) is not None
+
+
+def test_integers_must_be_equal_and_nan_must_be_nan():
+    x = np.full(1000, 2.5, np.float32)
+    whole = expectation("%y = stablehlo.convert %x : (tensor<1000xf32>) -> tensor<1000xi32>", x, result="1000xi32")
+    assert "1 of 1000" in whole.difference([np.int32([2] * 999 + [3])]).description
+    roots = expectation("%y = stablehlo.sqrt %x : tensor<1000xf32>", -x, result="1000xf32")
+    assert roots.difference([x * np.nan]) is None
+    assert roots.difference([x * 0]) is not None
