@@ -26,7 +26,7 @@ from stepwell.target import Target
 _PLAIN = ("memref.alloc", "func.return")
 
 
-def _start_in_registers(nests: list[Nest], code: Code) -> list[Nest]:
+def start_in_registers(nests: list[Nest], code: Code) -> list[Nest]:
     """Drop each fill that only starts a reduction, and let the accumulators start from its scalar."""
     kept: list[Nest] = []
     for nest in nests:
@@ -60,7 +60,7 @@ class _KernelEmitter:
     def __init__(self, function: Operation, nests: list[Nest], target: Target) -> None:
         self.b = Builder.before(function.body.terminator)
         self.code, self.target = Code(self.b), target
-        self.stages = into_stages(_start_in_registers(nests, self.code))
+        self.stages = into_stages(start_in_registers(nests, self.code))
         self.descriptions: list[str] = []
         self._flat: dict[Value, Value] = {}
         self._parts: dict[Value, Value] = {}
@@ -182,6 +182,15 @@ class _KernelEmitter:
         code.tasks(tasks, True, task) if tasks > 1 else task(code.constant(0))
 
 
+def kernel_nests(function: Operation) -> list[Nest]:
+    """The nests of a kernel that holds nothing else and is not yet vectorised, or none."""
+    ops = [op for op in function.body if linalg.is_structured(op)] if KERNEL in function.attributes else []
+    if not ops or not all(op in ops or op.is_pure or op.name in _PLAIN for op in function.body):
+        return []
+    nests = [nest for op in ops if (nest := read(op)) is not None]
+    return nests if len(nests) == len(ops) else []
+
+
 @register_pass("vectorize-kernels")
 def vectorize_kernels(module: Operation, context: Context) -> None:
     """Schedule each kernel, and write it as tiled loops over vectors.
@@ -189,17 +198,11 @@ def vectorize_kernels(module: Operation, context: Context) -> None:
     linalg.generic { x + 1 } on 1000 floats    ->    scf.for ... step 32 { 4 x (vector.load, addf, vector.store) }; tail
     """
     for function in functions(module):
-        ops = [op for op in function.body if linalg.is_structured(op)] if KERNEL in function.attributes else []
-        nests = [nest for op in ops if (nest := read(op)) is not None]
-        if (
-            not ops
-            or len(nests) < len(ops)
-            or not all(op in ops or op.is_pure or op.name in _PLAIN for op in function.body)
-        ):
+        if not (nests := kernel_nests(function)):
             continue
         emitter = _KernelEmitter(function, nests, context.target)
         emitter.run()
         function.attributes[SCHEDULE] = "; ".join(emitter.descriptions)
-        for op in ops:
-            op.erase()
+        for nest in nests:
+            nest.op.erase()
         erase_dead(function)
