@@ -42,7 +42,8 @@ def obstacle(module: Operation) -> str | None:
 
 def with_results(source: Operation, cpu: str | None) -> Operation:
     """A copy of the module in which each run_parallel has been run, and its results are constants."""
-    module, programs = source.clone(), set()
+    module = source.clone()
+    programs: set[str] = set()
     for op in module.walk(RUN_PARALLEL):
         arrays, b = iter(_run(module, op, cpu)), Builder.before(op)
         op.replace(

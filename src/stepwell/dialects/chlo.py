@@ -26,6 +26,8 @@ from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
 from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
 from stepwell.dialects.stablehlo.syntax import PLAIN
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, Value, kinds
+from stepwell.ir.definition import Directive
+from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.types import ComplexType, i1, i32
 
 _UNARY = {
@@ -112,6 +114,11 @@ def _ragged_dot(op: Operation) -> list[Type]:
     return [lhs.type.with_shape((*groups, *shape))]
 
 
+def _count_results(p: Parser, state: ParseState, name: str) -> None:
+    carries = len(state.operands["inits"])
+    state.attributes[name] = len(state.types["results"]) - carries, carries
+
+
 def _verify_scan(op: Operation) -> None:
     inputs, inits, axis = op.group("inputs"), op.group("inits"), op["dimension"]
     count = len(op.results) - len(inits)
@@ -192,8 +199,12 @@ declare(
         "dimension": kinds.I64,
         "scan_dim_size": kinds.I64.optional(),
         "is_reverse": kinds.BOOL.optional(False),
+        "resultSegmentSizes": kinds.I32_ARRAY.optional(),
         "is_associative": kinds.BOOL.optional(),
     },
     verify=_verify_scan,
-    syntax="~($inputs) inits($inits) dimension=$dimension attr-dict-with-keyword $body : signature",
+    syntax="~($inputs) inits ($inits) dimension=$dimension attr-dict-with-keyword $body : signature"
+    "&count_results(resultSegmentSizes)",
+    directives={"count_results": Directive(_count_results, lambda *_: None)},
+    argument_names=lambda op, _: ["input"] * len(op.group("inputs")) + ["carry"] * len(op.group("inits")),
 )

@@ -147,7 +147,7 @@ declare(
     tensors=False,
     infer=_operand_types,
     result="C1",
-    syntax="attr-dict &pairwise()",
+    syntax="~attr-dict&pairwise()",
     directives=DIRECTIVES,
 )
 declare(

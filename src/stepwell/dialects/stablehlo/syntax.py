@@ -175,7 +175,9 @@ DIRECTIVES = {
     "complex_type": Directive(_parse_complex_type, _print_complex_type),
     "select_type": Directive(_parse_select_type, _print_select_type),
     "tuple_type": Directive(_parse_tuple_type, lambda p, op: p.write(op.result.type.text)),
-    "pairwise": Directive(_parse_pairwise, lambda p, op: p.write(p.typed_values(op.operands) or "()")),
+    "pairwise": Directive(
+        _parse_pairwise, lambda p, op: p.write(f" {p.typed_values(op.operands)}" if op.operands else "()")
+    ),
     "constant": Directive(_parse_constant, _print_constant),
     "format": Directive(_parse_format, lambda p, op, e, m: p.write(f"e{op[e]}m{op[m]}")),
     "ranges": Directive(_parse_ranges, _print_ranges),

@@ -104,10 +104,10 @@ def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
     return [op.operands[1 if choice else 2]] if isinstance(choice, int) else _same_shapes(op, refiner)
 
 
-def _same_shapes(op: Operation, refiner: Refiner) -> None:
+def _same_shapes(op: Operation, refiner: Refiner) -> list[Value] | None:
     """All the op's shaped operands and results have one shape."""
     if not is_dynamic(op):
-        return
+        return None
     shaped = [sharpest(operand) for operand in op.operands if operand.type.rank]
     shape = tuple(map(max, zip(*(operand.shape for operand in shaped), strict=True)))
     if any(reshaped(operand.type, shape).shape != shape for operand in shaped):
@@ -115,6 +115,7 @@ def _same_shapes(op: Operation, refiner: Refiner) -> None:
     pass_as(op, 0, [reshaped(operand.type, shape) if operand.type.rank else operand.type for operand in op.operands])
     for result in op.results:
         refine_shape(result, shape)
+    return None
 
 
 def _dim(op: Operation, refiner: Refiner) -> list[Value] | None:

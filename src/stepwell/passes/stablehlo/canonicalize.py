@@ -138,7 +138,7 @@ def drop_neutral_operand(op: Operation, b: Builder) -> Outcome:
     for x, y in (op.operands, op.operands[::-1]) if op.has("commutative") else (op.operands,):
         if (number := _splat(y)) is not None:
             neutral = _neutral(op.name.partition(".")[2], x.type)
-            if number == neutral and math.copysign(1, number) == math.copysign(1, neutral):
+            if neutral is not None and number == neutral and math.copysign(1, number) == math.copysign(1, neutral):
                 return x
     return None
 

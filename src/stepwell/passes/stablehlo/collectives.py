@@ -185,7 +185,7 @@ def _links(op: Operation | None, process: Process) -> tuple[list[int], list[int]
     if op is not None and op["source_target_pairs"] is None:
         raise op.error("needs source_target_pairs, to tell which ranks it connects", CompileError)
     pairs = [] if op is None else _ranks(op, process.grid, op["source_target_pairs"])
-    targets, sources = {source: target for source, target in pairs}, {target: source for source, target in pairs}
+    targets, sources = {pair[0]: pair[1] for pair in pairs}, {pair[1]: pair[0] for pair in pairs}
     if op is not None and not len(targets) == len(sources) == len(pairs):
         raise op.error("expects each rank to have at most one source and one target", CompileError)
     ranks = range(process.grid.size)

@@ -182,7 +182,10 @@ def _dynamic_approx_top_k(op: Operation, b: Builder) -> list[Value] | None:
     k, config = _known(op.operands[-1]), op.attributes.get("mhlo.backend_config")
     if not isinstance(k, int) or not isinstance(config, dict):
         return None
-    attributes = op.attributes | {"call_target_name": "ApproxTopK", "mhlo.backend_config": config | {"top_k": k}}
+    attributes: dict[str, Any] = op.attributes | {
+        "call_target_name": "ApproxTopK",
+        "mhlo.backend_config": config | {"top_k": k},
+    }
     return b.op(op.name, op.operands[:-1], [result.type for result in op.results], **attributes).results
 
 
