@@ -66,12 +66,17 @@ _WITH_ZERO_POINTS = (
     "conv_2d_nhwc_hwcf conv_2d_nhwc_fhwc conv_2d_nchw_fchw conv_2d_ngchw_gfchw conv_2d_nhwgc_gfhwc"
     " conv_3d_ndhwc_dhwcf depthwise_conv_2d_nhwc_hwc depthwise_conv_2d_nhwc_hwcm"
 )
-_POOLINGS = {
+_POOLING_LAYOUTS = {
     "nwc": ("nwcW: nwc W nwc", "sum max min max_unsigned min_unsigned"),
     "ncw": ("ncwW: ncw W ncw", "sum max"),
     "nhwc": ("nhwcHW: nhwc HW nhwc", "sum max min max_unsigned min_unsigned"),
     "nchw": ("nchwHW: nchw HW nchw", "sum max"),
     "ndhwc": ("ndhwcDHW: ndhwc DHW ndhwc", "sum max min"),
+}
+POOLINGS = {
+    f"pooling_{layout}_{function}": row
+    for layout, (row, functions) in _POOLING_LAYOUTS.items()
+    for function in functions.split()
 }
 # The scalar op of each function, for floats, integers, i1 and complex numbers.
 BINARY_FUNCTIONS = {
@@ -91,7 +96,7 @@ UNARY_FUNCTIONS = {name: f"math.{name}" for name in (*_MATH_FUNCTIONS.split(), "
     "abs": "math.absf",
     "negf": "arith.negf",
 }
-_ARITIES = (
+ARITIES = (
     dict.fromkeys([*UNARY_FUNCTIONS, "reciprocal", "square"], 1) | dict.fromkeys(BINARY_FUNCTIONS, 2) | {"select": 3}
 )
 _SYNONYMS = {"sum": "add", "max": "max_signed", "min": "min_signed"}
@@ -209,13 +214,13 @@ def _parse_kind(p: Parser, state: ParseState, name: str) -> None:
     if p.accept(name):
         p.expect("=", "#linalg.elementwise_kind")
     p.expect("<")
-    state.attributes[name] = p.one_of(list(_ARITIES))
+    state.attributes[name] = p.one_of(list(ARITIES))
     p.expect(">")
 
 
 def _parse_implied_body(arity: int | None, p: Parser, state: ParseState) -> None:
     operands, location = state.all_operands(), p.location()
-    count = (_ARITIES[state.attributes["kind"]] if arity is None else arity) + 1
+    count = (ARITIES[state.attributes["kind"]] if arity is None else arity) + 1
     if len(operands) != count:
         raise p.error(f"'{state.definition.name}' expects {count} operands, found {len(operands)}")
     if not all(linalg.scalar_type(value.type).width for value in operands):
@@ -297,7 +302,7 @@ def _define(
     """Declare an op of `arity` inputs and one output, whose custom syntax leaves out its body."""
 
     def verify(op: Operation) -> None:
-        count = _ARITIES[op["kind"]] if arity is None else arity
+        count = ARITIES[op["kind"]] if arity is None else arity
         if len(linalg.inputs(op)) != count or len(linalg.outputs(op)) != 1:
             raise op.error(f"expects {count} inputs and one output")
         if check is not None:
@@ -368,12 +373,12 @@ for _name, _row in CONVOLUTIONS.items():
     _define_windowed(_name, _row, _multiply_add)
 for _name in _WITH_ZERO_POINTS.split():
     _define_windowed(f"{_name}_q", " - - ".join(CONVOLUTIONS[_name].rsplit(" ", 1)), _multiply_add)
-for _layout, (_row, _functions) in _POOLINGS.items():
-    for _name in _functions.split():
-        _define_windowed(f"pooling_{_layout}_{_name}", _row, functools.partial(_pool, _SYNONYMS.get(_name, _name)))
+for _name, _row in POOLINGS.items():
+    _function = _name.split("_", 2)[2]
+    _define_windowed(_name, _row, functools.partial(_pool, _SYNONYMS.get(_function, _function)))
 for _name in _ELEMENTWISE_OPS.split():
     _function = _SYNONYMS.get(_name, _name)
-    _define(_name, _ARITIES[_function], Structure(_identity_maps, functools.partial(_elementwise, _function)), {})
+    _define(_name, ARITIES[_function], Structure(_identity_maps, functools.partial(_elementwise, _function)), {})
 
 
 def _check_permutation(op: Operation) -> None:
@@ -414,7 +419,7 @@ _define(
     "elementwise",
     None,
     Structure(_identity_maps, functools.partial(_elementwise, None)),
-    {"kind": _enumeration("elementwise_kind", " ".join(_ARITIES))} | _OWN_MAPS,
+    {"kind": _enumeration("elementwise_kind", " ".join(ARITIES))} | _OWN_MAPS,
     syntax=f"&kind(kind) {_SYNTAX_WITH_MAPS}",
 )
 _define(

@@ -83,6 +83,16 @@ def check_mixed(op: Operation, dynamic: str, static: str, count: int) -> None:
     check_indices(op, f"the dynamic '{dynamic}'", op.group(dynamic), op[static].count(None))
 
 
+def may_fit(extent: int, offset: int | None, size: int | None, stride: int | None) -> bool:
+    """Whether a slice can lie inside a dimension, for some values of what is dynamic."""
+    if (offset or 0) < 0 or (size or 0) < 0:
+        return False
+    if extent == DYNAMIC or not size:
+        return True
+    first, span = offset or 0, (size - 1) * (stride or 0)
+    return max(first, first + span, abs(span)) < extent and (offset is None or first + span >= 0)
+
+
 def check_slice(op: Operation, whole: Type, part: Type) -> list[int]:
     """Check that `part` is the op's slice of `whole`, and return the dimensions that it keeps."""
     check_same_element(op, whole, part)
@@ -90,12 +100,7 @@ def check_slice(op: Operation, whole: Type, part: Type) -> list[int]:
         check_mixed(op, name, f"static_{name}", whole.rank)
     rows = zip(whole.shape, *(op[name] for name in SLICE_ATTRIBUTES), strict=True)
     for axis, (extent, offset, size, stride) in enumerate(rows):
-        if (offset or 0) < 0 or (size or 0) < 0:
-            raise op.error(f"has a negative offset or size in dimension {axis}")
-        if extent == DYNAMIC or not size:
-            continue
-        first, span = offset or 0, (size - 1) * (stride or 0)
-        if max(first, first + span, abs(span)) >= extent or (offset is not None and first + span < 0):
+        if not may_fit(extent, offset, size, stride):
             raise op.error(f"reaches outside dimension {axis} of {whole}")
     kept = kept_dims(op["static_sizes"], part.shape)
     if kept is None:
