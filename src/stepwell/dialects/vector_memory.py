@@ -7,6 +7,7 @@ from typing import Any
 
 from stepwell.dialects.vector import PROPERTIES, dimensions, expect_indices, expect_type, expect_vector, vector_of
 from stepwell.ir import Affine, AffineMap, Builder, MemRefType, Operation, TensorType, Type, Value, VectorType, kinds
+from stepwell.ir.builder import Operands
 from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
@@ -61,7 +62,7 @@ def transfer_read(
     in_bounds: Sequence[bool] | None = None,
 ) -> Value:
     """A read that is in bounds, unless `in_bounds` says otherwise."""
-    operands = [base, indices, padding or b.constant(0, type_.element), [mask] if mask else []]
+    operands: Operands = [base, indices, padding or b.constant(0, type_.element), [mask] if mask else []]
     return b.value("vector.transfer_read", operands, type_, **_transfer_attributes(base, type_, map_, in_bounds))
 
 

@@ -48,7 +48,7 @@ def neutral(kind: str, type_: Type) -> int | float:
         sign = 1 << (type_.element.width - 1)
         return {"mul": 1, "and": -1, "minui": -1, "minsi": sign - 1, "maxsi": -sign}.get(kind, 0)
     has_infinity = "FN" not in type_.element.text
-    greatest = math.inf if has_infinity else float(ml_dtypes.finfo(type_.dtype).max)
+    greatest = math.inf if has_infinity else float(ml_dtypes.finfo(type_.dtype).max)  # type: ignore[no-untyped-call]
     return {"add": -0.0, "mul": 1.0, "minimumf": greatest, "maximumf": -greatest}.get(kind, math.nan)
 
 

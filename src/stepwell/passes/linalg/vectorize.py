@@ -96,7 +96,7 @@ def _body_obstacle(op: Operation) -> str | None:
     for inner in op.body.ops[:-1]:
         if any(is_shaped(result) for result in inner.results):
             return f"its body makes a {inner.result.type}"
-        if inner.name == "affine.apply" and not inner["map"].results[0].is_linear:
+        if inner.name == "affine.apply" and any(atom.operands for atom, _ in inner["map"].results[0].terms):
             return "its body has an index that is not a sum of multiples of loops"
         if inner.name in _LOOKUPS and inner.operands[0] in linalg.outputs(op) and not op.results:
             return "its body loads from a memref that it writes"
@@ -147,7 +147,8 @@ class _Body:
             return [self._gather(inner)]
         if inner.name == "affine.apply":
             (expression,) = inner["map"].results
-            terms = [(inner.operands[atom.position], self.b.constant(factor)) for atom, factor in expression.terms]
+            first = {"d": 0, "s": inner["map"].dims}
+            terms = [(inner.operands[first[x.kind] + x.position], self.b.constant(n)) for x, n in expression.terms]
             return [self._weighted_sum(terms, expression.constant)]
         copy = self.b.clone(inner, {operand: self._everywhere(operand) for operand in dict.fromkeys(inner.operands)})
         for result in copy.results:

@@ -44,12 +44,12 @@ class Fold:
     factors: tuple[Factor, ...]
 
 
-def match_fold(op: Operation) -> Fold | None:
-    arguments, end = linalg.body_arguments(op), op.body.terminator
-    last = end.operands[0].owner
-    if len(end.operands) != 1 or last is None or (kind := kind_of(last)) is None:
+def match_fold(result: Value, acc: Value | None, inputs: Sequence[Value | None]) -> Fold | None:
+    """How a body makes `result` from `acc` and its inputs, if it is a fold."""
+    last = result.owner
+    if last is None or (kind := kind_of(last)) is None:
         return None
-    terms = [operand for operand in last.operands if operand is not arguments[-1]]
+    terms = [operand for operand in last.operands if operand is not acc]
     if len(terms) != 1:
         return None
     if kind == "add" and (product := terms[0].made_by("arith.muli", "arith.mulf")):
@@ -57,17 +57,13 @@ def match_fold(op: Operation) -> Fold | None:
     factors = []
     for term in terms:
         casts: list[Operation] = []
-        while (
-            term.owner is not None
-            and len(term.owner.operands) == len(term.owner.results) == 1
-            and term.owner.has("elementwise")
-        ):
-            casts.insert(0, term.owner)
-            term = term.owner.operands[0]
-        if term not in arguments[:-1]:
+        while (op := term.owner) is not None and op.has("elementwise") and len(op.operands) == len(op.results) == 1:
+            casts.insert(0, op)
+            term = op.operands[0]
+        if term not in inputs:
             return None
-        factors.append(Factor(arguments.index(term), tuple(casts)))
-    return Fold(kind, tuple(factors)) if all(inner.is_pure for inner in op.body.ops[:-1]) else None
+        factors.append(Factor(inputs.index(term), tuple(casts)))
+    return Fold(kind, tuple(factors))
 
 
 @dataclass(frozen=True)
@@ -83,8 +79,9 @@ class _Window:
 
 
 def _match(op: Operation) -> _Window | Declined:
-    maps, fold = linalg.indexing_maps(op), match_fold(op)
-    if fold is None:
+    maps, (*inputs, acc), (*body, end) = linalg.indexing_maps(op), linalg.body_arguments(op), op.body.ops
+    fold = match_fold(end.operands[0], acc, inputs)
+    if fold is None or len(end.operands) != 1 or not all(inner.is_pure for inner in body):
         return Declined("its indices are not plain loops, and its body is not that of a convolution or pooling")
     fold = Fold(fold.kind, tuple(sorted(fold.factors, key=lambda factor: maps[factor.position].positions is not None)))
     image, *others = (maps[factor.position] for factor in fold.factors)

@@ -102,6 +102,16 @@ def fold_cast_of_constant(op: Operation, b: Builder) -> Outcome:
     return b.constant(dense.data, op.result.type) if isinstance(dense, Dense) else None
 
 
+@unmasked_rewrite("vector.extract")
+def fold_extract_of_cast(op: Operation, b: Builder) -> Outcome:
+    """Extracting the only row of a cast is a cast."""
+    source, type_ = op.operands[0], op.result.type
+    dropped = vector.dimensions(source.type)[: len(op["static_position"])]
+    if source.made_by("vector.shape_cast") and type_.rank and set(dropped) == {vector.UNIT_DIMENSION}:
+        return vector.shape_cast(b, source, type_)
+    return None
+
+
 @unmasked_rewrite("vector.splat")
 def splat_to_broadcast(op: Operation, b: Builder) -> Outcome:
     return vector.broadcast(b, op.operands[0], op.result.type)
@@ -218,6 +228,7 @@ CAST_FOLDS = (
     fold_cast_chain,
     fold_cast_of_broadcast,
     fold_cast_of_constant,
+    fold_extract_of_cast,
 )
 
 REWRITES = (

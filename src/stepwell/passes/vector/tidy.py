@@ -82,8 +82,7 @@ def absorb_rearrangement(op: Operation, b: Builder) -> Outcome:
     maps = list(op["indexing_maps"])
     for side in (0, 1):
         moved = op.operands[side].made_by("vector.transpose", "vector.broadcast")
-        loops = moved and _loops_before(moved, maps[side].positions)
-        if moved is None or loops is None:
+        if moved is None or (loops := _loops_before(moved, maps[side].positions)) is None:
             continue
         dropped = set(maps[side].positions) - set(loops)
         if dropped <= set(maps[1 - side].positions) & set(maps[2].positions):
