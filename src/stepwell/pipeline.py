@@ -22,9 +22,11 @@ from stepwell.passes.linalg.fuse import linalg_fuse
 from stepwell.passes.linalg.layout import linalg_propagate_layout
 from stepwell.passes.linalg.pack import linalg_pack
 from stepwell.passes.linalg.padding import linalg_split_padding
+from stepwell.passes.linalg.reassociate import reassociate_quantized_matmul
 from stepwell.passes.linalg.scalars import linalg_scalarize
 from stepwell.passes.linalg.simplify_tensors import tensor_decompose
 from stepwell.passes.linalg.to_loops import linalg_to_loops
+from stepwell.passes.linalg.widen import linalg_widen_products
 from stepwell.passes.math.complex import expand_complex
 from stepwell.passes.math.expand import expand_math
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
@@ -63,7 +65,8 @@ PASSES: dict[str, list[Pass]] = {
         expand_complex,
         linalg_fold_constants,
         linalg_propagate_layout,
-        linalg_fuse,
+        linalg_fuse,  # With quantize_activations, reassociate_quantized_matmul takes its place.
+        linalg_widen_products,
         linalg_scalarize,
         linalg_split_padding,
         linalg_pack,
@@ -87,7 +90,8 @@ STAGES = (*PASSES, "llvm", "asm")
 def lower(module: Operation, context: Context, stage: str, after: Observer | None = None) -> None:
     """Run the passes on a verified module, up to the end of one of the MLIR stages."""
     for name in STAGES[: STAGES.index(stage) + 1]:
-        run_passes(module, PASSES[name], context, after)
+        fuse = reassociate_quantized_matmul if context.quantize_activations else linalg_fuse
+        run_passes(module, (fuse if each is linalg_fuse else each for each in PASSES[name]), context, after)
 
 
 def translate(

@@ -101,6 +101,11 @@ class Dense:
         return self.data.ndim == 0
 
     @property
+    def identity(self) -> Hashable:
+        """Equal for constants that are views of the same memory, for as long as one of them lives."""
+        return self.type, self.data.__array_interface__["data"][0], self.data.strides
+
+    @property
     def array(self) -> NDArray[Any]:
         """The elements in the type's shape. A splat is broadcast, not copied."""
         return np.broadcast_to(self.data, self.type.shape) if self.is_splat else self.data

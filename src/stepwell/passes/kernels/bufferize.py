@@ -60,8 +60,7 @@ class _Globals:
         """A splat is one element, seen through strides of 0."""
         shape = dense.type.shape
         held = Dense(TensorType((), dense.type.element), dense.data) if dense.is_splat else dense
-        interface = held.data.__array_interface__
-        key = (held.type, interface["data"], interface["strides"]) if held.resource else attribute_key(held)
+        key = held.identity if held.resource else attribute_key(held)
         if key not in self.constants:
             name = f"constant{len(self.constants)}"
             while name in self.symbols:
@@ -280,6 +279,14 @@ def _write_vector(state: Bufferizer, op: Operation, b: Builder) -> None:
     write.results = op.results = []
     if write is not op:
         op.body.terminator.set_operands([])
+
+
+@_handles("vector.scatter", erase=False)
+def _scatter_vector(state: Bufferizer, op: Operation, b: Builder) -> None:
+    view = state.updatable(b, op, op.operands[0], op.result, lambda *_: True)
+    state.place(op.result, view)
+    op.set_operand(0, view.memref(b))
+    op.results = []
 
 
 @_handles("stepwell.extern_call", erase=False)

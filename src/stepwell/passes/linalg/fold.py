@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from stepwell.ir import Builder, Context, Dense, Operation, TensorType, Value, c
 from stepwell.passes.general.arithmetic import evaluate
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, is_static_view, read
+from stepwell.passes.linalg.parts import needed_for
 
 _DEEPEST = 12
 _FEW_BITS = 2048
@@ -26,6 +27,35 @@ def elements(array: NDArray[Any], access: Access, sizes: Sequence[int]) -> NDArr
     strides = [stride * flat.itemsize for stride in access.strides]
     raw = flat.view(f"V{flat.itemsize}")[access.offset :]
     return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False).view(array.dtype)
+
+
+def evaluate_body(nest: Nest, value: Value, fetch: Callable[[Value], NDArray[Any] | None]) -> NDArray[Any] | None:
+    """A value of a body at every iteration: an array with one axis, of the loop's size or of 1, for each loop."""
+    inputs, ops = needed_for(nest, [value])
+    values: dict[Value, Any] = {}
+
+    def known(operand: Value) -> NDArray[Any]:
+        array: NDArray[Any] = (
+            values[operand] if operand in values else np.asarray(constant_of(operand), operand.type.dtype)
+        )
+        return array
+
+    for argument, access in inputs.items():
+        if access.source is None:
+            grids = zip(np.ix_(*(np.arange(size) for size in nest.sizes)), access.strides, strict=True)
+            values[argument] = np.asarray(sum((grid * stride for grid, stride in grids if stride), access.offset))
+        elif (array := fetch(access.source)) is None:
+            return None
+        else:
+            values[argument] = (
+                elements(array, access, nest.sizes) if any(array.strides) else array[(*[0] * array.ndim, ...)]
+            )
+    for op in (op for op in ops if not op.has("constant")):
+        result = evaluate(op, [known(operand) for operand in op.operands]) if len(op.results) == 1 else None
+        if result is None:
+            return None
+        values[op.result] = result
+    return known(value).reshape(known(value).shape or [1] * len(nest.sizes))
 
 
 def _window(op: Operation) -> tuple[slice, ...]:
@@ -49,27 +79,12 @@ class _Folder:
         self.derived: dict[Value, _Derived] = {}
 
     def _evaluate_nest(self, nest: Nest) -> NDArray[Any] | None:
-        values: dict[Value, Any] = {x: np.asarray(constant_of(x), x.type.dtype) for x in nest.captures()}
-        for value, access in nest.inputs.items():
-            if access.source is None:
-                grids = np.ix_(*(np.arange(size) for size in nest.sizes))
-                values[value] = np.asarray(sum(g * s for g, s in zip(grids, access.strides, strict=True) if s) + 0)
-            elif (array := self.evaluate(access.source)) is None:
-                return None
-            else:
-                is_splat = not any(array.strides)
-                values[value] = (
-                    np.asarray(array[(0,) * array.ndim]) if is_splat else elements(array, access, nest.sizes)
-                )
-        for op in nest.ops:
-            known = np.asarray(constant_of(op.result), op.result.type.dtype) if op.has("constant") else None
-            result = known if known is not None else evaluate(op, [values[x] for x in op.operands])
-            if result is None or len(op.results) != 1:
-                return None
-            values[op.result] = result
         (output,) = nest.outputs
+        array = evaluate_body(nest, output.value, self.evaluate)
         order = sorted(nest.parallel, key=lambda loop: -output.access.strides[loop])
-        return np.broadcast_to(values[output.value], nest.sizes).transpose(order).reshape(nest.op.result.shape)
+        return (
+            None if array is None else np.broadcast_to(array, nest.sizes).transpose(order).reshape(nest.op.result.shape)
+        )
 
     def evaluate(self, value: Value) -> NDArray[Any] | None:
         """The recursion is at most _DEEPEST deep."""

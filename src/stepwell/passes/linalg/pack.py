@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -10,12 +11,25 @@ import numpy as np
 
 from stepwell.dialects import tensor
 from stepwell.dialects.func import functions
-from stepwell.ir import Builder, Context, Dense, Operation, TensorType, Value, constant_of, erase_dead, register_pass
+from stepwell.ir import (
+    Builder,
+    Context,
+    Declined,
+    Dense,
+    Operation,
+    TensorType,
+    Value,
+    constant_of,
+    erase_dead,
+    register_pass,
+)
 from stepwell.ir.types import row_major
 from stepwell.passes.linalg.access import Access, Jump
 from stepwell.passes.linalg.fold import elements
 from stepwell.passes.linalg.nest import Nest, Output, read
+from stepwell.passes.linalg.parts import Draft, dense_access
 from stepwell.passes.linalg.registers import choose_tile, reduction_order
+from stepwell.passes.linalg.words import WordPacker, inline_into_reduction
 from stepwell.passes.linalg.write import rewrite_as, write
 
 
@@ -47,27 +61,47 @@ def _pack_at_run_time(
     return packed
 
 
-def _pack(nest: Nest, value: Value, loop: int, panel: int, constants: dict[Hashable, Dense]) -> Access:
-    """The layout is [other parallel loops, panel, reduction loops, position in the panel]."""
-    access, b = nest.inputs[value], Builder.before(nest.op)
+def _pack(nest: Nest, values: list[Value], loop: int, panel: int, constants: dict[Hashable, Dense]) -> None:
+    """Repack inputs that walk one array in step, at evenly spaced offsets.
+
+    The layout is [other parallel loops, panel, reduction loops, input, position in the panel].
+    """
+    access, b = nest.inputs[values[0]], Builder.before(nest.op)
     assert access.source is not None
     outer = [other for other in nest.parallel if other != loop and access.strides[other]]
     inner = [other for other in reduction_order(nest, loop) if access.strides[other]]
-    loops = [*outer, *inner, loop]
+    loops, spacing = [*outer, *inner, loop], nest.inputs[values[-1]].offset - access.offset
     walk, sizes = access.over(loops), [nest.sizes[each] for each in loops]
+    if len(values) > 1:
+        walk = replace(walk, strides=(*walk.strides[:-1], spacing // (len(values) - 1), walk.strides[-1]))
+        sizes.insert(-1, len(values))
     if isinstance(dense := constant_of(access.source), Dense):
-        key = (dense.data.__array_interface__["data"], dense.type, dense.data.strides, replace(walk, source=None))
-        key_with_shape = (key, tuple(sizes), len(outer), panel)
-        if key_with_shape not in constants:
-            constants[key_with_shape] = _pack_constant(dense, walk, sizes, len(outer), panel)
-            constants[key] = dense  # Its address stands for it only while it lives.
-        packed = b.constant(constants[key_with_shape], constants[key_with_shape].type)
+        key = (dense.identity, replace(walk, source=None), tuple(sizes), len(outer), panel)
+        if key not in constants:
+            constants[key] = _pack_constant(dense, walk, sizes, len(outer), panel)
+            constants[dense.identity] = dense
+        packed = b.constant(constants[key], constants[key].type)
     else:
         packed = _pack_at_run_time(b, nest.op, walk, sizes, len(outer), panel)
     dense_strides = list(row_major(packed.shape))
     between = dense_strides.pop(len(outer))
-    strides = tuple(dense_strides[loops.index(each)] if each in loops else 0 for each in range(len(nest.sizes)))
-    return Access(packed, 0, strides, (Jump(loop, panel, between - panel),) if panel < nest.sizes[loop] else ())
+    steps = dict(zip(loops[:-1], dense_strides, strict=False)) | {loop: 1}
+    jumps = (Jump(loop, panel, between - panel),) if panel < nest.sizes[loop] else ()
+    for number, value in enumerate(values):
+        nest.inputs[value] = Access(
+            packed, number * panel, tuple(steps.get(x, 0) for x in range(len(nest.sizes))), jumps
+        )
+
+
+def _in_step(nest: Nest, values: Sequence[Value]) -> list[list[Value]]:
+    walks: dict[Access, list[Value]] = {}
+    for value in sorted(values, key=lambda value: nest.inputs[value].offset):
+        walks.setdefault(replace(nest.inputs[value], offset=0), []).append(value)
+    groups = []
+    for group in walks.values():
+        gaps = {nest.inputs[b].offset - nest.inputs[a].offset for a, b in itertools.pairwise(group)}
+        groups += [group] if len(gaps) <= 1 else [[value] for value in group]
+    return groups
 
 
 def _widen_rows(nest: Nest, loop: int, panel: int) -> bool:
@@ -97,30 +131,73 @@ def _widen_rows(nest: Nest, loop: int, panel: int) -> bool:
     return changed
 
 
+class _Packer:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.constants: dict[Hashable, Dense] = {}
+        self.words = WordPacker(context.target)
+
+    def _panels(self, nest: Nest) -> bool:
+        tile = choose_tile([nest], self.context.target, may_repack=True) if nest.reductions else None
+        if tile is None or not tile.lanes or tile.lanes[0] in nest.reductions:
+            return False
+        loop = tile.lanes[0]
+        panel = tile.extents[loop]
+        if math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
+            panel = 2 * tile.width  # With one row, several streams keep more of the memory system busy.
+        for values in _in_step(nest, tile.repack):
+            _pack(nest, values, loop, panel, self.constants)
+        if tile.repack:
+            self.context.remark("pack_panels", nest.op)
+        return _widen_rows(nest, loop, panel) or bool(tile.repack)
+
+    def _note(self, rewrite: str, op: Operation, outcome: object) -> None:
+        if outcome is not None:
+            self.context.remark(rewrite, op, outcome.reason if isinstance(outcome, Declined) else None)
+
+    def _replace_product(self, nest: Nest, correction: Access | None) -> None:
+        op = nest.op
+        if not nest.reductions and (reader := inline_into_reduction(nest)) is not None:
+            self._panels(reader)
+            rewrite_as(reader)
+            return
+        self._panels(nest)
+        b = Builder.before(op)
+        result: Value | None = write(b, nest).result
+        if correction is not None and result is not None:
+            draft, loops = Draft(op, result.shape), range(result.type.rank)
+            terms = [draft.read(dense_access(result, result.shape, loops)), draft.read(correction)]
+            result = draft.finish(draft.b.value("arith.addi", terms), loops).source
+        assert result is not None
+        op.replace([tensor.reshape(b, result, op.result.shape)])
+
+    def pack(self, nest: Nest) -> None:
+        dots = self.words.dots(nest)
+        self._note("pack_dot_words", nest.op, dots)
+        if isinstance(dots, tuple):
+            self._replace_product(*dots)
+            return
+        nibbles = self.words.nibbles(nest)
+        self._note("pack_nibbles", nest.op, nibbles)
+        packed = nibbles if isinstance(nibbles, Nest) else nest
+        if self._panels(packed) or packed is not nest:
+            rewrite_as(packed)
+
+
 @register_pass("linalg-pack")
 def linalg_pack(module: Operation, context: Context) -> None:
     """Lay out the operand that a contraction reads as vectors so that it is read front to back.
 
         y[m, n] += x[m, k] * w[k, n]    ->    y[m, n] += x[m, k] * p[n floordiv 16, k, n mod 16]
 
-    Bound weights are packed now, in their own type. Other operands are packed by a copy, when they are reused enough.
+    Bound weights are packed now, in their own type, and narrow integers go into words first. Other operands are packed
+    by a copy, when they are reused enough.
     """
-    constants: dict[Hashable, Dense] = {}
+    packer = _Packer(context)
     for function in functions(module):
-        for op in function.walk():
-            nest = read(op) if op.results and op.regions and len(op.operands) > 2 else None
-            if nest is None or not nest.reductions or any(access.jumps for access in nest.accesses):
-                continue
-            tile = choose_tile([nest], context.target, may_repack=True)
-            if not tile.lanes or tile.lanes[0] in nest.reductions:
-                continue
-            loop = tile.lanes[0]
-            panel = tile.extents[loop]
-            if math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
-                panel = 2 * tile.width  # With one row, several streams keep more of the memory system busy.
-            packed = {value: _pack(nest, value, loop, panel, constants) for value in tile.repack}
-            nest.inputs.update(packed)
-            if _widen_rows(nest, loop, panel) or packed:
-                context.remark("pack_operands", op)
-                rewrite_as(nest)
+        for op in function.walk("linalg.generic"):
+            is_candidate = op.parent and op.results and len(op.operands) > 2 and "reduction" in op["iterator_types"]
+            nest = read(op) if is_candidate else None
+            if nest is not None and nest.reductions and not any(access.jumps for access in nest.accesses):
+                packer.pack(nest)
         erase_dead(function)

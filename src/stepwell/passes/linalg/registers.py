@@ -11,10 +11,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.ir import Operation, Value, VectorType
+from stepwell.ir import Operation, Value, VectorType, constant_of
 from stepwell.ir.types import index
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, Output, is_array, op_cost
+from stepwell.passes.linalg.parts import loop_dependences
 from stepwell.target import Target
 
 COMBINERS = {
@@ -32,6 +33,8 @@ COMBINERS = {
 
 SHUFFLED_SPAN = 4
 """Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
+_CODE_SIZE_COST = 0.002
+"""What each vector of a tile adds to its cost, so that a large tile must earn its compile time."""
 _FAR_BYTES = 512
 _REPACK_REUSE = 20
 
@@ -176,7 +179,7 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
 
     best = (math.inf, 1, 1)
     for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(14, shape.units[1]) + 1)):
-        live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] if a > 1 else 1)
+        live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] + shape.live[0] if a > 1 else 1)
         if (a, b) != (1, 1) and a * b * shape.accumulators + live > shape.registers:
             continue
         if shape.period % a and a % shape.period and a < shape.units[0]:
@@ -185,7 +188,7 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
         for size_a, count_a in ((a, shape.units[0] // a), (shape.units[0] % a, 1)):
             for size_b, count_b in ((b, shape.units[1] // b), (shape.units[1] % b, 1)):
                 total += count_a * count_b * cycles(size_a, size_b) if size_a and size_b else 0
-        best = min(best, (total, a, b))
+        best = min(best, (total * (1 + _CODE_SIZE_COST * a * b), a, b))
     return best
 
 
@@ -199,12 +202,7 @@ class _Reduction:
         self.finishing = [o.access for o in (epilogue[-1] if epilogue else nest).outputs]
         self.finishing += [access for each in epilogue for access in each.reads]
         self.combiners = [combiner(nest, output) for output in nest.outputs]
-        loops = range(len(nest.sizes))
-        self.depends = {v: {loop for loop in loops if a.depends_on(loop)} for v, a in nest.inputs.items()}
-        self.depends |= {output.accumulator: set(loops) for output in nest.outputs if output.accumulator}
-        for op in nest.ops:
-            found = set[int]().union(*(self.depends.get(x, ()) for x in op.operands))
-            self.depends |= dict.fromkeys(op.results, found)
+        self.depends = loop_dependences(nest)
 
     def _repacking(self, loop: int) -> dict[Value, float]:
         """The inputs that are worth storing in panels along a parallel loop, and the cycles that each takes."""
@@ -220,7 +218,7 @@ class _Reduction:
             is_large = count * source.type.item_bytes > self.target.l1_bytes
             is_far = is_large and abs(access.strides[innermost]) * source.type.item_bytes >= _FAR_BYTES
             if source.made_by("arith.constant"):
-                found.update({value: 0.0} if stride != 1 or is_large else {})
+                found.update({value: 0.0} if stride != 1 or source.type.nbytes > self.target.l1_bytes else {})
             elif nest.points // count >= (_REPACK_REUSE if stride == 1 else 2) and (stride != 1 or is_far):
                 found[value] = 500 + count * (0.3 if stride == 1 else 0.8)
         return found
@@ -255,20 +253,28 @@ class _Reduction:
             depends = self.depends.get(value, ())
             return (a in depends) + 2 * (b in depends)
 
+        counts = [-(-size // width) if each == loop else size for each, size in enumerate(nest.sizes)]
+
+        def share(value: Value) -> float:
+            """In what part of the reduction's steps it is computed anew."""
+            return 1 / math.prod(counts[each] for each in reductions if each not in self.depends[value])
+
         arithmetic, loaded, live = [0.0] * 4, [0.0] * 4, [set[Value]() for _ in range(4)]
         for value, slots in loads.items():
-            loaded[kind(value)] += slots
+            loaded[kind(value)] += slots * share(value)
         for op in nest.ops:
             if op.results and self.depends[op.result] & reductions:
                 is_fused = op in self.combiners and op.name == "arith.addf" and self.target.has_fma
                 is_fused = is_fused and any(x.made_by("arith.mulf") for x in op.operands)
-                arithmetic[kind(op.result)] += 0 if is_fused else op_cost(op) * (1 if "mul" in op.name else 0.6)
-                for operand in op.operands if kind(op.result) == 3 else ():
-                    live[kind(operand)].add(operand)
-        counts = [-(-size // width) if each == loop else size for each, size in enumerate(nest.sizes)]
+                arithmetic[kind(op.result)] += (
+                    0 if is_fused else op_cost(op) * share(op.result) * (1 if "mul" in op.name else 0.6)
+                )
+                for operand in op.operands if kind(op.result) == (1 if b is None else 3) else ():
+                    if operand in self.depends and constant_of(operand) is None:
+                        live[kind(operand)].add(operand)
         steps = math.prod(counts[each] for each in reductions if each != a)
         periods = [j.period // width for access in self.accesses for j in access.jumps if j.loop == loop == a]
-        is_plain = sum(arithmetic) == arithmetic[3] == 1 and self.target.has_fma
+        is_plain = sum(arithmetic) == max(arithmetic) == 1 and self.target.has_fma
         finish = 6.0 if loop in reductions else sum(_memory_cost(x, loop, width) for x in self.finishing) / 2
         shape = _Shape(
             (counts[a], 1 if b is None else counts[b]),

@@ -110,8 +110,9 @@ def write(b: Builder, nest: Nest, captures: Mapping[Value, Value] | None = None)
         operand(b, output.access, sizes) if on_memrefs else _tensor_destination(b, nest, number)
         for number, output in enumerate(nest.outputs)
     ]
-    if not nest.inputs and not nest.ops and len(outputs) == 1 and not reductions:
+    if not arrays and not nest.ops and len(outputs) == 1 and not reductions and all(a.source for a in nest.accesses):
         scalar = nest.outputs[0].value
+        scalar = scalar if scalar not in nest.inputs else nest.inputs[scalar].source or scalar
         return linalg.fill(b, (captures or {}).get(scalar, scalar), outputs[0][0])
     # A loop's size comes from an axis that it alone indexes. If there is none, an unread operand gives it.
     sized = {result.dim for _, map_ in (*inputs, *outputs) for result in map_.results}

@@ -121,7 +121,8 @@ def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
         size = stage.sizes[loop]
         if loop in tile.lanes:
             break
-        if size <= 8 and work * size <= _UNROLLED_OPS:
+        is_shift = any(access.source is None and access.strides[loop] for access in stage.main.inputs.values())
+        if size <= 8 and work * size <= _UNROLLED_OPS * (8 if is_shift else 1):
             extents[loop], work = size, work * size
             continue
         extents[loop] = next((n for n in (4, 2) if size % n == 0 and work * n <= 48), 1)

@@ -1,0 +1,71 @@
+"""Keeps sums of narrow floats, and what is computed inside them, in f32."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from stepwell.dialects import arith, linalg, tensor
+from stepwell.dialects.func import functions
+from stepwell.ir import Builder, Context, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
+from stepwell.ir.types import bf16, f16, f32
+from stepwell.passes.linalg.nest import is_array, read
+from stepwell.passes.linalg.parts import Draft, needed_for
+from stepwell.passes.linalg.write import write
+
+
+@rewrite("arith.extf")
+def skip_rounding(op: Operation, b: Builder) -> Outcome:
+    """extf(a * b) -> extf(a) * extf(b). An explicit conversion still rounds, unless it is exact."""
+    producer = op.operands[0].owner
+    if producer is None or producer.parent is not op.parent or op.result.type is not f32:
+        return None
+    if producer.name in ("arith.addf", "arith.subf", "arith.mulf") and producer.result.type in (f16, bf16):
+        return b.value(producer.name, [b.value("arith.extf", [x], f32) for x in producer.operands])
+    if producer.name in ("arith.sitofp", "arith.uitofp") and producer.result.type in (f16, bf16):
+        integer = producer.operands[0]
+        narrow = integer.made_by("arith.extui", *(["arith.extsi"] if producer.name == "arith.sitofp" else []))
+        if (narrow.operands[0] if narrow else integer).type.width <= 8:
+            return b.value(producer.name, [integer], f32)
+    return None
+
+
+def _widen_accumulator(op: Operation) -> Operation:
+    nest = read(op)
+    if nest is None or not nest.is_contraction or len(nest.outputs) != 1:
+        return op
+    (output,) = nest.outputs
+    total = output.value.made_by("arith.addf")
+    if total is None or output.accumulator is None or output.start is None or list(output.accumulator.uses) != [total]:
+        return op
+    term = total.operands[total.operands[0] is output.accumulator]
+    if term is output.accumulator or any(access.jumps for access in needed_for(nest, [term])[0].values()):
+        return op
+    b, order = Builder.before(op), sorted(nest.parallel, key=lambda loop: -output.access.strides[loop])
+    draft = Draft(op, nest.sizes)
+    wide = draft.nest(
+        draft.b.value("arith.extf", [draft.borrow(nest, term)], f32), order, "arith.addf", b.constant(-0.0, f32)
+    )
+    if wide.sizes != nest.sizes:
+        return op
+    summed, draft = write(b, wide), Draft(op, nest.sizes)
+    start = draft.read(replace(output.access, source=output.start)) if is_array(output.start) else output.start
+    terms = [arith.convert(draft.b, start, f32, False), draft.read(replace(output.access, source=summed.result))]
+    rounded = draft.finish(draft.b.value("arith.truncf", [draft.b.value("arith.addf", terms)], term.type), order).source
+    assert isinstance(rounded, Value)
+    op.replace([tensor.reshape(b, rounded, op.result.shape)])
+    return summed
+
+
+@register_pass("linalg-widen-products")
+def linalg_widen_products(module: Operation, context: Context) -> None:
+    """Accumulate f16 and bf16 contractions in f32, and compute their fused operands in f32 too.
+
+    acc: f16 += (q - zero) * scale * x    ->    acc: f32 += (ext q - ext zero) * ext scale * ext x;  truncf acc
+    """
+    for function in functions(module):
+        for op in function.walk():
+            if not op.results or not linalg.is_structured(op) or "reduction" not in linalg.iterator_types(op):
+                continue
+            if any(argument.type in (f16, bf16) for argument in op.body.arguments) and len(op.operands) > 2:
+                op = _widen_accumulator(op) if op.results[0].type.element in (f16, bf16) else op
+                apply_rewrites(op, [skip_rounding], context)
