@@ -19,15 +19,18 @@ Range = tuple[int, int]
 def apply(b: Builder, expression: Affine, dims: Sequence[int | Value]) -> int | Value:
     """The expression's value. An op is made only if that is neither a constant nor one of the `dims`."""
     values = list(dict.fromkeys(item for d in sorted(expression.dims()) if isinstance(item := dims[d], Value)))
-    positions = {value: expressions.dim(position) for position, value in enumerate(values)}
+    is_affine = all(atom.kind != "*" for atom, _ in expression.terms)  # Only symbols may be multiplied together.
+    variable = expressions.dim if is_affine else expressions.symbol
+    positions = {value: variable(position) for position, value in enumerate(values)}
     folded = expression.substitute(
         [positions.get(item, Affine()) if isinstance(item, Value) else expressions.constant(item) for item in dims]
     )
     if not folded.terms:
         return folded.constant
-    if folded.dim is not None:
-        return values[folded.dim]
-    return b.value("affine.apply", values, map=AffineMap(len(values), (folded,)))
+    if folded.is_simple:
+        return values[folded.terms[0][0].position]
+    map_ = AffineMap(len(values), (folded,)) if is_affine else AffineMap(0, (folded,), len(values))
+    return b.value("affine.apply", values, map=map_)
 
 
 def range_of(expression: Affine, dims: Sequence[Range], symbols: Sequence[Range] = ()) -> Range | None:

@@ -6,23 +6,52 @@ a shape, so it stops the call. What is provably in bounds is left as it is.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
-from stepwell.dialects import affine, linalg, tensor
-from stepwell.dialects.arith import as_value
+import numpy as np
+
+from stepwell.dialects import affine, linalg, memref, tensor
+from stepwell.dialects.arith import as_value, convert
 from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL
-from stepwell.dialects.views import SLICE_LISTS, mixed
-from stepwell.ir import Affine, Builder, Context, Operation, Value, register_pass
+from stepwell.dialects.vector_memory import accessed, transfer_axes
+from stepwell.dialects.views import SLICE_LISTS, Mixed, kept_dims, mixed
+from stepwell.ir import (
+    DYNAMIC,
+    Affine,
+    Builder,
+    Context,
+    Operation,
+    Value,
+    VectorType,
+    erase_dead,
+    register_pass,
+    splat_of,
+)
 from stepwell.ir.affine import dim
+from stepwell.ir.types import index
 from stepwell.passes.general.ranges import Ranges
+
+_OUTSIDE = "reaches outside its operand"
+_LONGEST_STRIDE = 1 << 31
+_ALIASES = [f"memref.{name}" for name in ("cast", "subview", "collapse_shape", "expand_shape", "reinterpret_cast")]
+
+
+def _identity(size: int | Value) -> object:
+    """Equal for two ways of asking for one size."""
+    asked = size.made_by("tensor.dim", "memref.dim") if isinstance(size, Value) else None
+    axis = splat_of(asked.operands[1]) if asked else None
+    return (asked.operands[0], axis) if asked and axis is not None else size
 
 
 class _Guard:
     """Makes the checks of one op."""
 
     def __init__(self, op: Operation, ranges: Ranges) -> None:
-        self.op, self.ranges, self.b = op, ranges, Builder.before(op)
+        parent = op.parent_op
+        is_wrapped = parent is not None and parent.name in ("vector.mask", "scf.forall.in_parallel")
+        self.op, self.ranges, self.b = op, ranges, Builder.before(parent if parent and is_wrapped else op)
 
     def compute(self, expression: Affine, *items: int | Value) -> int | Value:
         value = affine.apply(self.b, expression, items)
@@ -33,7 +62,7 @@ class _Guard:
     def require(self, left: int | Value, predicate: str, right: int | Value, message: str) -> None:
         """Stop the call unless `left` is `eq` or `sle` `right`."""
         x, y = self.ranges[left], self.ranges[right]
-        if left is right or (x[1] <= y[0] and (predicate == "sle" or y[1] <= x[0])):
+        if _identity(left) == _identity(right) or (x[1] <= y[0] and (predicate == "sle" or y[1] <= x[0])):
             return
         holds = self.b.value("arith.cmpi", [as_value(self.b, left), as_value(self.b, right)], predicate=predicate)
         self.b.op("cf.assert", [holds], msg=f"'{self.op.name}' {message}")
@@ -53,14 +82,31 @@ class _Guard:
     def place(self, base: Value, group: str, spans: Sequence[int]) -> None:
         """Clamp the indices of an access that takes `spans` elements along the last dimensions."""
         spans, indices = [1] * (base.type.rank - len(spans)) + list(spans), []
-        for index, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
-            self.require(span, "sle", extent, "reaches outside its operand")
-            indices.append(self.clamped(index, 0, self.compute(dim(0) - span, extent)))
+        for position, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
+            self.require(span, "sle", extent, _OUTSIDE)
+            indices.append(self.clamped(position, 0, self.compute(dim(0) - span, extent)))
         self.replace_group(group, indices)
 
-    def same_sizes(self, first: Sequence[int | Value], second: Sequence[int | Value]) -> None:
+    def same_sizes(self, first: Mixed, second: Mixed) -> None:
         for left, right in zip(first, second, strict=True):
             self.require(left, "eq", right, "has operands whose sizes do not agree")
+
+    def require_inside(self, position: int | Value, extent: int | Value, sizes: Mixed) -> None:
+        """Stop the call unless the position is inside the extent, or one of the sizes is 0."""
+        known, b = self.ranges[position], self.b
+        if 0 in sizes or (known[0] >= 0 and known[1] < self.ranges[extent][0]):
+            return
+        holds = b.value("arith.cmpi", [as_value(b, position), as_value(b, extent)], predicate="ult")
+        for size in (size for size in sizes if isinstance(size, Value)):
+            holds = b.value("arith.ori", [holds, b.value("arith.cmpi", [size, b.constant(0)], predicate="eq")])
+        b.op("cf.assert", [holds], msg=f"'{self.op.name}' {_OUTSIDE}")
+
+    def mask_off(self, start: int | Value, steps: Value, extent: int | Value) -> None:
+        """Switch off the lanes for which `start + steps` is outside the extent."""
+        b, type_ = self.b, steps.type
+        first, limit = (b.value("vector.broadcast", [as_value(b, item)], type_) for item in (start, extent))
+        inside = b.value("arith.cmpi", [b.value("arith.addi", [first, steps]), limit], predicate="ult")
+        self.replace_group("mask", [b.value("arith.andi", [self.op.operand("mask"), inside])])
 
 
 def _element(g: _Guard) -> None:
@@ -69,37 +115,78 @@ def _element(g: _Guard) -> None:
 
 
 def _vector(g: _Guard) -> None:
-    g.place(g.op.operand("base"), "indices", (g.op.result if g.op.results else g.op.operands[0]).shape)
+    g.place(g.op.operand("base"), "indices", accessed(g.op).shape)
+
+
+def _masked_vector(g: _Guard) -> None:
+    """The lanes that are off may be out of bounds, so it is the mask that changes."""
+    base, shape = g.op.operand("base"), accessed(g.op).shape
+    g.place(base, "indices", [0] * len(shape))
+    places = list(zip(g.op.group("indices"), tensor.sizes(g.b, base), strict=True))[base.type.rank - len(shape) :]
+    for axis, (start, extent) in enumerate(places):
+        if g.ranges[start][0] < 0 or g.ranges[start][1] + shape[axis] > g.ranges[extent][0]:
+            steps = np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)
+            g.mask_off(start, g.b.constant(steps, VectorType(shape, index)), extent)
+
+
+def _gather(g: _Guard) -> None:
+    sizes = tensor.sizes(g.b, g.op.operand("base"))
+    g.place(g.op.operand("base"), "offsets", ())
+    first: int | Value = 0
+    total: int | Value = 1
+    for offset, size in zip(g.op.group("offsets"), sizes, strict=True):
+        first, total = g.compute(dim(0) * dim(1) + dim(2), first, size, offset), g.compute(dim(0) * dim(1), total, size)
+    g.mask_off(first, convert(g.b, g.op.operand("indices"), index), total)
+
+
+def _transfer(g: _Guard) -> None:
+    """A transfer already stops at the end of a dimension, unless it claims to be in bounds."""
+    base, axes = g.op.operand("base"), transfer_axes(g.op)
+    indices, extents = g.op.group("indices"), tensor.sizes(g.b, base)
+    g.op.attributes["in_bounds"] = tuple(
+        claim and (axis is None or max(g.ranges[indices[axis]][1], 0) + lanes <= g.ranges[extents[axis]][0])
+        for claim, axis, lanes in zip(g.op["in_bounds"], axes, accessed(g.op).shape, strict=True)
+    )
+    g.place(base, "indices", [int(axis not in axes) for axis in range(base.type.rank)])
 
 
 def _slice(g: _Guard) -> None:
-    whole = g.op.operands[1 if g.op.name.endswith("insert_slice") else 0]
-    offsets = []
-    for extent, offset, size, stride in zip(
-        tensor.sizes(g.b, whole), *(mixed(g.op, name) for name in SLICE_LISTS), strict=True
-    ):
-        if isinstance(offset, Value) and isinstance(size, int) and isinstance(stride, int):
-            span = (size - 1) * stride if size else -1
-            g.require(abs(span) + 1 if size else 0, "sle", extent, "reaches outside its operand")
-            offset = g.clamped(
-                offset, max(-span, 0) if size else 0, g.compute(dim(0) - 1 - max(span, -1 if not size else 0), extent)
-            )
-        elif size != 0:
-            g.require(0, "sle", size, "has a negative size")
-            for end in (offset, g.compute(dim(0) + (dim(1) - 1) * dim(2), offset, size, stride)):
-                _require_inside(g, end, extent, size)
-        offsets += [offset] if isinstance(offset, Value) else []
-    g.replace_group("offsets", offsets)
+    is_insert = g.op.name.endswith("insert_slice")
+    offsets, sizes, strides = (mixed(g.op, name) for name in SLICE_LISTS)
+    for axis, extent in enumerate(tensor.sizes(g.b, g.op.operands[is_insert])):
+        offset, size, stride = offsets[axis], sizes[axis], strides[axis]
+        if isinstance(offset, Value) and isinstance(size, int) and isinstance(stride, int) and size:
+            span = (size - 1) * stride
+            g.require(abs(span) + 1, "sle", extent, _OUTSIDE)
+            offsets[axis] = g.clamped(offset, max(-span, 0), g.compute(dim(0) - 1 - max(span, 0), extent))
+            continue
+        g.require(0, "sle", size, "has a negative size")
+        if stride != 0 and (isinstance(size, Value) or isinstance(stride, Value)):  # So that no product overflows.
+            g.require(size, "sle", extent, _OUTSIDE)
+            g.require(-_LONGEST_STRIDE, "sle", stride, _OUTSIDE)
+            g.require(stride, "sle", _LONGEST_STRIDE, _OUTSIDE)
+        for end in (offset, g.compute(dim(0) - dim(2) + dim(1) * dim(2), offset, size, stride)):
+            g.require_inside(end, extent, [size])
+    g.replace_group("offsets", [offset for offset in offsets if isinstance(offset, Value)])
+    if is_insert:
+        part = g.op.operands[0]
+        g.same_sizes(tensor.sizes(g.b, part), [sizes[axis] for axis in kept_dims(sizes, part.shape) or ()])
 
 
-def _require_inside(g: _Guard, position: int | Value, extent: int | Value, count: int | Value) -> None:
-    """Stop the call unless the position is inside the extent, or `count` is 0."""
-    known = g.ranges[position]
-    if known[0] < 0 or known[1] >= g.ranges[extent][0]:
-        b = g.b
-        inside = b.value("arith.cmpi", [as_value(b, position), as_value(b, extent)], predicate="ult")
-        is_idle = b.value("arith.cmpi", [as_value(b, count), b.constant(0)], predicate="eq")
-        b.op("cf.assert", [b.value("arith.ori", [inside, is_idle])], msg=f"'{g.op.name}' reaches outside its operand")
+def _extreme(expression: Affine, is_greatest: bool) -> Affine:
+    """A bound on an index expression, in terms of the sizes of the loops."""
+    total = Affine() + expression.constant
+    for atom, coefficient in expression.terms:
+        is_upper = is_greatest == (coefficient > 0)
+        if not atom.operands:
+            bound = dim(atom.position) - 1 if is_upper else Affine()
+        elif atom.kind == "mod":
+            bound = _extreme(atom.operands[1], True) - 1 if is_upper else Affine()
+        else:
+            operands = tuple(_extreme(operand, is_upper) for operand in atom.operands)
+            bound = Affine(((atom._replace(operands=operands), 1),))
+        total += bound * coefficient
+    return total
 
 
 def _structured(g: _Guard) -> None:
@@ -110,13 +197,74 @@ def _structured(g: _Guard) -> None:
         for extent, result in zip(tensor.sizes(g.b, operand), map_.results, strict=True):
             if result.dim is not None:
                 g.same_sizes([extent], [bounds[result.dim]])
+            else:
+                for is_greatest in (False, True):
+                    g.require_inside(g.compute(_extreme(result, is_greatest), *bounds), extent, bounds)
+
+
+def _cast(g: _Guard) -> None:
+    for axis, size in enumerate(g.op.result.shape):
+        if size != DYNAMIC:
+            g.same_sizes([tensor.size(g.b, g.op.operands[0], axis)], [size])
+
+
+def _copy(g: _Guard) -> None:
+    g.same_sizes(*(tensor.sizes(g.b, operand) for operand in g.op.operands))
+
+
+def _expansion(g: _Guard) -> None:
+    sizes = mixed(g.op, "output_shape")
+    for size in sizes:
+        g.require(0, "sle", size, "has a negative size")
+    products = [g.compute(math.prod(map(dim, group), start=Affine() + 1), *sizes) for group in g.op["reassociation"]]
+    g.same_sizes(tensor.sizes(g.b, g.op.operands[0]), products)
+
+
+def _view(g: _Guard) -> None:
+    source, shift, *dynamic = g.op.operands
+    type_, extent = g.op.result.type, tensor.size(g.b, source, 0)
+    for size in dynamic:
+        g.require(0, "sle", size, "has a negative size")
+        g.require(size, "sle", extent, _OUTSIDE)
+    fixed = type_.item_bytes * math.prod(size for size in type_.shape if size != DYNAMIC)
+    size = g.compute(math.prod(map(dim, range(len(dynamic))), start=Affine() + fixed), *dynamic)
+    g.require(size, "sle", extent, _OUTSIDE)
+    g.replace_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, size))])
+
+
+def _reinterpretation(g: _Guard) -> None:
+    """Its offset counts from the start of the allocation, so that is what it must stay inside."""
+    root = g.op.operands[0]
+    while (view := root.made_by(*_ALIASES)) is not None:
+        root = view.operands[0]
+    if memref.type_of(root).has_layout:
+        return
+    (offset,), sizes, strides = (mixed(g.op, name) for name in SLICE_LISTS)
+    extent = g.compute(math.prod(map(dim, range(root.type.rank)), start=Affine() + 1), *tensor.sizes(g.b, root))
+    ends = [offset, offset]
+    for size, stride in zip(sizes, strides, strict=True):
+        g.require(0, "sle", size, "has a negative size")
+        is_forward = not isinstance(stride, int) or stride >= 0
+        g.require(0, "sle", stride if is_forward else 0, "has a dynamic stride that is negative")
+        ends[is_forward] = g.compute(dim(0) - dim(2) + dim(1) * dim(2), ends[is_forward], size, stride)
+    for end in ends:
+        g.require_inside(end, extent, sizes)
 
 
 _GUARDS: dict[str, Callable[[_Guard], None]] = {
     **dict.fromkeys(("tensor.extract", "tensor.insert", "memref.load", "memref.store"), _element),
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice", "memref.subview"), _slice),
+    "tensor.parallel_insert_slice": _slice,
     **dict.fromkeys(("vector.load", "vector.store"), _vector),
+    **dict.fromkeys(("vector.maskedload", "vector.maskedstore"), _masked_vector),
+    **dict.fromkeys(("vector.gather", "vector.scatter"), _gather),
+    **dict.fromkeys(("vector.transfer_read", "vector.transfer_write"), _transfer),
     **dict.fromkeys(("linalg.generic", *linalg.STRUCTURES), _structured),
+    **dict.fromkeys(("tensor.cast", "memref.cast"), _cast),
+    **dict.fromkeys(("tensor.expand_shape", "memref.expand_shape"), _expansion),
+    "memref.copy": _copy,
+    "memref.view": _view,
+    "memref.reinterpret_cast": _reinterpretation,
 }
 
 
@@ -135,3 +283,4 @@ def guard_indices(module: Operation, context: Context) -> None:
             if op.name in _GUARDS:
                 _GUARDS[op.name](_Guard(op, ranges))
             ranges.visit(op)
+        erase_dead(function)

@@ -8,6 +8,8 @@ from stepwell.dialects import linalg, scf
 from stepwell.dialects.affine import Range, combine_ranges, range_of
 from stepwell.ir import DYNAMIC, Operation, Type, Value
 
+_SIZES = 0, 1 << 48
+
 
 def _whole(type_: Type) -> Range:
     half = 1 << (type_.element.width - 1)
@@ -59,7 +61,7 @@ class Ranges:
     def __getitem__(self, value: int | Value) -> Range:
         if not isinstance(value, Value):
             return value, value
-        return self._known.get(value) or _whole(value.type)
+        return self._known.get(value) or (_SIZES if value.made_by("tensor.dim", "memref.dim") else _whole(value.type))
 
     def visit(self, op: Operation) -> None:
         """Learn what an op's results and counters can be. Its operands must have been visited."""
@@ -95,8 +97,6 @@ class Ranges:
         if op.name == "arith.constant":
             value = op["value"]
             return (value, value) if isinstance(value, int) else None
-        if op.name in ("tensor.dim", "memref.dim"):
-            return 0, 1 << 48
         if op.name in ("arith.extui", "arith.index_castui"):
             return _below(self[op.operands[0]]) or (0, (1 << op.operands[0].type.element.width) - 1)
         if op.name in ("affine.apply", "affine.min", "affine.max"):
