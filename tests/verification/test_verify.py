@@ -21,7 +21,7 @@ CHAIN = """func.func @main(%x: tensor<6x8xf32>, %w: tensor<8x8xf32>) -> (tensor<
   %b = stablehlo.tanh %a : tensor<6x8xf32>
   %c = stablehlo.subtract %b, %x : tensor<6x8xf32>
   %d = stablehlo.dot %c, %w : (tensor<6x8xf32>, tensor<8x8xf32>) -> tensor<6x8xf32>
-  %e = stablehlo.abs %d : tensor<6x8xf32>
+  %e = stablehlo.negate %d : tensor<6x8xf32>
   return %b, %e : tensor<6x8xf32>, tensor<6x8xf32>
 }"""
 X, W = random.standard_normal((6, 8), np.float32), random.standard_normal((8, 8), np.float32)

@@ -145,8 +145,8 @@ class _Nest:
 
         if type_.is_integer:
             return narrow(start + add_up(x, y), type_)
-        terms = math.prod(self.sizes[loop] for loop in summed) + 1
-        return self.m.rounding.total(start + add_up(x, y), type_, lambda: abs(start) + add_up(abs(x), abs(y)), terms)
+        terms, size = math.prod(self.sizes[loop] for loop in summed) + 1, numbers.finite_size
+        return self.m.rounding.total(start + add_up(x, y), type_, lambda: size(start) + add_up(size(x), size(y)), terms)
 
 
 def _tells_apart(map_: AffineMap, loop: int) -> bool:

@@ -60,7 +60,7 @@ class Rounding:
         return narrow(exact, type_)
 
     def total(self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int) -> Array:
-        """A sum, in any order, of so many terms. `magnitude()` is the sum of their absolute values."""
+        """A sum, in any order, of so many terms. `magnitude()` is the sum of their finite absolute values."""
         return narrow(exact, type_)
 
 

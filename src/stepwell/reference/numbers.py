@@ -173,6 +173,11 @@ def ordinal(x: Array, type_: Type) -> Array:
     return np.where(bits & sign, ~magnitude, magnitude)
 
 
+def finite_size(x: Array) -> Array:
+    """The absolute values, with 0 for those that are not finite."""
+    return np.where(np.isfinite(x), np.abs(x), 0)
+
+
 def float_info(type_: Type) -> Any:
     return ml_dtypes.finfo(type_.dtype)  # type: ignore[no-untyped-call]
 

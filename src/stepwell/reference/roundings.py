@@ -91,9 +91,10 @@ class Noisy(Rounding):
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
         error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
         error += size * self.product_error / math.sqrt(max(terms, 1))
-        error = np.where(np.isfinite(size), np.where(size < float(summed_in.max), error, np.inf), 0)
+        error = np.where(np.isfinite(exact), error, np.inf if type_.is_complex else 0)
+        error = np.where(size < float(summed_in.max), error, np.inf)  # In some order, the sum may overflow.
         if type_.is_complex:
-            return self._moved(exact, np.where(np.isfinite(size), error, np.inf), type_)
+            return self._moved(exact, error, type_)
         exact = np.where(exact == 0, self.random.choice([-0.0, 0.0], exact.shape), exact)  # It depends on the order.
         return self._moved(exact, error, type_)
 

@@ -13,7 +13,7 @@ from stepwell.dialects.stablehlo import Window, single_op, window
 from stepwell.ir import Operation, Region, Value
 from stepwell.reference import numbers
 from stepwell.reference.machine import Machine, meaning
-from stepwell.reference.numbers import Array, widen
+from stepwell.reference.numbers import Array, finite_size, widen
 from stepwell.reference.stablehlo_movement import index_vectors, pad, window_elements, window_starts
 
 _LONGEST_SEQUENTIAL_FOLD = 256
@@ -35,7 +35,9 @@ def _fold(m: Machine, region: Region, arrays: Sequence[Array], initial: Sequence
     if _is_float_sum(region) and count > m.rounding.longest_ordered_sum:
         x, start, axes = arrays[0], widen(initial[0], type_), tuple(range(rank, arrays[0].ndim))
         exact = np.sum(x, axes, start.dtype, initial=-0.0) + start
-        return [m.rounding.total(exact, type_, lambda: np.abs(x).sum(axes, np.float64) + np.abs(start), count + 1)]
+        return [
+            m.rounding.total(exact, type_, lambda: finite_size(x).sum(axes, np.float64) + finite_size(start), count + 1)
+        ]
     rows = [x.reshape(*shape, count) for x in arrays]
     while count > _LONGEST_SEQUENTIAL_FOLD:
         even = count - count % 2
@@ -99,7 +101,11 @@ def _combine_at(
             np.add.at(into, places, what)
             return into.reshape(shape)
 
-        return [m.rounding.total(accumulate(start, terms), type_, lambda: accumulate(abs(start), abs(terms)), most)]
+        return [
+            m.rounding.total(
+                accumulate(start, terms), type_, lambda: accumulate(*map(finite_size, (start, terms))), most
+            )
+        ]
     results = [np.array(x).ravel() for x in targets]
     waiting = np.arange(len(places))
     while len(waiting):

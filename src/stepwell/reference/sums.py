@@ -37,4 +37,4 @@ def sum_of_products(
         x, y = (numbers.widen(numbers.cast(z, type_), type_) for z in (x, y))
         return numbers.narrow(bilinear(x, y), type_)
     x, y = (z if z.dtype.kind == "c" else z.astype(np.float64) for z in (x, y))
-    return m.rounding.total(bilinear(x, y), type_, lambda: bilinear(np.abs(x), np.abs(y)), terms)
+    return m.rounding.total(bilinear(x, y), type_, lambda: bilinear(*map(numbers.finite_size, (x, y))), terms)
