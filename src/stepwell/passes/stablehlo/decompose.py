@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from stepwell.ir import Builder, Context, Operation, apply_rewrites, register_pass
+from stepwell.passes.general.inline import inline
 from stepwell.passes.stablehlo.decompositions import batch_norm, bits, fft, linear_algebra, random, shorthands
 
 REWRITES = [rule for family in (batch_norm, bits, fft, linear_algebra, random, shorthands) for rule in family.REWRITES]
@@ -25,5 +26,7 @@ def stablehlo_decompose(module: Operation, context: Context) -> None:
     for op in composites:
         types = [result.type for result in op.results]
         op.replace(Builder.before(op).op("func.call", op.operands, types, callee=op["decomposition"]).results)
+    if composites:
+        inline(module, context)
     if ops:
         apply_rewrites(module, REWRITES, context)

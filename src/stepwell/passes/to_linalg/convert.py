@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from stepwell.errors import CompileError
-from stepwell.ir import Builder, Context, Operation, register_pass
+from stepwell.ir import Builder, Context, Operation, apply_rewrites, register_pass
+from stepwell.passes.general.fold_regions import drop_unused_operands
+from stepwell.passes.stablehlo import canonicalize
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.to_linalg import (
     contractions,
@@ -16,6 +18,7 @@ from stepwell.passes.to_linalg import (
     scatter,
     sort,
 )
+from stepwell.passes.to_linalg.bodies import unfold_tensor_bodies
 from stepwell.passes.to_linalg.scalars import signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, is_source, signless_attribute
 from stepwell.passes.to_linalg.signatures import record_signature, without_frontend
@@ -42,7 +45,9 @@ def stablehlo_to_linalg(module: Operation, context: Context) -> None:
       linalg.yield %m : i8
     } -> tensor<4xi8>
     """
-    stablehlo_decompose(module, context)
+    if any(map(is_source, module.walk())):
+        apply_rewrites(module, canonicalize.REWRITES, context)
+        stablehlo_decompose(module, context)
     scope = Scope(RULES)
     for inner in module.walk("builtin.module", "func.func"):
         inner.attributes = without_frontend(inner.attributes)
@@ -54,6 +59,9 @@ def stablehlo_to_linalg(module: Operation, context: Context) -> None:
             op.detach()
     if scope.failures:
         raise _failure(scope.failures)
+    if not scope.all_scalar:
+        unfold_tensor_bodies(module)
+    apply_rewrites(module, [drop_unused_operands], context)
 
 
 def _must_change(op: Operation) -> bool:

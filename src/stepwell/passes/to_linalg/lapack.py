@@ -29,6 +29,9 @@ class Out(NamedTuple):
     value: Value
 
 
+Argument = Value | Out | int | str
+
+
 @dataclass
 class Routine:
     b: Builder
@@ -48,17 +51,17 @@ class Routine:
     def new(self, element: Type, *shape: int) -> Out:
         return Out(tensor.empty(self.b, shape, element))
 
-    def work(self, element: Type, size: int) -> tuple[Out, int]:
-        return self.new(element, size), size
+    def work(self, element: Type, size: int) -> list[Argument]:
+        return [self.new(element, size), size]
 
-    def real_work(self, size: int) -> list[Out]:
+    def real_work(self, size: int) -> list[Argument]:
         """The workspace that only the complex routines take."""
         return [self.new(self.real, size)] if self.element.is_complex else []
 
     def info(self) -> Out:
         return self.new(i32, 1)
 
-    def __call__(self, *arguments: Value | Out | int | str) -> list[Value]:
+    def __call__(self, *arguments: Argument) -> list[Value]:
         """Call it, with everything by reference, and return what it wrote."""
         inputs = [self._in_memory(x) for x in arguments if not isinstance(x, Out)]
         outputs = [x.value for x in arguments if isinstance(x, Out)]
@@ -105,7 +108,7 @@ def _qr(f: Routine, a: Value) -> list[Value]:
 
 def _pivoted_qr(f: Routine, a: Value, pivots: Value) -> list[Value]:
     n, m = a.shape
-    work = *f.work(f.element, 2 * n + (n + 1) * _BLOCK), *f.real_work(2 * n)
+    work = f.work(f.element, 2 * n + (n + 1) * _BLOCK) + f.real_work(2 * n)
     return f(m, n, Out(a), m, Out(pivots), f.new(f.element, min(m, n)), *work, f.info())[:3]
 
 
@@ -117,7 +120,7 @@ def _householder_product(f: Routine, a: Value, scales: Value) -> list[Value]:
 def _eigh(f: Routine, a: Value) -> list[Value]:
     n = a.shape[0]
     size = 1 + (6 + _BLOCK) * n + 2 * n * n
-    work = *f.work(f.element, size), *(f.work(f.real, size) if f.element.is_complex else ()), *f.work(i32, 3 + 5 * n)
+    work = f.work(f.element, size) + (f.work(f.real, size) if f.element.is_complex else []) + f.work(i32, 3 + 5 * n)
     vectors, values, *_, info = f(f.option("mode"), f.option("uplo"), n, Out(a), n, f.new(f.real, n), *work, f.info())
     return [vectors, values, info]
 
@@ -128,7 +131,7 @@ def _svd(f: Routine, a: Value) -> list[Value]:
     u_columns, v_rows = (least, least) if mode == "S" else (m, n) if mode == "A" else (1, 1)
     factors = f.new(f.real, least), f.new(f.element, u_columns, m), m, f.new(f.element, n, v_rows), v_rows
     square = 0 if mode == "N" else least
-    work = [*f.work(f.element, 4 * square * square + 10 * least + (m + n) * _BLOCK)]
+    work = f.work(f.element, 4 * square * square + 10 * least + (m + n) * _BLOCK)
     work += f.real_work(7 * least + 5 * square * square + 2 * square * max(m, n))
     if "gesdd" in f.symbol:
         *found, info = f(mode, m, n, Out(a), m, *factors, *work, f.new(i32, 8 * least), f.info())

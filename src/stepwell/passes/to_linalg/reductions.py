@@ -32,7 +32,8 @@ def _slide(op: Operation, b: Builder, scope: Scope) -> list[Value]:
         padded(b, x, only_element(b, init), frame.padding, frame.base_dilations)
         for x, init in zip(reducer.inputs, reducer.inits, strict=True)
     ]
-    indices, sizes = [dim(axis) * stride for axis, stride in enumerate(frame.strides)], []
+    indices = [dim(axis) * stride for axis, stride in enumerate(frame.strides)]
+    sizes: list[int] = []
     for axis, size in enumerate(frame.dimensions):
         if size > 1:
             indices[axis] += dim(rank + len(sizes)) * frame.window_dilations[axis]

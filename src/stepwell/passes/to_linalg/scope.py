@@ -71,6 +71,8 @@ class Scope:
         self.values: dict[Value, Value] = {}
         self.blocks: dict[Block, Block] = {}
         self.failures: dict[Operation, str] = {}
+        self.all_scalar = True
+        """Whether no `call` has had to fall back on tensors."""
 
     def __getitem__(self, old: Value) -> Value:
         return self.values[old]
@@ -158,6 +160,7 @@ class Scope:
                 constant = signless_attribute(op["value"])
                 known[op.result] = b.constant(constant.data.item(), constant.type.element)
             else:
+                self.all_scalar = False
                 for old in (*op.operands, *op.captures()):
                     if old in known:
                         self.values[old] = b.value("tensor.from_elements", [known[old]], signless(old.type))

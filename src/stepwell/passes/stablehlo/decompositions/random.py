@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from stepwell.errors import CompileError
 from stepwell.ir import Builder, Dense, Operation, SymbolRef, TensorType, symbols
@@ -102,7 +103,7 @@ def _fresh_counters(op: Operation, b: Builder, count: int) -> Array:
             is_mutable=True,
             value=Dense(type_, 0),
         )
-    name = {"global": SymbolRef(_COUNTER)}
+    name: dict[str, Any] = {"global": SymbolRef(_COUNTER)}
     first = Array(b, b.op("ml_program.global_load", (), [type_], **name).result)
     b.op("ml_program.global_store", [(first + count).value], **name)
     return first + iota(b, [count], 0, u64)

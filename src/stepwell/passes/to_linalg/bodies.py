@@ -1,0 +1,26 @@
+"""A region that needs tensors of its own cannot stay the body of a `linalg.generic`, so that op becomes loops."""
+
+from __future__ import annotations
+
+from stepwell.dialects import affine, linalg
+from stepwell.ir import Builder, Operation, TensorType, Value
+from stepwell.passes.to_linalg.loops import Int, load, nest, store, values
+
+
+def _as_loops(op: Operation, b: Builder) -> list[Value]:
+    inputs, maps = linalg.inputs(op), linalg.indexing_maps(op)
+
+    def point(loops: list[Int], *outputs: Value) -> list[Value]:
+        dims = values(b, *loops)
+        places = [[affine.apply(b, result, dims) for result in map_.results] for map_ in maps]
+        elements = [load(b, x, *place) for x, place in zip((*inputs, *outputs), places, strict=True)]
+        triples = zip(b.inline(op.body, elements), outputs, places[len(inputs) :], strict=True)
+        return [store(b, element, output, *place) for element, output, place in triples]
+
+    return nest(b, [(0, size) for size in linalg.loop_sizes(op)], linalg.outputs(op), point)
+
+
+def unfold_tensor_bodies(root: Operation) -> None:
+    for op in reversed(root.walk("linalg.generic")):
+        if any(isinstance(result.type, TensorType) for inner in op.walk()[1:] for result in inner.results):
+            op.replace(_as_loops(op, Builder.before(op)))
