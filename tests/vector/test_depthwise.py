@@ -54,6 +54,7 @@ def lowered(text, cpu="avx2"):
 NARROW = {
     "one tap": from_linalg(8, 3, 1, fill=False),
     "one tap from a scalar": from_linalg(70, 3, 1),
+    "one tap, in tiles": from_linalg(70, 3, 1, fill=False),
     "shorter than a tile": from_linalg(9, 3, 2),
     "a short last tile": from_linalg(107, 3, 5, batch=3),
     "accumulating": from_linalg(107, 2, 3, fill=False),

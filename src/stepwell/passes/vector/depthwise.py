@@ -19,7 +19,6 @@ from stepwell.ir import (
     MemRefType,
     Operation,
     Value,
-    constant_of,
     erase_dead,
     register_pass,
 )
@@ -27,7 +26,7 @@ from stepwell.ir.affine import dim
 from stepwell.ir.types import i1
 from stepwell.passes.kernels.stages import Stage, into_stages
 from stepwell.passes.linalg.access import Access
-from stepwell.passes.linalg.nest import Nest, Output
+from stepwell.passes.linalg.nest import Nest, is_array
 from stepwell.passes.linalg.tile import tile
 from stepwell.passes.linalg.vectorize import vectorize
 from stepwell.passes.linalg.vectorize_windows import match_fold
@@ -67,9 +66,8 @@ def vectorize_narrow_depthwise(module: Operation, context: Context) -> None:
             continue
         code = Code(Builder.before(function.body.terminator))
         outcome = found if isinstance(found, Declined) else _only_stage(found, start_in_registers(nests, code))
-        context.remark(
-            "vectorize_narrow_depthwise", nests[-1].op, outcome.reason if isinstance(outcome, Declined) else None
-        )
+        reason = outcome.reason if isinstance(outcome, Declined) else None
+        context.remark("vectorize_narrow_depthwise", nests[-1].op, reason)
         if isinstance(found, _Depthwise) and isinstance(outcome, Stage):
             function.attributes[SCHEDULE] = _Emitter(code, found, outcome, context.target).emit()
             for nest in nests:
@@ -98,7 +96,7 @@ def _match(nest: Nest, target: Target) -> _Depthwise | Declined | None:
     total = output.value.made_by("arith.addi", "arith.addf")
     if len(nest.outputs) != 1 or total is None or 1 not in output.access.strides:
         return None
-    acc = output.accumulator or next((x for x in total.operands if x in inputs or constant_of(x) is not None), None)
+    acc = output.accumulator or next((x for x in total.operands if x in inputs or x.owner not in nest.ops), None)
     fold = match_fold(output.value, acc, inputs)
     if acc is None or fold is None or len(fold.factors) != 2:
         return None
@@ -114,10 +112,8 @@ def _match(nest: Nest, target: Target) -> _Depthwise | Declined | None:
         return None
     if channels * output.value.type.item_bytes >= target.vector_bytes:
         return Declined(f"its {channels} channels fill a vector")
-    if (read.strides[width], read.strides[channel]) != (channels, 1):
-        return Declined("the input's width and channels are not contiguous: it is strided, or stored in another order")
-    if read.source is output.access.source:
-        return Declined("it writes over its input")
+    if any((x.strides[width], x.strides[channel]) != (channels, 1) for x in (read, nest.inputs.get(acc, read))):
+        return Declined("an input's width and channels are not contiguous: it is strided, or stored in another order")
     return _Depthwise(nest, acc, image, weight, width, channel)
 
 
@@ -127,7 +123,18 @@ def _only_stage(found: _Depthwise, nests: list[Nest]) -> Stage | Declined:
         return Declined("the kernel does more than the convolution and elementwise ops on its result")
     if any(access.source is None or access.jumps for access in stage.accesses):
         return Declined("the kernel uses a loop index, or an array that is stored in blocks")
+    main, *epilogue = stage.nests
+    written = main.outputs[0].access
+    if len(epilogue) == 1 and not epilogue[0].ops and _is_temporary(written):
+        copy, *more = epilogue[0].outputs
+        if not more and epilogue[0].inputs.get(copy.value) == written and copy.access.strides == written.strides:
+            main.outputs[0] = replace(main.outputs[0], access=copy.access)
+            return Stage([main])
     return stage
+
+
+def _is_temporary(access: Access) -> bool:
+    return access.source is not None and access.source.made_by("memref.alloc") is not None
 
 
 # Doing.
@@ -177,11 +184,9 @@ class _Emitter:
             self._chunk([], self.length)
         else:
             code.tasks(tasks, self.is_threaded, task)
-        tile_ = min(self.tile, self.length)
-        split = f", {tasks} {'tasks' if self.is_threaded else 'blocks'} of {self.chunk}x{self.channels}"
-        return f"width and channels flattened, tile {tile_}x{self.channels}, {tile_ * self.channels} lanes" + split * (
-            tasks > 1
-        )
+        width = min(self.tile, self.length)
+        split = f", {tasks} {'tasks' if self.is_threaded else 'blocks'} of {self.chunk}x{self.channels}" * (tasks > 1)
+        return f"width and channels flattened, tile {width}x{self.channels}, {width * self.channels} lanes{split}"
 
     def _digits(self, number: Value, counts: Sequence[int]) -> list[Value]:
         digits = []
@@ -192,7 +197,7 @@ class _Emitter:
 
     def _allocate_temporaries(self) -> None:
         for access in self.stage.writes:
-            if access.source is not None and access.source.made_by("memref.alloc"):
+            if access.source is not None and _is_temporary(access):
                 type_ = MemRefType([self.chunk * self.channels], access.source.type.element)
                 self.temporaries[access.source] = self.code.b.value("memref.alloca", [[], []], type_)
 
@@ -213,11 +218,10 @@ class _Emitter:
     def _run(self, point: Point, count: int) -> None:
         code, found, output = self.code, self.found, self.found.nest.outputs[0]
         start = output.start
-        if (known := constant_of(found.acc)) is not None:
-            start = code.constant(known, found.acc.type)
-        elif (initial := found.nest.inputs.get(found.acc, output.access)) != output.access:
-            copy = Nest(found.nest.op, self.sizes, {found.acc: initial}, [], [Output(output.access, found.acc)])
-            self._elementwise(copy, point, count)
+        if found.acc in found.nest.inputs:
+            start = self._view(found.nest.inputs[found.acc], point, count)
+        elif output.accumulator is None:
+            start = found.acc
         self._convolve(point, count, start)
         counts = [self.sizes[loop] for loop in self.filter_rows]
 
@@ -227,66 +231,61 @@ class _Emitter:
         if counts:
             code.loop(code.constant(1), code.constant(math.prod(counts)), 1, other_row)
         for nest in self.stage.nests[1:]:
-            self._elementwise(nest, point, count)
+            part = nest.remapped((count, self.channels), lambda access: self._at(access, point))
+            self._vectorize(write(code.b, part), None)
 
-    def _elementwise(self, nest: Nest, point: Point, count: int) -> None:
-        op = write(self.code.b, nest.remapped((count, self.channels), lambda access: self._at(access, point)))
-        self._vectorize(op)
+    def _view(self, access: Access, point: Point, count: int, step: int | None = None) -> Value:
+        """`count` rows of channels. They follow the width, or else lie `step` apart."""
+        b, moved = self.code.b, self._at(access, point)
+        assert moved.source is not None
+        offset = index_value(b, moved.base, moved.offset) if moved.base else moved.offset
+        strides = moved.strides if step is None else (step, moved.strides[1])
+        return memref.reinterpret_cast(b, moved.source, offset, [count, self.channels], strides)
 
     def _convolve(self, point: Point, count: int, start: Value | None) -> None:
         """One row of the filter, as a 1-D convolution on views of its own."""
-        b, found, channels = self.code.b, self.found, self.channels
-        image, weight, output = (
-            *map(found.nest.inputs.__getitem__, (found.image, found.weight)),
-            found.nest.outputs[0].access,
-        )
-        taps, step, weight_step = (
-            (1, channels, 1)
-            if self.tap is None
-            else (self.sizes[self.tap], image.strides[self.tap], weight.strides[self.tap])
-        )
-        dilation = step // channels
-
-        def view(access: Access, shape: Sequence[int], strides: Sequence[int]) -> Value:
-            moved = self._at(access, point)
-            assert moved.source is not None
-            offset = index_value(b, moved.base, moved.offset) if moved.base else moved.offset
-            return memref.reinterpret_cast(b, moved.source, offset, shape, strides)
-
+        found, nest, tap = self.found, self.found.nest, self.tap
+        image, weight = nest.inputs[found.image], nest.inputs[found.weight]
+        taps, dilation = (1, 1) if tap is None else (self.sizes[tap], image.strides[tap] // self.channels)
         inputs = [
-            view(image, [count + (taps - 1) * dilation, channels], [channels, 1]),
-            view(weight, [taps, channels], [weight_step, weight.strides[found.channel]]),
+            self._view(image, point, count + (taps - 1) * dilation),
+            self._view(weight, point, taps, self.channels if tap is None else weight.strides[tap]),
         ]
-        result = view(output, [count, channels], [channels, 1])
-        maps = [
-            AffineMap(3, (dim(0) + dim(2) * dilation, dim(1))),
-            AffineMap.select(3, [2, 1]),
-            AffineMap.select(3, [0, 1]),
-        ]
+        w, c, k = dim(0), dim(1), dim(2)
+        maps = [AffineMap(3, results) for results in ((w + k * dilation, c), (k, c), (w, c))]
 
-        def body(inner: Builder, *arguments: Value) -> list[Value]:
-            mapping = dict(zip((found.image, found.weight, found.acc), arguments, strict=True))
-            return clone_body(
-                inner, replace(found.nest, ops=[op for op in found.nest.ops if op is not found.acc.owner]), mapping
-            )
+        def body(b: Builder, *arguments: Value) -> list[Value]:
+            return clone_body(b, nest, dict(zip((found.image, found.weight, found.acc), arguments, strict=True)))
 
-        self._vectorize(linalg.generic(b, inputs, [result], maps, ["parallel", "parallel", "reduction"], body), start)
+        output, iterators = self._view(nest.outputs[0].access, point, count), ["parallel", "parallel", "reduction"]
+        self._vectorize(linalg.generic(self.code.b, inputs, [output], maps, iterators, body), start)
 
-    def _vectorize(self, op: Operation, start: Value | None = None) -> None:
+    def _vectorize(self, op: Operation, start: Value | None) -> None:
         """With a `start`, the output is not read. An epilogue that cannot be vectorised is left to become loops."""
+        whole = op.operands[-1]
         tiled = tile(op, [self.tile] if linalg.loop_sizes(op)[0] > self.tile else [])
-        assert not isinstance(tiled, Declined)
-        output, block = linalg.outputs(tiled.op)[0], tiled.op.parent
-        assert block is not None
+        assert not isinstance(tiled, Declined) and tiled.op.parent is not None
+        output, block = tiled.op.operands[-1], tiled.op.parent
         before = set(block)
         vectorize(tiled.op, flatten_depthwise=True)
         for made in (each for each in block if each not in before):
             if made.name == "vector.extract_strided_slice":
                 _read_slice_alone(made)
             elif start is not None and made.name == "vector.transfer_read" and made.operands[0] is output:
-                made.replace([vector.broadcast(Builder.before(made), start, made.result.type)])
+                _read_start(made, whole, start)
         for loop in tiled.loops:
             _hoist_invariants(loop)
+
+
+def _read_start(read: Operation, output: Value, start: Value) -> None:
+    """Make a read of the output, or of a tile of it, take a scalar or the same place in another memref."""
+    b, part = Builder.before(read), read.operands[0]
+    if not is_array(start):
+        read.replace([vector.broadcast(b, start, read.result.type)])
+    else:
+        read.set_operand(
+            0, start if part is output or part.owner is None else b.clone(part.owner, {output: start}).result
+        )
 
 
 def _read_slice_alone(op: Operation) -> None:
