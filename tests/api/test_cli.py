@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import ml_dtypes
@@ -158,6 +159,7 @@ def test_a_long_compile_shows_its_progress_on_a_terminal():
         "import sys, stepwell, stepwell.api.recipe as r; r._PROGRESS_AFTER_SECONDS = 0; stepwell.compile(sys.argv[1])"
     )
     command, (ours, theirs) = [sys.executable, "-c", script, samples.add("f32")], pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     with subprocess.Popen(command, stderr=theirs), open(ours, "rb", 0) as terminal:
         os.close(theirs)
         shown = b""

@@ -68,7 +68,7 @@ def call_mlp(name, threads=1, setup=""):
         char *memory = (char *)malloc({upper}_WORKSPACE_BYTES + 1);
         context.workspace = memory + 1;
         context.pool = {name}_pool_create({threads});
-        CHECK(!context.pool == ({threads} == 1));
+        CHECK((context.pool == NULL) == ({threads} == 1));
         {setup}
         for (int i = 0; i < 3; i++) CHECK({name}_main(&context, x, y) == {upper}_OK);
         {name}_pool_destroy(context.pool);

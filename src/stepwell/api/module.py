@@ -91,11 +91,11 @@ class Module:
                 f"the program has no public function {name!r}: it has {', '.join(map(repr, self._names))}"
             )
         if name not in self._functions:
-            function: Callable[..., Any] = self._function(name)
+            function = self._function(name)
             if self._verify and self._recipe is not None:
                 from stepwell.api.verify import verified
 
-                function = verified(function, self._recipe, name)
+                self._functions.setdefault(name, verified(function, self._recipe, name))
             self._functions.setdefault(name, function)
         return self._functions[name]
 

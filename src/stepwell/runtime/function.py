@@ -91,7 +91,11 @@ class Function:
         """The `%signature` of call.ll."""
         program, entry = self.program, self.entry
         words = [program.library.address(entry.symbol), len(entry.arguments), len(entry.results)]
-        words += [program.workspaces.address, *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS), entry.polls]
+        words += [
+            program.workspaces.address,
+            *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS),
+            entry.polls,
+        ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
             dtype, shape = arrays.dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
             if dtype.hasobject:
