@@ -1,12 +1,11 @@
 """A program in the making: the values so far, and ways to get one of any type from them."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from stepwell.dialects import stablehlo
-from stepwell.ir import Block, Builder, Dense, Operation, Region, TensorType
+from stepwell.ir import Block, Builder, Dense, Region, TensorType
 from stepwell.ir.types import FLOATS, ComplexType, IntegerType, bf16, f16, f32, f64, i1, i4, i8, i32, i64, integer_range
 from stepwell.reference import numbers
 
@@ -59,13 +58,6 @@ class Unsuitable(Exception):
 def require(condition):
     if not condition:
         raise Unsuitable
-
-
-@dataclass
-class Program:
-    module: Operation
-    arguments: list
-    cpu: str | None
 
 
 class Draft:

@@ -9,7 +9,7 @@ from collections import Counter
 
 import click
 from differential.programs import generate
-from differential.trial import Fault, context_for, find_fault, xla_opinion
+from differential.trial import Fault, find_fault, xla_opinion
 from tqdm import tqdm
 
 from stepwell.checking.workers import Lost, Worker, run_apart
@@ -23,7 +23,7 @@ SECONDS = 120
 
 def _try_seed(seed):
     program = generate(random.Random(seed))
-    return find_fault(to_text(program.module), program.arguments, program.cpu)
+    return find_fault(to_text(program.module), program.arguments, program.settings)
 
 
 def _try_text(details):
@@ -42,21 +42,25 @@ def _explain(seed, kind, ask_xla):
     program, worker = generate(random.Random(seed)), Worker(_try_text, SECONDS)
 
     def fault_of(call):
-        worker.send((to_text(call.module), call.arguments, program.cpu))
+        worker.send((to_text(call.module), call.arguments, program.settings))
         return _fault(worker.receive())
 
     small = reduce_call(
         Call(program.module, "main", program.arguments), lambda c: getattr(fault_of(c), "kind", "") == kind
     )
-    fault, context = fault_of(small), context_for(program.cpu)
+    fault, context = fault_of(small), program.settings.context()
     worker.stop()
     lines = [line[:400] for line in to_text(small.module).split("{-#")[0].splitlines()]
     lines += [
-        f"cpu: {program.cpu or 'host'}; written to {write_reproducer(small, context)}",
+        f"{program.settings}; written to {write_reproducer(small, context)}",
         fault.detail if fault else "",
     ]
     if kind == "wrong values":
-        lines.append("first wrong after {}: {}".format(*first_faulty_pass(Expectation(small), context)))
+        lines.append(
+            "first wrong after {}: {}".format(
+                *first_faulty_pass(Expectation(small, context.quantize_activations), context)
+            )
+        )
     if kind == "wrong values" and ask_xla:
         lines += [
             str(opinion) for _, opinion in run_apart(_ask_xla, [(to_text(small.module), small.arguments)], 1, SECONDS)

@@ -1,12 +1,22 @@
 """Random valid StableHLO programs, with their arguments."""
 
-from differential.draft import Draft, Program
+from dataclasses import dataclass
+
+from differential.draft import Draft
 from differential.rules import grow
+from differential.trial import Settings
 from hypothesis import strategies
 
 from stepwell.dialects import func
 from stepwell.ir import Block, Builder, Operation, Region, TypedInt, erase_dead, verify
 from stepwell.ir.types import i32
+
+
+@dataclass
+class Program:
+    module: Operation
+    arguments: list
+    settings: Settings
 
 
 def generate(random):
@@ -23,7 +33,12 @@ def generate(random):
     d.entry.arguments = [x for x, _ in used]
     func.set_signature(function, arg_attrs=_donations(d, results))
     verify(module)
-    return Program(module, [array for _, array in used], "baseline" if d.chance(0.12) else None)
+    settings = Settings(
+        cpu="baseline" if d.chance(0.12) else None,
+        quantize_activations=d.choice(["i8", "i16"]) if d.chance(0.1) and d.flavour != "special" else None,
+        resume_from=d.choice(["stablehlo", "linalg", "vector"]) if d.chance(0.06) else None,
+    )
+    return Program(module, [array for _, array in used], settings)
 
 
 def _donations(d, results):

@@ -24,7 +24,7 @@ EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "60"))
 )
 @given(programs())
 def test_native_code_matches_the_reference(program):
-    assert find_fault(to_text(program.module), program.arguments, program.cpu) is None
+    assert find_fault(to_text(program.module), program.arguments, program.settings) is None
 
 
 @pytest.mark.parametrize("seed", range(10))

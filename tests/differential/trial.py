@@ -9,7 +9,7 @@ from differential.guarded import run_guarded
 
 from stepwell import pipeline
 from stepwell.ir import Context, parse, to_text, verify
-from stepwell.target import host, resolve
+from stepwell.target import resolve
 from stepwell.verification.expectation import Call, Expectation
 
 
@@ -20,17 +20,30 @@ class Fault:
     detail: str
 
 
-def context_for(cpu):
-    return Context(resolve(None, cpu) if cpu else host())
+@dataclass(frozen=True)
+class Settings:
+    cpu: str | None = None
+    quantize_activations: str | None = None
+    resume_from: str | None = None
+    """A stage whose text is printed, and compiled from the top."""
+
+    def context(self):
+        return Context(resolve(None, self.cpu), self.quantize_activations)
+
+    def build(self, module):
+        if self.resume_from:
+            module = parse(pipeline.text(module, self.context(), self.resume_from))
+            verify(module)
+        return pipeline.build(module, self.context())
 
 
-def find_fault(text, arguments, cpu=None):
+def find_fault(text, arguments, settings):
     """Runs on one thread with guard pages after the buffers, and on three with guard pages before them."""
     call = Call(parse(text), "main", arguments)
     verify(call.module)
     try:
-        expectation = Expectation(call)
-        artifact = pipeline.build(call.module.clone(), context_for(cpu))
+        expectation = Expectation(call, settings.quantize_activations)
+        artifact = settings.build(call.module.clone())
         for threads, at_start in ((1, False), (3, True)):
             if difference := expectation.difference(run_guarded(artifact, arguments, threads, at_start)):
                 return Fault(
