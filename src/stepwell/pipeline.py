@@ -25,6 +25,7 @@ from stepwell.passes.linalg.padding import linalg_split_padding
 from stepwell.passes.linalg.reassociate import reassociate_quantized_matmul
 from stepwell.passes.linalg.scalars import linalg_scalarize
 from stepwell.passes.linalg.simplify_tensors import tensor_decompose
+from stepwell.passes.linalg.split import linalg_split_reductions
 from stepwell.passes.linalg.to_loops import linalg_to_loops
 from stepwell.passes.linalg.widen import linalg_widen_products
 from stepwell.passes.math.complex import expand_complex
@@ -67,6 +68,7 @@ PASSES: dict[str, list[Pass]] = {
         linalg_propagate_layout,
         linalg_fuse,  # With quantize_activations, reassociate_quantized_matmul takes its place.
         linalg_widen_products,
+        linalg_split_reductions,
         linalg_scalarize,
         linalg_split_padding,
         linalg_pack,

@@ -31,7 +31,11 @@ def _for(f: Function, op: Operation) -> Sequence[str]:
     lower, upper, step, *inits = op.operands
     less = f"icmp {'ult' if op.attributes.get('unsignedCmp') else 'slt'} {llvm_type(lower.type)}"
     body, end = f.label(op.body.arguments), f.label(op.results)
-    f.branch(f.emit(f"{less} {f[lower]}, {f[upper]}"), body, end, f.flatten([lower, *inits]))
+    first, last = splat_of(lower), splat_of(upper)
+    if first is not None and last is not None and 0 <= first < last:
+        f.jump(body, f.flatten([lower, *inits]))
+    else:
+        f.branch(f.emit(f"{less} {f[lower]}, {f[upper]}"), body, end, f.flatten([lower, *inits]))
     index, *_ = arguments = f.place(body)
     if not f.is_kernel and not any(outer.name == "scf.for" for outer in op.ancestors()):
         _poll(f)

@@ -176,7 +176,8 @@ class _Kernel:
             write(inner, nest, self.inner)
             for access in nest.accesses:
                 if (source := access.source) is not None and source.owner is None and is_array(source):
-                    touched[source] = max(touched.get(source, 0), access.footprint(nest.sizes) * source.type.item_bytes)
+                    read_bytes = access.footprint(nest.sizes) * source.type.item_bytes
+                    touched[source] = min(touched.get(source, 0) + read_bytes, source.type.nbytes)
         inner.op("func.return")
         flops = sum(nest.points * sum(map(_arithmetic, nest.ops)) for nest in self.nests)
         work = (min(flops, 2**62), min(sum(touched.values()), 2**62))

@@ -95,10 +95,19 @@ def find_rows(stages: Sequence[Stage], target: Target) -> Rows | Declined:
     row_bytes = max(1, sum(passed) // math.prod(sizes))
     if shared[tiled] > max(target.l2_bytes // 2, max(passed, default=0) // math.prod(sizes[:-1])):
         return Declined("a contraction's other operand would be read again for every few rows")
+    is_column = _least_stride(stages, tiled) == 1
+    largest = max(
+        x.footprint(stage.sizes) * x.source.type.item_bytes
+        for stage in stages
+        for x in stage.reads + stage.writes
+        if x.source
+    )
+    if is_column and (shared[tiled] or largest > target.l2_bytes):
+        return Declined("the shared loop is the one along which the data is contiguous")
     if shared[tiled]:
         unit, most = 6, min(_CONTRACTION_ROWS, max(6, target.l2_bytes // 4 // row_bytes))
     else:
-        unit = _VECTOR_ROWS if _least_stride(stages, tiled) == 1 else 1
+        unit = _VECTOR_ROWS if is_column else 1
         most = max(unit, min(64, 1 << (target.l1_bytes // 2 // row_bytes).bit_length() >> 1))
     most = min(most, sizes[-1], abi.MAX_STACK_BYTES * 3 // 4 // row_bytes)
     if most < min(unit if unit == _VECTOR_ROWS else 1, sizes[-1]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from stepwell.dialects.func import functions
 from stepwell.ir import Context, Declined, Operation, TensorType, Value, erase_dead, register_pass
@@ -77,6 +78,16 @@ def discard(nest: Nest) -> None:
         op.erase()
 
 
+class _Recipe(NamedTuple):
+    """What it would take to compute a tensor, cheaply, from the smallest data that it comes from."""
+
+    bits: float
+    """For each element."""
+    cost: int
+    is_weights: bool
+    """Whether that data is constant, or is integers."""
+
+
 class _Graph:
     """The nests of a function, and who needs each tensor."""
 
@@ -87,6 +98,7 @@ class _Graph:
         self.needed: set[Value] = set()
         """Tensors that must exist in memory, as something other than a nest's input uses them."""
         self.repeated: dict[Nest, int] = {}
+        self.recipes: dict[Value, _Recipe] = {}
         self._scalars: dict[Value, Value | None] = {}
         for op in function.walk():
             nest = read(op) if op.results and op.regions else None
@@ -108,6 +120,19 @@ class _Graph:
                 if (scalar := self._scalars[source]) is not None:
                     _substitute(nest, value, scalar)
         self._note_reads(nest)
+        if len(nest.outputs) == 1 and not nest.reductions and nest.cost <= _CHEAP_EXPANSION:
+            self.recipes[nest.op.result] = self._recipe(nest)
+
+    def _recipe(self, nest: Nest) -> _Recipe:
+        bits, cost, is_weights = 0.0, nest.cost, False
+        for source, share in ((x.source, x.footprint(nest.sizes) / nest.points) for x in nest.reads if x.source):
+            width = source.type.element.width
+            recipe = self.recipes.get(source)
+            if recipe is None or recipe.bits >= width or cost + recipe.cost > _CHEAP_EXPANSION:
+                recipe = _Recipe(width, 0, source.type.is_integer or source.made_by("arith.constant") is not None)
+            bits, cost = bits + share * recipe.bits, cost + recipe.cost
+            is_weights |= recipe.is_weights and share * recipe.bits >= 1
+        return _Recipe(bits, cost, is_weights)
 
     def _note_reads(self, nest: Nest) -> None:
         for access in nest.inputs.values():
@@ -133,11 +158,10 @@ class _Graph:
         reuse = consumer.points // consumer.inputs[value].footprint(consumer.sizes)
         if is_only_use and (reuse <= 1 or consumer.points <= _FEW_POINTS):
             return None
-        input_bits = [a.footprint(producer.sizes) * a.source.type.element.width for a in producer.reads if a.source]
-        expands = 3 * sum(input_bits) <= 2 * producer.points * value.type.width
+        recipe = self.recipes.get(producer.op.result)
+        expands = recipe is not None and 3 * recipe.bits <= 2 * value.type.width
         if reuse > 1:
-            is_weights = any(bits >= producer.points for bits in input_bits) and consumer.is_contraction
-            if expands and is_weights and cost <= _CHEAP_EXPANSION:
+            if recipe and expands and (recipe.is_weights or 1 == recipe.cost < recipe.bits) and consumer.is_contraction:
                 return None
             return Declined(f"each element would be computed {reuse} times")
         is_unary = sum(access.footprint(producer.sizes) == producer.points for access in producer.reads) <= 1

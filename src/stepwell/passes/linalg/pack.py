@@ -142,6 +142,9 @@ class _Packer:
         if tile is None or not tile.lanes or tile.lanes[0] in nest.reductions:
             return False
         loop = tile.lanes[0]
+        if _widen_rows(nest, loop, tile.extents[loop]):
+            self._panels(nest)
+            return True
         panel = tile.extents[loop]
         if math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
             panel = 2 * tile.width  # With one row, several streams keep more of the memory system busy.
@@ -149,7 +152,7 @@ class _Packer:
             _pack(nest, values, loop, panel, self.constants)
         if tile.repack:
             self.context.remark("pack_panels", nest.op)
-        return _widen_rows(nest, loop, panel) or bool(tile.repack)
+        return bool(tile.repack)
 
     def _note(self, rewrite: str, op: Operation, outcome: object) -> None:
         if outcome is not None:

@@ -62,7 +62,7 @@ class Draft:
         return mapping.get(value, value)
 
     def nest(self, value: Value, loops: Sequence[int], combine: str | None = None, start: Value | None = None) -> Nest:
-        """The nest whose result has an axis for each of `loops`. With `combine`, it reduces over any others it reads."""
+        """The nest whose result has an axis for each of `loops`. With `combine`, it reduces over the others."""
         accumulator = Value(value.type) if combine else None
         if combine and accumulator:
             value = self.b.value(combine, [accumulator, value])

@@ -35,7 +35,9 @@ SHUFFLED_SPAN = 4
 """Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
 _CODE_SIZE_COST = 0.002
 """What each vector of a tile adds to its cost, so that a large tile must earn its compile time."""
-_FAR_BYTES = 512
+FAR_BYTES = 512
+_MOST_ROWS = 7
+"""More rows than an L1 set has ways would evict one another whenever their stride is a power of two."""
 _REPACK_REUSE = 20
 
 
@@ -139,7 +141,8 @@ def _elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
     best = min(tiles, key=lambda tile: tile.cycles)
     inner = min(range(len(sizes)), key=lambda loop: writes[0].strides[loop])
     short = sizes[inner]
-    if 2 * short <= lanes and short in writes[0].strides and not any(access.jumps for access in accesses):
+    has_rows = short in writes[0].strides and short != writes[0].strides[inner]
+    if 2 * short <= lanes and has_rows and not any(access.jumps for access in accesses):
         outer = writes[0].strides.index(short)
         width = min(sizes[outer], lanes // math.gcd(lanes, short) if short <= 4 else lanes // short)
         extents = [width if loop == outer else short if loop == inner else 1 for loop in range(len(sizes))]
@@ -158,7 +161,7 @@ class _Shape:
     live: tuple[int, ...]
     """Values that depend on one loop and are used by ops that depend on both."""
     accumulators: int
-    latency: int
+    latency: float
     steps: float
     """Iterations of the reduction for one tile."""
     finish: float
@@ -178,7 +181,7 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
         return (step + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 8
 
     best = (math.inf, 1, 1)
-    for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(14, shape.units[1]) + 1)):
+    for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(_MOST_ROWS, shape.units[1]) + 1)):
         live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] + shape.live[0] if a > 1 else 1)
         if (a, b) != (1, 1) and a * b * shape.accumulators + live > shape.registers:
             continue
@@ -216,7 +219,7 @@ class _Reduction:
             if count > source.type.size or not any(map(access.depends_on, nest.reductions)):
                 continue
             is_large = count * source.type.item_bytes > self.target.l1_bytes
-            is_far = is_large and abs(access.strides[innermost]) * source.type.item_bytes >= _FAR_BYTES
+            is_far = is_large and abs(access.strides[innermost]) * source.type.item_bytes >= FAR_BYTES
             if source.made_by("arith.constant"):
                 found.update({value: 0.0} if stride != 1 or source.type.nbytes > self.target.l1_bytes else {})
             elif nest.points // count >= (_REPACK_REUSE if stride == 1 else 2) and (stride != 1 or is_far):
@@ -274,7 +277,8 @@ class _Reduction:
                         live[kind(operand)].add(operand)
         steps = math.prod(counts[each] for each in reductions if each != a)
         periods = [j.period // width for access in self.accesses for j in access.jumps if j.loop == loop == a]
-        is_plain = sum(arithmetic) == max(arithmetic) == 1 and self.target.has_fma
+        innermost = arithmetic[1 if b is None else 3]
+        temporaries = 0 if innermost <= 1 and self.target.has_fma else 1 if innermost <= 2 else 2
         finish = 6.0 if loop in reductions else sum(_memory_cost(x, loop, width) for x in self.finishing) / 2
         shape = _Shape(
             (counts[a], 1 if b is None else counts[b]),
@@ -282,10 +286,10 @@ class _Reduction:
             tuple(loaded),
             tuple(map(len, live)),
             len(nest.outputs),
-            max((3 + op_cost(op) if op.result.type.is_float else 1) if op else 6 for op in self.combiners),
+            max((3.6 + op_cost(op) if op.result.type.is_float else 1) if op else 6 for op in self.combiners),
             steps,
             0 if a in reductions else finish,
-            self.target.registers - (0 if is_plain else 2),
+            self.target.registers - temporaries,
             math.gcd(*periods) or 1,
         )
         cycles, unroll_a, unroll_b = _search(shape)

@@ -26,7 +26,9 @@ from stepwell.passes.linalg.registers import COMBINERS, SHUFFLED_SPAN, combiner
 from stepwell.passes.vector.body import Body, Lanes, Ramp
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.memory import Address, Memory, broadcast, shuffle
-from stepwell.passes.vector.schedule import Schedule
+from stepwell.passes.vector.schedule import K, Schedule
+
+_LINE_BYTES = 64
 
 
 class Span(NamedTuple):
@@ -253,6 +255,7 @@ class StageEmitter:
         reordered = all(self.combiners)
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
+        self._prefetch(points, self._points(spans))
         for step in self._points(spans):
             copy = 0
             if self.reduces_lanes:
@@ -269,6 +272,25 @@ class StageEmitter:
                     )
                     accumulators[number, copy, position] = value
         return accumulators
+
+    def _prefetch(self, points: list[Point], steps: list[Point]) -> None:
+        """Ask for each cache line once. A share of the next panel is wanted in L2 only."""
+        lines = {}
+        for access in self.schedule.prefetches:
+            is_share = any(jump.loop not in self.tile.lanes for jump in access.jumps) or access.strides not in [
+                x.strides for x in self.main.reads
+            ]
+            for point, step in itertools.product(points[:1] if is_share else points, steps):
+                address = self._address(access, {**point, **step})
+                line = address.offset * address.memref.type.item_bytes // _LINE_BYTES
+                lines.setdefault((address.memref, *address.terms.items(), line), (address, is_share))
+        for address, is_share in lines.values():
+            position = self.code.index(address.terms, address.offset)
+            self.code.b.op(
+                "memref.prefetch",
+                [address.memref, [position]],
+                localityHint=K["locality2"] if is_share else K["locality"],
+            )
 
     def _product(self, op: Operation) -> Operation | None:
         """The multiplication that a sum can take as a fused multiply-add."""

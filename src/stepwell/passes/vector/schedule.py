@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.access import Access, Jump
-from stepwell.passes.linalg.registers import Tile, choose_tile, combiner, reduction_order
+from stepwell.passes.linalg.registers import FAR_BYTES, Tile, choose_tile, combiner, reduction_order
 from stepwell.target import Target
 
 _THREADED_CYCLES = 12_000
@@ -18,6 +18,7 @@ _MOST_TASKS = 64
 _BYTES_PER_CYCLE = 16
 _TRANSPOSE_BLOCK = 64
 _UNROLLED_OPS = 160
+K = dict(short=64, block=0.5, cold=32 << 10, side=256, ahead=1024, next=1, locality=3, locality2=2)
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,8 @@ class Schedule:
     split: tuple[int, ...]
     """The loops that are cut into tasks, slowest first. Threads take runs of consecutive tasks."""
     threaded: bool
-    cycles: float
-    streamed: tuple[Access, ...] = ()
-    """The inputs that are fetched ahead of their use."""
+    prefetches: tuple[Access, ...]
+    """What each step of the reduction asks the memory system for."""
 
     @property
     def tasks(self) -> int:
@@ -140,58 +140,112 @@ def _even_chunk(size: int, extent: int, count: int) -> int:
     return min(size, -(-tiles // max(1, min(count, tiles))) * extent)
 
 
+@dataclass
+class _Blocking:
+    """How the parallel loops are arranged, before the number of tasks is known."""
+
+    order: list[int]
+    split: list[int]
+    cut: list[int]
+    """The order in which loops are cut to make more tasks."""
+    chunks: list[int]
+
+
+def _plain_blocking(stage: Stage, tile: Tile) -> _Blocking:
+    """Follow the result. A transpose goes block by block, so that neither side is walked a line at a time."""
+    order = sorted(stage.main.parallel, key=lambda loop: -stage.writes[-1].strides[loop])
+    if stage.main.reductions and tile.lanes and tile.lanes[0] in order:
+        order.sort(key=lambda loop: loop == tile.lanes[0])
+    chunks = list(stage.sizes)
+    if not stage.main.reductions and sum(extent > 1 for extent in tile.extents) > len(tile.lanes):
+        for loop in (loop for loop in order if tile.extents[loop] > 1):
+            chunks[loop] = min(chunks[loop], max(1, _TRANSPOSE_BLOCK // tile.extents[loop]) * tile.extents[loop])
+    return _Blocking(order, order, order, chunks)
+
+
+def _contraction_blocking(stage: Stage, tile: Tile, rows: list[int], target: Target) -> _Blocking:
+    """A block of rows stays in L2 while each panel passes over it, or else all the panels stay in L1."""
+    main, sizes, written = stage.main, stage.sizes, stage.writes[-1]
+    row_reads = [access for access in main.reads if any(map(access.depends_on, rows))]
+    others = sorted((loop for loop in main.parallel if loop not in rows), key=lambda loop: -written.strides[loop])
+    batch = [loop for loop in others if any(access.depends_on(loop) for access in row_reads)]
+    columns = [loop for loop in others if loop not in batch]
+    if not columns:  # Depthwise: nothing is reused enough to matter more than the order of the result.
+        return _plain_blocking(stage, tile)
+    one = [1 if loop in batch else size for loop, size in enumerate(sizes)]
+    row_bytes, chunks = _bytes(row_reads, one), list(sizes)
+    panel_bytes = _bytes([access for access in main.reads if access not in row_reads], one)
+    steps = math.prod(sizes[loop] for loop in main.reductions)
+    if panel_bytes <= target.l1_bytes // 2 or (panel_bytes <= target.l2_bytes // 2 and steps <= K["short"]):
+        order = batch + rows + columns
+        return _Blocking(order, order, order, chunks)
+    is_cached = panel_bytes <= target.l2_bytes // 2
+    blocks = -(-(row_bytes + (_bytes([written], one) if is_cached else 0)) // int(target.l2_bytes * K["block"]))
+    by_columns = not is_cached and panel_bytes > row_bytes
+    for loop in rows:
+        chunks[loop] = _even_chunk(sizes[loop], tile.extents[loop], blocks)
+        blocks = -(-blocks // -(-sizes[loop] // chunks[loop]))
+    order = batch + columns + rows
+    return _Blocking(
+        order, batch + rows + columns, order if by_columns or not is_cached else batch + rows + columns, chunks
+    )
+
+
+def _prefetches(
+    stage: Stage, tile: Tile, inner: int, rows: list[int], chunks: list[int], target: Target
+) -> list[Access]:
+    """Weights come from main memory, and the hardware alone does not fetch them early enough."""
+    main, sizes, found = stage.main, stage.sizes, list[Access]()
+    tiles = {loop: -(-chunks[loop] // tile.extents[loop]) for loop in rows}
+    for access in main.reads:
+        assert access.source is not None
+        item, step = access.source.type.item_bytes, access.strides[inner]
+        if access.source.type.nbytes < K["cold"] or any(map(access.depends_on, rows)) or step <= 0:
+            continue
+        length = step * math.prod(sizes[loop] for loop in main.reductions if access.strides[loop])
+        if step * item >= FAR_BYTES and not access.jumps:
+            if tile.lanes and access.strides[tile.lanes[0]] == 1 and sizes[inner] <= 64:
+                found.append(replace(access, offset=access.offset + K["side"] // item))
+        elif math.prod(tiles.values()) == 1:
+            found.append(replace(access, offset=access.offset + K["ahead"] // item))
+        elif access.jumps and len(access.jumps) == 1 and K["next"]:
+            # Each tile of rows fetches its share of the next panel.
+            loop, period, amount = access.jumps[0]
+            length, parts = period + amount, math.gcd(step, 1 << math.prod(tiles.values()).bit_length() - 1)
+            strides = [each // parts if at in main.reductions else each for at, each in enumerate(access.strides)]
+            jumps, share = list(access.jumps), length // parts
+            for row in reversed(rows):
+                strides[row] = share // tile.extents[row]
+                jumps += [Jump(row, chunks[row], -strides[row] * chunks[row])] if chunks[row] < sizes[row] else []
+                share *= tiles[row]
+            ahead = length * -(-tile.extents[loop] // period)
+            found.append(Access(access.source, access.offset + ahead, tuple(strides), tuple(jumps), access.base))
+    return found
+
+
 def schedule(stage: Stage, target: Target, alone: bool) -> tuple[Stage, Schedule]:
     """The stage with its loops simplified, and its schedule. Only a stage that is `alone` in its kernel has tasks."""
     stage, tile = _tiled(stage, target)
-    main, sizes = stage.main, stage.sizes
-    reductions = reduction_order(main, tile.lanes[0] if tile.lanes else None)
+    sizes, written = stage.sizes, stage.writes[-1]
+    reductions = reduction_order(stage.main, tile.lanes[0] if tile.lanes else None)
     tile = _unrolled(stage, tile, reductions)
-    written = stage.writes[-1]
     rows = _row_loops(stage, tile)
-    order = sorted(main.parallel, key=lambda loop: (loop in rows, -abs(written.strides[loop])))
-    split, chunks, streamed = list(order), list(sizes), list[Access]()
-    if rows:
-        # A block of rows stays in the cache while every panel passes over it. Each panel is used for all of them.
-        row_reads = [access for access in main.reads if any(map(access.depends_on, rows))]
-        panels = [access for access in main.reads if access not in row_reads]
-        batch = [loop for loop in order if loop not in rows and any(a.depends_on(loop) for a in row_reads)]
-        columns = [loop for loop in order if loop not in rows + batch]
-        order = batch + columns + rows
-        one = [1 if loop in batch else size for loop, size in enumerate(sizes)]
-        row_bytes, panel_bytes = _bytes(row_reads, one), _bytes(panels, one)
-        blocks = -(
-            -(row_bytes + (_bytes([written], one) if panel_bytes <= target.l2_bytes // 2 else 0))
-            // (target.l2_bytes // 2)
-        )
-        for loop in rows:
-            chunks[loop] = _even_chunk(sizes[loop], tile.extents[loop], blocks)
-            blocks = -(-blocks // -(-sizes[loop] // chunks[loop]))
-        split = batch + (
-            columns + rows if panel_bytes > row_bytes > 0 and row_bytes <= target.l2_bytes // 2 else rows + columns
-        )
-        if panel_bytes > target.l2_bytes // 2:
-            cut = batch + columns + rows
-        else:
-            cut = batch + rows + columns
-    else:
-        cut = order
-        if not reductions and sum(extent > 1 for extent in tile.extents) > len(tile.lanes):
-            for loop in (loop for loop in order if tile.extents[loop] > 1):
-                chunks[loop] = min(sizes[loop], max(1, _TRANSPOSE_BLOCK // tile.extents[loop]) * tile.extents[loop])
-    epilogue = (
-        sum(nest.cost for nest in stage.nests[1:]) * written.footprint(sizes) / tile.width / 2 if reductions else 0
-    )
-    cycles = max(tile.cycles + epilogue, _bytes(stage.reads + [written], sizes) / _BYTES_PER_CYCLE)
-    if not alone:
-        return stage, Schedule(sizes, tile, tuple(order), tuple(reductions), sizes, (), False, cycles)
-    wanted = task_count(cycles)
-    for loop in cut:
-        others = math.prod(-(-sizes[each] // chunks[each]) for each in cut if each != loop)
+    blocking = _contraction_blocking(stage, tile, rows, target) if rows else _plain_blocking(stage, tile)
+    cycles = tile.cycles
+    if reductions:
+        cycles += sum(nest.cost for nest in stage.nests[1:]) * written.footprint(sizes) / tile.width / 2
+    cycles = max(cycles, _bytes([*stage.reads, written], sizes) / _BYTES_PER_CYCLE)
+    wanted, chunks = task_count(cycles) if alone else 1, blocking.chunks if alone else list(sizes)
+    for loop in blocking.cut:
+        others = math.prod(-(-sizes[each] // chunks[each]) for each in blocking.cut if each != loop)
         chunks[loop] = min(chunks[loop], _even_chunk(sizes[loop], tile.extents[loop], -(-wanted // others)))
-        if 3 * others * -(-sizes[loop] // chunks[loop]) >= wanted:
+        if 3 * others * -(-sizes[loop] // chunks[loop]) >= max(wanted, 6):
             break
-    split = [loop for loop in split if chunks[loop] < sizes[loop]]
-    threaded = wanted > 1 and bool(split)
-    return stage, Schedule(
-        sizes, tile, tuple(order), tuple(reductions), tuple(chunks), tuple(split), threaded, cycles, tuple(streamed)
+    split = tuple(loop for loop in blocking.split if chunks[loop] < sizes[loop])
+    looped = [loop for loop in reductions if tile.extents[loop] < sizes[loop]] or reductions
+    prefetches = (
+        _prefetches(stage, tile, looped[-1], rows, chunks, target) if reductions and tile.lanes and alone else []
     )
+    threaded = wanted > 1 and bool(split)
+    order = tuple(blocking.order)
+    return stage, Schedule(sizes, tile, order, tuple(reductions), tuple(chunks), split, threaded, tuple(prefetches))
