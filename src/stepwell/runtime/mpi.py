@@ -6,6 +6,8 @@ import atexit
 import ctypes
 import functools
 import importlib
+import os
+import signal
 import sys
 import time
 from typing import Any
@@ -38,6 +40,19 @@ def start() -> Any:
         raise RunError("the program runs on several processes, but MPI has been finalised or is not initialised")
     atexit.register(_leave, mpi)
     return mpi
+
+
+def watch_for_failure() -> None:
+    """End the job if this process fails before it starts MPI, for which the other ranks would wait for ever."""
+
+    def at_exit() -> None:
+        if hasattr(sys, "last_value") and "mpi4py.MPI" not in sys.modules:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(_DRAIN_SECONDS)
+            os.kill(os.getpid(), signal.SIGKILL)  # Before MPI starts, mpiexec heeds no exit status, only a signal.
+
+    atexit.register(at_exit)
 
 
 def _leave(mpi: Any) -> None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from stepwell.dialects import linalg, memref, tensor, views
 from stepwell.ir import (
@@ -20,7 +19,8 @@ from stepwell.ir import (
     splat_of,
 )
 from stepwell.ir.definition import SEGMENTS
-from stepwell.ir.types import wrap_integer
+from stepwell.passes.general import arithmetic
+from stepwell.passes.general.fold_scalars import fold_affine, fold_arithmetic
 from stepwell.passes.general.refiner import (
     CASTS,
     Refiner,
@@ -37,31 +37,7 @@ from stepwell.passes.general.refiner import (
 )
 
 _MAX_SHAPE_ELEMENTS = 64
-
-# They are applied only to numbers that are not negative, on which signed and unsigned ops agree, and never divide by 0.
-_DIVISIONS: dict[str, Callable[[int, int], int]] = {
-    **dict.fromkeys(("arith.divsi", "arith.divui", "arith.floordivsi"), operator.floordiv),
-    **dict.fromkeys(("arith.ceildivsi", "arith.ceildivui"), lambda x, y: -(-x // y)),
-    **dict.fromkeys(("arith.remsi", "arith.remui"), operator.mod),
-}
-_UNSIGNED: dict[str, Callable[..., int]] = {
-    **_DIVISIONS,
-    **dict.fromkeys(("arith.extui", "arith.index_castui"), int),
-    **dict.fromkeys(("arith.shrui", "arith.shrsi"), operator.rshift),
-    "arith.shli": lambda x, y: x << min(y, 128),
-    "arith.maxui": max,
-    "arith.minui": min,
-}
-_SIGNED: dict[str, Callable[..., int]] = {
-    **dict.fromkeys(("arith.extsi", "arith.index_cast", "arith.trunci"), int),
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.maxsi": max,
-    "arith.minsi": min,
-}
-_BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
-_AFFINE: dict[str, Callable[[Sequence[int]], int]] = {"affine.apply": min, "affine.min": min, "affine.max": max}
+_AFFINE = ("affine.apply", "affine.min", "affine.max")
 
 
 def _known(value: int | Value) -> int | Value:
@@ -70,33 +46,12 @@ def _known(value: int | Value) -> int | Value:
     return value
 
 
-def _integer_result(op: Operation, numbers: list[int]) -> int | None:
-    is_natural = min(numbers, default=0) >= 0
-    if op.name in _AFFINE:
-        map_ = op["map"]
-        try:
-            return _AFFINE[op.name](map_.evaluate(numbers[: map_.dims], numbers[map_.dims :]))
-        except ZeroDivisionError:
-            return None
-    if op.name in _BITWISE:
-        return int(_BITWISE[op.name](*numbers))
-    if op.name in _UNSIGNED:
-        return _UNSIGNED[op.name](*numbers) if is_natural and (op.name not in _DIVISIONS or numbers[1]) else None
-    if op.operands[0].type.width == 1:  # As a signed number, true is -1.
-        return None
-    if op.name == "arith.cmpi":
-        is_exact = is_natural or not op["predicate"].startswith("u")
-        return int(getattr(operator, op["predicate"][-2:])(*numbers)) if is_exact else None
-    return _SIGNED[op.name](*numbers)
-
-
-def _size_arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
-    numbers = [number for operand in op.operands if isinstance(number := _known(operand), int)]
-    if len(numbers) < len(op.operands):
+def _arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
+    """Sizes may be computed in any scalar arithmetic, so all of that on constants is folded."""
+    if any(operand.type.rank or constant_of(operand) is None for operand in op.operands):
         return _same_shapes(op, refiner)
-    result = _integer_result(op, numbers)
-    type_ = op.result.type
-    return None if result is None else [Builder.before(op).constant(wrap_integer(result, type_), type_)]
+    folded = (fold_affine if op.name in _AFFINE else fold_arithmetic)(op, Builder.before(op))
+    return [folded] if isinstance(folded, Value) else None
 
 
 def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
@@ -342,7 +297,7 @@ def _forall(op: Operation, refiner: Refiner) -> None:
 
 
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys((*_SIGNED, *_UNSIGNED, *_BITWISE, *_AFFINE, "arith.cmpi"), _size_arithmetic),
+    **dict.fromkeys((*arithmetic.NAMES, *_AFFINE), _arithmetic),
     **dict.fromkeys(CASTS, _cast),
     **dict.fromkeys(("tensor.dim", "memref.dim"), _dim),
     **dict.fromkeys(("tensor.rank", "memref.rank"), _rank),

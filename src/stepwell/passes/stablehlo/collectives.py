@@ -28,8 +28,10 @@ _SPAN_PARTITIONS = (
 
 
 def _grid(module: Operation) -> Grid:
+    """For an abstract mesh JAX declares one partition, so then the mesh's size counts."""
     meshes = max((op["mesh"].size for op in module.body if op.name == "sdy.mesh"), default=1)
-    counts = module.attributes.get("mhlo.num_replicas", 1), module.attributes.get("mhlo.num_partitions", meshes)
+    partitions = module.attributes.get("mhlo.num_partitions", 1)
+    counts = module.attributes.get("mhlo.num_replicas", 1), meshes if partitions == 1 else partitions
     if not all(isinstance(count, int) and count > 0 for count in counts) or counts[0] * counts[1] > _MAX_RANKS:
         raise module.error(
             f"has {counts[0]} replicas of {counts[1]} partitions, but may have 1 to {_MAX_RANKS} ranks", CompileError
