@@ -1,6 +1,7 @@
 """A machine-learning compiler: StableHLO and Linalg to native CPU code."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -23,6 +24,9 @@ _HOMES = {
     "load": "api.entry",
     "register_custom_call": "runtime.externs",
 }
+
+if "PMI_RANK" in os.environ:  # Started by mpiexec.
+    importlib.import_module("stepwell.runtime.mpi").watch_for_failure()
 
 
 def __getattr__(name: str) -> Any:

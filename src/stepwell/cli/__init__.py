@@ -40,6 +40,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except StepwellError as error:
             click.echo(f"error: {error}", err=True)
+            sys.last_value = error  # As for an uncaught one: under mpiexec, this ends the other ranks.
             sys.exit(1)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
