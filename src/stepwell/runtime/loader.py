@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,6 +42,11 @@ def check_runnable(target: Target) -> None:
         )
 
 
+def _unload(linked: Any, linker: Any) -> None:
+    linked.close()
+    linker.close()
+
+
 class Library:
     """Machine code, which stays in memory as long as this object does."""
 
@@ -57,6 +63,8 @@ class Library:
             missing = ", ".join(name for name in needed if not hasattr(ctypes.pythonapi, name))
             reason = f"nothing defines {missing}" if missing else error
             raise RunError(f"the machine code cannot be loaded: {reason}") from None
+        # The code must go before its linker, and the garbage collector keeps no order among the parts of a cycle.
+        weakref.finalize(self, _unload, self._linked, self._linker).atexit = False
 
     def address(self, symbol: str) -> int:
         address: int = self._linked[symbol]
