@@ -119,8 +119,11 @@ def sections(results: dict) -> dict[str, str]:
         found[(group or "workloads").capitalize()] = speed(members, machine, group)
     if scaled := [row for row in rows if {"stepwell", "stepwell-1"} <= row["times"].keys()]:
         found["Threads"] = threads(scaled, machine["threads"])
-    if results["compiling"]:
-        found["Compile time and memory"] = compiling(results["compiling"])
+    if results.get("ranks"):
+        lines = [[label, duration(time)] for label, time in results["ranks"].items()]
+        found["Two MPI ranks"] = markdown(["A transformer layer, on one thread for each process", "Time"], lines)
+    if results.get("compile"):
+        found["Compile time and memory"] = compiling(results["compile"])
     if failed := failures(rows):
         found["Settings that failed"] = failed
     return found

@@ -50,7 +50,7 @@ def test_publishing_keeps_the_rows_that_a_peer_wins(tmp_path):
     rows += [row(f"shape {n}", "matmul shapes", stepwell=0.001, ort=0.001 * n) for n in (1, 4)]
     shutil.copy(publish.DOCS / "performance.md", tmp_path)
     for _ in range(2):
-        publish.publish({"machine": MACHINE, "versions": {}, "rows": rows, "compiling": {}}, tmp_path)
+        publish.publish({"machine": MACHINE, "versions": {}, "rows": rows}, tmp_path)
     page = " ".join((tmp_path / "performance.md").read_text().split())
     assert page.count("| won | 2.00 ms | 8.00 ms | | 4.00 ms | 2.00× | 1× | 50 GFLOP/s, 50% |") == 1
     assert "| 0.50× | 1× missed |" in page

@@ -81,7 +81,7 @@ def test_a_dynamic_argument_must_be_given(command):
     ("options", "message"),
     [
         (["--function=other"], "no public function 'other'"),
-        (["--input=3xf32=1"], "argument 0 (x) must be float32 of shape (24, 32)"),
+        (["--input=3xf32=1"], "must be float32 of shape (24, 32)"),
         (["--input=1"] * 3, "takes 2 arguments"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 KERNEL_HEADER = ("Kernel", "Runs", "Time", "Share", "GFLOP/s", "GB/s", "Schedule")
 KERNEL_FIGURES = range(1, 6)
+_NARROWEST = 80
 
 
 def _scaled(value: float, units: Sequence[str], base: int) -> str:
@@ -64,13 +66,16 @@ def kernel_rows(profile: Profile) -> list[list[str]]:
 
 
 def kernel_table(profile: Profile) -> str:
+    """A schedule is cut at the terminal's edge. The page has all of it."""
     rows = [[printable(cell) for cell in row] for row in (KERNEL_HEADER, *kernel_rows(profile))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
         [cell.rjust(widths[i]) if i in KERNEL_FIGURES else cell.ljust(widths[i]) for i, cell in enumerate(row)]
         for row in rows
     )
-    return "\n".join("  ".join(cells).rstrip() for cells in lines)
+    width = max(_NARROWEST, shutil.get_terminal_size((120, 0)).columns)
+    texts = ("  ".join(cells).rstrip() for cells in lines)
+    return "\n".join(line if len(line) <= width else f"{line[: width - 3]}..." for line in texts)
 
 
 def summary(profile: Profile) -> str:
