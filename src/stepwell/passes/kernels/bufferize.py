@@ -126,11 +126,11 @@ def _handles(*names: str, erase: bool = True) -> Callable[[Handler], Handler]:
 
 def _walk(op: Operation, position: int, view: View) -> Access | None:
     """How a structured op walks an operand, were it in that view."""
-    access = from_map(view.buffer.memref, linalg.indexing_maps(op)[position], view.strides)
+    access = from_map(linalg.indexing_maps(op)[position], view.strides)
     if access is None:
         return None
     access = access.over([loop for loop, size in enumerate(linalg.loop_sizes(op)) if size != 1])
-    return replace(access, offset=access.offset + view.offset, base=((view.base, 1),) if view.base else ())
+    return access.on(view.buffer.memref).moved(view.offset)._replace(base=((view.base, 1),) if view.base else ())
 
 
 def _structured(state: Bufferizer, op: Operation, b: Builder) -> None:

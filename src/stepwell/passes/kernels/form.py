@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from stepwell.dialects.func import functions
@@ -19,6 +19,8 @@ _MOST_EPILOGUE_COST = 160
 _FEW_ROWS = 4
 _SMALL_POINTS = 1 << 15
 
+_Decisions = dict[Hashable, int | Declined]
+
 
 @dataclass(eq=False)
 class _Group:
@@ -32,8 +34,8 @@ class _Group:
 class _Former:
     """A group stays open until an op outside it needs one of its results."""
 
-    def __init__(self, block: Block, context: Context, numbers: Iterator[int]) -> None:
-        self.context, self.numbers = context, numbers
+    def __init__(self, block: Block, context: Context, numbers: Iterator[int], decisions: _Decisions) -> None:
+        self.context, self.numbers, self.decisions = context, numbers, decisions
         self.position = {op: position for position, op in enumerate(block)}
         self.groups: dict[Value, _Group] = {}
 
@@ -77,7 +79,11 @@ class _Former:
         joined = _Group([nest], [*fills, op])
         for groups in [candidates] * (len(candidates) > 1) + [[group] for group in candidates]:
             nests = sorted((n for group in groups for n in group.nests), key=lambda n: self.position[n.op])
-            axes = self._axes([*nests, nest], groups)
+            values: dict[Value | None, int] = {}
+            key = (max(group.axes for group in groups), *(each.fingerprint(values) for each in (*nests, nest)))
+            if key not in self.decisions:
+                self.decisions[key] = self._axes([*nests, nest], groups)
+            axes = self.decisions[key]
             self.context.remark("join_kernel", op, axes.reason if isinstance(axes, Declined) else None)
             if not isinstance(axes, Declined):
                 joined = _Group([*nests, nest], [*(each for group in groups for each in group.ops), *joined.ops], axes)
@@ -116,9 +122,9 @@ def form_kernels(module: Operation, context: Context) -> None:
 
     fill; matmul; generic { gelu(x + bias) }    ->    the same three, adjacent, each with {stepwell.kernel = 0}
     """
-    numbers = itertools.count()
+    numbers, decisions = itertools.count(), _Decisions()
     for function in functions(module):
         for op in function.walk():
             if op.name == "func.func" or op.name.startswith("scf."):
                 for block in (block for region in op.regions for block in region.blocks):
-                    _Former(block, context, numbers).run()
+                    _Former(block, context, numbers, decisions).run()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 
 from stepwell.dialects import linalg
 from stepwell.dialects.func import functions, new_function
@@ -128,7 +127,7 @@ class _Kernel:
             return access
         anchor, offset = self.offsets.get((access.source, access.base), (0, None))
         base = ((offset, 1),) if offset else ()
-        return replace(access, source=self.inner[access.source], offset=access.offset - anchor, base=base)
+        return access._replace(source=self.inner[access.source], offset=access.offset - anchor, base=base)
 
     def key(self) -> Hashable:
         numbers: dict[Value | None, int] = {}

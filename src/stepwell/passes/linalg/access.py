@@ -5,12 +5,15 @@ Seen this way, reshapes vanish, and a slice, a transpose or a broadcast is only 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stepwell.ir import AffineMap, Value
+
+_CACHED = 4096
+"""The layers of a model ask the same questions, so the answers to this many are kept."""
 
 
 class Jump(NamedTuple):
@@ -28,8 +31,7 @@ class Split(NamedTuple):
     inner: int
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(NamedTuple):
     """The element of `source` at `offset + sum(stride * index)`, plus the jumps, plus `sum(value * factor)` of `base`.
 
     Without a source it stands for that number itself, which is how `linalg.index` is held.
@@ -41,19 +43,27 @@ class Access:
     jumps: tuple[Jump, ...] = ()
     base: tuple[tuple[Value, int], ...] = ()
 
+    def on(self, source: Value | None) -> Access:
+        return Access(source, self.offset, self.strides, self.jumps, self.base)
+
+    def moved(self, distance: int) -> Access:
+        return Access(self.source, self.offset + distance, self.strides, self.jumps, self.base)
+
     def depends_on(self, loop: int) -> bool:
-        return self.strides[loop] != 0 or any(jump.loop == loop for jump in self.jumps)
+        return self.strides[loop] != 0 or (bool(self.jumps) and any(jump.loop == loop for jump in self.jumps))
 
     def footprint(self, sizes: Sequence[int]) -> int:
         """About how many different elements it touches."""
+        if not self.jumps:
+            return _footprint(self.strides, tuple(sizes))
         points = math.prod(size for loop, size in enumerate(sizes) if self.depends_on(loop))
-        if self.jumps:
-            return min(points, self.source.type.size) if self.source else points
-        return min(points, 1 + sum(abs(stride) * (size - 1) for stride, size in zip(self.strides, sizes, strict=True)))
+        return min(points, self.source.type.size) if self.source else points
 
     def over(self, loops: Sequence[int | None]) -> Access:
         """The same walk with other loops: new loop i is old loop `loops[i]`, or is new. Loops left out stay at 0."""
-        strides = tuple(0 if loop is None else self.strides[loop] for loop in loops)
+        strides = tuple([0 if loop is None else self.strides[loop] for loop in loops])
+        if not self.jumps:
+            return Access(self.source, self.offset, strides, (), self.base)
         jumps = tuple(jump._replace(loop=loops.index(jump.loop)) for jump in self.jumps if jump.loop in loops)
         return Access(self.source, self.offset, strides, jumps, self.base)
 
@@ -80,7 +90,14 @@ class Access:
         return loops[0] if len(loops) == 1 and self.strides[loops[0]] == 1 and not self.offset else None
 
 
-def from_map(source: Value, map_: AffineMap, strides: Sequence[int]) -> Access | None:
+@functools.lru_cache(maxsize=_CACHED)
+def _footprint(strides: tuple[int, ...], sizes: tuple[int, ...]) -> int:
+    pairs = [(abs(stride), size) for stride, size in zip(strides, sizes, strict=True) if stride]
+    return min(math.prod(size for _, size in pairs), 1 + sum(stride * (size - 1) for stride, size in pairs))
+
+
+@functools.lru_cache(maxsize=_CACHED)
+def from_map(map_: AffineMap, strides: tuple[int, ...]) -> Access | None:
     """The walk of an array with these strides, if each loop is divided by at most one constant."""
     offset, steps, amounts = 0, [0] * map_.dims, dict[tuple[int, int], int]()
     for result, stride in zip(map_.results, strides, strict=True):
@@ -98,7 +115,7 @@ def from_map(source: Value, map_: AffineMap, strides: Sequence[int]) -> Access |
                 factor *= -period
             amounts[loop, period] = amounts.get((loop, period), 0) + factor
     jumps = tuple(Jump(loop, period, amount) for (loop, period), amount in sorted(amounts.items()) if amount)
-    return Access(source, offset, tuple(steps), jumps) if len({j.loop for j in jumps}) == len(jumps) else None
+    return Access(None, offset, tuple(steps), jumps) if len({j.loop for j in jumps}) == len(jumps) else None
 
 
 def without_jumps(access: Access, sizes: Sequence[int]) -> tuple[Access, list[int]]:
@@ -108,7 +125,7 @@ def without_jumps(access: Access, sizes: Sequence[int]) -> tuple[Access, list[in
         strides.append(strides[loop] * period + amount)
         sizes.append(-(-sizes[loop] // period))
         sizes[loop] = min(sizes[loop], period)
-    return replace(access, strides=tuple(strides), jumps=()), sizes
+    return access._replace(strides=tuple(strides), jumps=()), sizes
 
 
 def decompose(
@@ -118,8 +135,15 @@ def decompose(
 
     Where a loop runs over several axes, the answer is the split that would part them.
     """
-    if access.jumps:
-        return None
+    return (
+        None if access.jumps else _decompose(access.offset, access.strides, tuple(sizes), tuple(shape), tuple(strides))
+    )
+
+
+@functools.lru_cache(maxsize=_CACHED)
+def _decompose(
+    offset: int, walk: tuple[int, ...], sizes: tuple[int, ...], shape: tuple[int, ...], strides: tuple[int, ...]
+) -> list[Access] | Split | None:
     axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=lambda axis: -strides[axis])
 
     def digits(number: int) -> list[int] | None:
@@ -128,7 +152,7 @@ def decompose(
             found[axis], rest = divmod(rest, strides[axis])
         return None if rest else found if number >= 0 else [-digit for digit in found]
 
-    starts, steps = digits(access.offset), [each for stride in access.strides if (each := digits(stride)) is not None]
+    starts, steps = digits(offset), [each for stride in walk if (each := digits(stride)) is not None]
     if starts is None or len(steps) != len(sizes):
         return None
     indices = [Access(None, start, tuple(each[axis] for each in steps)) for axis, start in enumerate(starts)]

@@ -29,7 +29,7 @@ def producer_indices(
     if access.base != written.base:
         return None
     shape = [size if stride else 1 for size, stride in zip(producer.sizes, written.strides, strict=True)]
-    return decompose(replace(access, offset=access.offset - written.offset), sizes, shape, written.strides)
+    return decompose(access._replace(offset=access.offset - written.offset), sizes, shape, written.strides)
 
 
 def _split_to_fit(consumer: Nest, value: Value, producer: Nest, number: int = 0) -> list[Access] | None:

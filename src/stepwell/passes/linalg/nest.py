@@ -8,13 +8,14 @@ reads as a nest of the sizes (2, 4, 3) whose input is `%x` with the strides (3, 
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.dialects import linalg
 from stepwell.dialects.tensor import mixed
-from stepwell.ir import AffineMap, Builder, Dense, MemRefType, Operation, TensorType, Value, constant_of
+from stepwell.ir import AffineMap, Builder, Dense, MemRefType, Operation, TensorType, Type, Value, constant_of
 from stepwell.ir.types import row_major
 from stepwell.passes.linalg.access import Access, decompose, from_map
 from stepwell.passes.linalg.specialize import fill_value
@@ -54,11 +55,11 @@ class Nest:
 
     @property
     def parallel(self) -> list[int]:
-        return [loop for loop in range(len(self.sizes)) if self.outputs[0].access.depends_on(loop)]
+        return _loops(self.outputs[0].access)[0]
 
     @property
     def reductions(self) -> list[int]:
-        return [loop for loop in range(len(self.sizes)) if not self.outputs[0].access.depends_on(loop)]
+        return _loops(self.outputs[0].access)[1]
 
     @property
     def reads(self) -> list[Access]:
@@ -91,6 +92,22 @@ class Nest:
         used = [value for op in self.ops for value in (*op.operands, *(op.captures() if op.regions else ()))]
         return list({value: None for value in (*used, *(o.value for o in self.outputs)) if value not in known})
 
+    def fingerprint(self, numbers: dict[Value | None, int]) -> Hashable:
+        """Equal for nests that cost the same. `numbers` tells apart the values that it meets, here and in others."""
+        accesses = [
+            (
+                numbers.setdefault(x.source, len(numbers)),
+                x.source and (x.source.type, constant_of(x.source) is None),
+                x[1:4],
+            )
+            for x in self.accesses
+        ]
+        numbers.update((value, len(numbers)) for value in self.inputs)
+        ops = [
+            (op.name, *[numbers.setdefault(x, len(numbers)) for x in (*op.operands, *op.results)]) for op in self.ops
+        ]
+        return self.sizes, *accesses, *ops, *[result.type for op in self.ops for result in op.results]
+
     def remapped(self, sizes: Sequence[int], change: Callable[[Access], Access]) -> Nest:
         """The same body with other loops."""
         inputs = {value: change(access) for value, access in self.inputs.items()}
@@ -102,22 +119,31 @@ class Nest:
         return self.remapped(sizes, lambda access: access.split(loop, inner))
 
 
+def _loops(access: Access) -> tuple[list[int], list[int]]:
+    """The loops that it moves with, and the others."""
+    moving, still = list[int](), list[int]()
+    for loop, stride in enumerate(access.strides):
+        (moving if stride or (access.jumps and access.depends_on(loop)) else still).append(loop)
+    return moving, still
+
+
 def is_array(value: Value) -> bool:
     return isinstance(value.type, TensorType | MemRefType)
 
 
-def op_cost(op: Operation) -> int:
-    if op.name in _FREE:
+@functools.cache
+def _cost_by_name(name: str) -> int:
+    if name in _FREE:
         return 0
-    if op.name in _ARITHMETIC_COSTS:
-        return _ARITHMETIC_COSTS[op.name]
-    if op.regions or op.name.startswith(("arith.div", "arith.rem")):
+    if name.startswith(("arith.div", "arith.rem")) and name not in _ARITHMETIC_COSTS:
         return 40
-    if op.name == "stepwell.dot":
-        return len(op.operands)
-    if op.name.startswith("math.") and op.name[5:] not in _CHEAP_MATH:
-        return 20
-    return 8 if op.name in ("tensor.extract", "memref.load") else 1
+    if name.startswith("math.") and name[5:] not in _CHEAP_MATH:
+        return _ARITHMETIC_COSTS.get(name, 20)
+    return 8 if name in ("tensor.extract", "memref.load") else _ARITHMETIC_COSTS.get(name, 1)
+
+
+def op_cost(op: Operation) -> int:
+    return 40 if op.regions else len(op.operands) if op.name == "stepwell.dot" else _cost_by_name(op.name)
 
 
 def is_static_view(op: Operation) -> bool:
@@ -139,7 +165,7 @@ def look_through_views(access: Access, sizes: Sequence[int]) -> Access:
     while access.source is not None and (op := access.source.owner) is not None and is_static_view(op):
         source = op.operands[0]
         if op.name in RESHAPES:
-            access = replace(access, source=source)
+            access = access.on(source)
             continue
         indices = decompose(access, sizes, op["static_sizes"], row_major(op["static_sizes"]))
         if not isinstance(indices, list):
@@ -177,22 +203,30 @@ def _locate(access: Access) -> Access | None:
     assert isinstance(memref.type, MemRefType) and isinstance(root.type, MemRefType)
     if root.type.has_layout or not root.type.is_static:
         return None
-    return replace(access, source=root, offset=offset + (memref.type.offset or 0), base=tuple(base))
+    return access._replace(source=root, offset=offset + (memref.type.offset or 0), base=tuple(base))
 
 
-def _read_access(op: Operation, position: int, map_: AffineMap, kept: list[int], sizes: Sequence[int]) -> Access | None:
-    operand = op.operands[position]
-    if not is_array(operand):
-        return Access(operand, 0, (0,) * len(kept))
-    strides = operand.type.strides if isinstance(operand.type, MemRefType) else row_major(operand.shape)
-    access = None if None in strides else from_map(operand, map_, [stride or 0 for stride in strides])
-    if access is None:
-        return None
-    access = access.over(kept) if len(kept) != len(access.strides) else access
-    return _locate(access) if isinstance(operand.type, MemRefType) else look_through_views(access, sizes)
+@functools.lru_cache(maxsize=4096)
+def _walks(
+    maps: tuple[AffineMap, ...], types: tuple[Type, ...], sizes: tuple[int, ...]
+) -> tuple[list[int], list[Access | None]]:
+    """The loops that have more than one iteration, and how they walk each operand."""
+    kept, walks = [loop for loop, size in enumerate(sizes) if size > 1], []
+    for map_, type_ in zip(maps, types, strict=True):
+        strides = type_.strides if isinstance(type_, MemRefType) else row_major(type_.shape)
+        walk = None if None in strides else from_map(map_, strides)
+        walks.append(walk and walk.over(kept))
+    return kept, walks
 
 
-def _is_one_to_one(access: Access, sizes: Sequence[int]) -> bool:
+def _resolve(walk: Access, operand: Value, sizes: Sequence[int]) -> Access | None:
+    if isinstance(operand.type, MemRefType):
+        return _locate(walk.on(operand))
+    return look_through_views(walk.on(operand), sizes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_one_to_one(access: Access, sizes: tuple[int, ...]) -> bool:
     reach = 0
     for stride, size in sorted((stride, size) for stride, size in zip(access.strides, sizes, strict=True) if stride):
         if stride <= reach:
@@ -224,8 +258,8 @@ def read(op: Operation) -> Nest | None:
         return None
     if not all(inner.is_pure or inner.name == "memref.load" for inner in ops):
         return None
-    kept = [loop for loop, size in enumerate(all_sizes) if size > 1]
-    sizes, maps = tuple(all_sizes[loop] for loop in kept), linalg.indexing_maps(op)
+    kept, walks = _walks(linalg.indexing_maps(op), tuple([operand.type for operand in op.operands]), all_sizes)
+    sizes = tuple([all_sizes[loop] for loop in kept])
     nest = Nest(op, sizes, {}, [inner for inner in ops if inner.name != "linalg.index"], [])
     for inner in ops:
         if inner.name == "linalg.index":
@@ -235,8 +269,8 @@ def read(op: Operation) -> Nest | None:
         is_read = argument is not None and bool(argument.uses)
         if position < first_output and not is_read:
             continue
-        access = _read_access(op, position, maps[position], kept, sizes)
-        if access is None or argument is None:
+        walk = walks[position]
+        if walk is None or argument is None or (access := _resolve(walk, op.operands[position], sizes)) is None:
             return None
         if position < first_output:
             nest.inputs[argument] = access
@@ -244,10 +278,9 @@ def read(op: Operation) -> Nest | None:
         written, start = access, None
         if op.results:
             result = op.results[position - first_output]
-            dense = from_map(result, maps[position], row_major(result.shape))
-            if dense is None or (written := dense.over(kept)).footprint(sizes) != result.type.size:
+            if (written := walk.on(result)).footprint(sizes) != result.type.size:
                 return None
-        if not _is_one_to_one(written, sizes):
+        if not _is_one_to_one(walk, sizes):
             return None
         if all(written.strides):
             nest.inputs.update({argument: access} if is_read else {})

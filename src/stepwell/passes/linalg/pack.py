@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from stepwell.passes.linalg.access import Access, Jump
 from stepwell.passes.linalg.fold import elements
 from stepwell.passes.linalg.nest import Nest, Output, read
 from stepwell.passes.linalg.parts import Draft, dense_access
-from stepwell.passes.linalg.registers import choose_tile, reduction_order
+from stepwell.passes.linalg.registers import Tile, choose_tile, reduction_order
 from stepwell.passes.linalg.words import WordPacker, inline_into_reduction
 from stepwell.passes.linalg.write import rewrite_as, write
 
@@ -73,10 +72,10 @@ def _pack(nest: Nest, values: list[Value], loop: int, panel: int, constants: dic
     loops, spacing = [*outer, *inner, loop], nest.inputs[values[-1]].offset - access.offset
     walk, sizes = access.over(loops), [nest.sizes[each] for each in loops]
     if len(values) > 1:
-        walk = replace(walk, strides=(*walk.strides[:-1], spacing // (len(values) - 1), walk.strides[-1]))
+        walk = walk._replace(strides=(*walk.strides[:-1], spacing // (len(values) - 1), walk.strides[-1]))
         sizes.insert(-1, len(values))
     if isinstance(dense := constant_of(access.source), Dense):
-        key = (dense.identity, replace(walk, source=None), tuple(sizes), len(outer), panel)
+        key = (dense.identity, walk.on(None), tuple(sizes), len(outer), panel)
         if key not in constants:
             constants[key] = _pack_constant(dense, walk, sizes, len(outer), panel)
             constants[dense.identity] = dense
@@ -96,7 +95,7 @@ def _pack(nest: Nest, values: list[Value], loop: int, panel: int, constants: dic
 def _in_step(nest: Nest, values: Sequence[Value]) -> list[list[Value]]:
     walks: dict[Access, list[Value]] = {}
     for value in sorted(values, key=lambda value: nest.inputs[value].offset):
-        walks.setdefault(replace(nest.inputs[value], offset=0), []).append(value)
+        walks.setdefault(nest.inputs[value]._replace(offset=0), []).append(value)
     groups = []
     for group in walks.values():
         gaps = {nest.inputs[b].offset - nest.inputs[a].offset for a, b in itertools.pairwise(group)}
@@ -125,7 +124,7 @@ def _widen_rows(nest: Nest, loop: int, panel: int) -> bool:
             nest.op, sizes, {value: Access(source, 0, (1,))}, [cast], [Output(Access(None, 0, (1,)), cast.result)]
         )
         del nest.inputs[value]
-        nest.inputs[cast.result] = replace(access, source=write(Builder.before(nest.op), copy).result)
+        nest.inputs[cast.result] = access._replace(source=write(Builder.before(nest.op), copy).result)
         nest.ops = [op for op in nest.ops if op is not cast]
         changed = True
     return changed
@@ -135,11 +134,14 @@ class _Packer:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.constants: dict[Hashable, Dense] = {}
+        self.tiles: dict[Hashable, Tile] = {}
         self.words = WordPacker(context.target)
 
     def _panels(self, nest: Nest) -> bool:
-        tile = choose_tile([nest], self.context.target, may_repack=True) if nest.reductions else None
-        if tile is None or not tile.lanes or tile.lanes[0] in nest.reductions:
+        if (key := nest.fingerprint({})) not in self.tiles:
+            self.tiles[key] = choose_tile([nest], self.context.target, may_repack=True)
+        tile = self.tiles[key]
+        if not nest.reductions or not tile.lanes or tile.lanes[0] in nest.reductions:
             return False
         loop = tile.lanes[0]
         if _widen_rows(nest, loop, tile.extents[loop]):
@@ -148,7 +150,7 @@ class _Packer:
         panel = tile.extents[loop]
         if math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
             panel = 2 * tile.width  # With one row, several streams keep more of the memory system busy.
-        for values in _in_step(nest, tile.repack):
+        for values in _in_step(nest, [value for number, value in enumerate(nest.inputs) if number in tile.repack]):
             _pack(nest, values, loop, panel, self.constants)
         if tile.repack:
             self.context.remark("pack_panels", nest.op)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.func import functions
@@ -190,7 +190,7 @@ def _reassociate(nest: Nest, bits: int, shared: dict[Hashable, _Activations]) ->
     products = draft.finish(draft.b.value("arith.muli", [left, right]), outer, "arith.addi")
     sums = activations.sums(nest, groups, within) if weights.zeros or weights.offsets else None
     steps = dense_access(activations.steps, nest.sizes, groups)
-    total = _rescale(nest, weights, products, steps, replace(steps, source=sums) if sums else None)
+    total = _rescale(nest, weights, products, steps, steps.on(sums) if sums else None)
     return _finish(nest, total)
 
 
@@ -200,7 +200,7 @@ def _finish(nest: Nest, total: Access) -> Value | None:
     assert output.start is not None
     if output.value.type is f32 and splat_of(output.start) == 0:
         return total.source
-    start = draft.read(replace(output.access, source=output.start)) if is_array(output.start) else output.start
+    start = draft.read(output.access.on(output.start)) if is_array(output.start) else output.start
     value = draft.b.value("arith.addf", [arith.convert(draft.b, start, f32, False), draft.read(total)])
     return draft.finish(arith.convert(draft.b, value, output.value.type, False), _stored_order(nest)).source
 

@@ -50,8 +50,8 @@ class Tile:
     width: int = 1
     cycles: float = 0.0
     """An estimate for the whole nest."""
-    repack: tuple[Value, ...] = ()
-    """The inputs that it counts on being stored in panels."""
+    repack: tuple[int, ...] = ()
+    """The numbers of the inputs that it counts on being stored in panels."""
 
 
 def combiner(nest: Nest, output: Output) -> Operation | None:
@@ -301,7 +301,8 @@ class _Reduction:
         if b is not None:
             extents[b] = unroll_b
         cycles *= math.prod(counts[each] for each in nest.parallel if each not in (a, b))
-        return Tile(tuple(extents), (loop,), width, cycles + sum(repack.values()), tuple(repack))
+        numbers = tuple(number for number, value in enumerate(nest.inputs) if value in repack)
+        return Tile(tuple(extents), (loop,), width, cycles + sum(repack.values()), numbers)
 
 
 def choose_tile(nests: Sequence[Nest], target: Target, may_repack: bool = False) -> Tile:

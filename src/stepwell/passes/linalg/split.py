@@ -44,7 +44,7 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
 
 def _piece(nest: Nest, loop: int, first: int, length: int, start: Value | None) -> Nest:
     sizes = [length if each == loop else size for each, size in enumerate(nest.sizes)]
-    piece = nest.remapped(sizes, lambda access: replace(access, offset=access.offset + first * access.strides[loop]))
+    piece = nest.remapped(sizes, lambda access: access.moved(first * access.strides[loop]))
     piece.outputs = [replace(piece.outputs[0], start=start)]
     return piece
 

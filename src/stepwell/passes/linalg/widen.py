@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from stepwell.dialects import arith, linalg, tensor
 from stepwell.dialects.func import functions
 from stepwell.ir import Builder, Context, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
@@ -48,8 +46,8 @@ def _widen_accumulator(op: Operation) -> Operation:
     if wide.sizes != nest.sizes:
         return op
     summed, draft = write(b, wide), Draft(op, nest.sizes)
-    start = draft.read(replace(output.access, source=output.start)) if is_array(output.start) else output.start
-    terms = [arith.convert(draft.b, start, f32, False), draft.read(replace(output.access, source=summed.result))]
+    start = draft.read(output.access.on(output.start)) if is_array(output.start) else output.start
+    terms = [arith.convert(draft.b, start, f32, False), draft.read(output.access.on(summed.result))]
     rounded = draft.finish(draft.b.value("arith.truncf", [draft.b.value("arith.addf", terms)], term.type), order).source
     assert isinstance(rounded, Value)
     op.replace([tensor.reshape(b, rounded, op.result.shape)])

@@ -85,7 +85,7 @@ class WordPacker:
         loops = [*sorted(loop_dependences(nest)[value] - {loop}), loop]
         inputs, ops = needed_for(nest, [value])
         sources = [constant_of(access.source) for access in inputs.values() if access.source]
-        walks = tuple(replace(access.over(loops), source=None) for access in inputs.values())
+        walks = tuple(access.over(loops).on(None) for access in inputs.values())
         shape = tuple(nest.sizes[each] for each in loops)
         key = (nest.op if ops else sources[0].identity, walks, shape, field, bias)
         if key not in self._constants:
@@ -196,7 +196,7 @@ class WordPacker:
         key = (activations.over(outer + inner), len(outer), form)
         if key not in self._activations:
             draft = Draft(nest.op, [*sizes, form.bits // form.field])
-            words = draft.read(replace(activations, strides=(*activations.strides, 1)))
+            words = draft.read(activations._replace(strides=(*activations.strides, 1)))
             ones = draft.b.constant(0x01010101 if form.bits == 8 else 0x00010001, i32)
             total = draft.b.value("stepwell.dot", [ones, words], bits=form.bits, lhs_unsigned=True, largest_lhs=1)
             total = draft.b.value("arith.muli", [total, draft.b.constant(form.bias, i32)])
@@ -246,16 +246,14 @@ class WordPacker:
         assert output.start is not None
         terms = [draft.read(correction)] if correction else []
         if is_array(output.start) or constant_of(output.start) != 0:
-            terms.append(
-                draft.read(replace(output.access, source=output.start)) if is_array(output.start) else output.start
-            )
+            terms.append(draft.read(output.access.on(output.start)) if is_array(output.start) else output.start)
         for term in terms:
             value = draft.b.value("arith.addi", [value, term])
         return draft.nest(value, order), None
 
 
 def _moved(access: Access, loop: int, steps: int) -> Access:
-    return replace(access, offset=access.offset + steps * access.strides[loop])
+    return access.moved(steps * access.strides[loop])
 
 
 def _dot(draft: Draft, form: _Format, bounds: Range, words: list[tuple[Access, Access]]) -> Value:
@@ -267,7 +265,7 @@ def _dot(draft: Draft, form: _Format, bounds: Range, words: list[tuple[Access, A
         for plane in range(planes):
             shifted = b.value("arith.shrui", [word, b.constant(plane * form.field, i32)]) if plane else word
             left.append(b.value("arith.andi", [shifted, mask]) if planes > 1 else word)
-            right.append(draft.read(replace(activations, offset=activations.offset + plane)))
+            right.append(draft.read(activations.moved(plane)))
     largest = Range(bounds.low - (form.bias or 0), bounds.high - (form.bias or 0)).magnitude
     return b.value("stepwell.dot", [*left, *right], bits=form.bits, lhs_unsigned=is_unsigned, largest_lhs=largest)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 
 from stepwell.dialects import linalg, memref, tensor
@@ -38,25 +40,28 @@ def _shape_from_strides(access: Access, size: int) -> list[int]:
     return shape
 
 
-def tensor_operand(b: Builder, access: Access, sizes: Sequence[int]) -> Operand:
-    """A view of the source, and a map into it, in a shape that gives each loop an axis if there is one."""
-    source, loops = access.source, _loop_expressions(access)
-    assert source is not None
+@functools.lru_cache(maxsize=4096)
+def _tensor_view(
+    access: Access, sizes: tuple[int, ...], whole: tuple[int, ...]
+) -> tuple[Sequence[int], list[int], AffineMap]:
+    """A shape that gives each loop an axis if there is one, the part of it that is read, and the map into that."""
     plain, plain_sizes = without_jumps(access, sizes)
-    choices = []
-    for shape in (source.shape, _shape_from_strides(plain, source.type.size)):
+    choices, size = [], math.prod(whole)
+    for shape in (whole, _shape_from_strides(plain, size)):
         indices = decompose(plain, plain_sizes, shape, row_major(shape))
         if isinstance(indices, list):
             choices.append((sum(sum(map(bool, number.strides)) > 1 for number in indices), shape, indices))
-            if not choices[-1][0]:
-                break
-    _, shape, indices = min(choices, key=lambda choice: choice[0], default=(0, (source.type.size,), [plain]))
-    results = tuple(_expression(number, loops) for number in indices)
-    view = tensor.reshape(b, source, shape)
+    _, shape, indices = min(choices, key=lambda choice: choice[0], default=(0, (size,), [plain]))
+    results = tuple(_expression(number, _loop_expressions(access)) for number in indices)
     window = [size if result.dim is None else sizes[result.dim] for size, result in zip(shape, results, strict=True)]
-    if window != list(shape):
-        view = tensor.extract_slice(b, view, [0] * len(shape), window)
-    return view, AffineMap(len(sizes), results)
+    return shape, window, AffineMap(len(sizes), results)
+
+
+def _tensor_operand(b: Builder, access: Access, sizes: tuple[int, ...]) -> Operand:
+    assert access.source is not None
+    shape, window, map_ = _tensor_view(access.on(None), sizes, access.source.shape)
+    view = tensor.reshape(b, access.source, shape)
+    return (view if window == list(shape) else tensor.extract_slice(b, view, [0] * len(shape), window)), map_
 
 
 def index_value(b: Builder, terms: Sequence[tuple[Value, int]], constant: int) -> Value:
@@ -68,7 +73,7 @@ def index_value(b: Builder, terms: Sequence[tuple[Value, int]], constant: int) -
     return total
 
 
-def _memref_operand(b: Builder, access: Access, sizes: Sequence[int]) -> Operand:
+def _memref_operand(b: Builder, access: Access, sizes: tuple[int, ...]) -> Operand:
     assert access.source is not None
     loops = _loop_expressions(access)
     plain, plain_sizes = without_jumps(access, sizes)
@@ -103,7 +108,7 @@ def write(b: Builder, nest: Nest, captures: Mapping[Value, Value] | None = None)
     sizes, reductions = nest.sizes, nest.reductions
     first = nest.outputs[0].access.source
     on_memrefs = first is not None and isinstance(first.type, MemRefType)
-    operand = _memref_operand if on_memrefs else tensor_operand
+    operand = _memref_operand if on_memrefs else _tensor_operand
     arrays = {value: access for value, access in nest.inputs.items() if access.source and is_array(access.source)}
     inputs = [operand(b, access, sizes) for access in arrays.values()]
     outputs = [

@@ -30,7 +30,7 @@ def split_complex(nest: Nest, code: Code, as_parts: Callable[[Value], Value]) ->
             tuple(jump._replace(amount=2 * jump.amount) for jump in access.jumps),
             tuple((value, 2 * factor) for value, factor in access.base),
         )
-        return [doubled, replace(doubled, offset=doubled.offset + 1)]
+        return [doubled, doubled.moved(1)]
 
     def joined(value: Value) -> list[Value]:
         assert isinstance(value.type, ComplexType)

@@ -125,7 +125,7 @@ class _KernelEmitter:
                     access = layout.at(writer.indices(access, stage.sizes) or (), len(sizes))
                 else:
                     moved = [(index, access.strides[loop]) for index, loop in zip(indices, loops, strict=True)]
-                    access = replace(access, base=access.base + tuple(term for term in moved if term[1]))
+                    access = access._replace(base=access.base + tuple(term for term in moved if term[1]))
                 return access.over([loop for loop, size in enumerate(sizes) if size > 1])
 
             stages.append(stage.remapped([size for size in sizes if size > 1], restrict))

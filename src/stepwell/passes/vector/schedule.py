@@ -64,7 +64,7 @@ def _merge(stage: Stage, outer: int, inner: int) -> Stage:
 
     def merged(access: Access) -> Access:
         amount = access.strides[outer] - period * access.strides[inner]
-        return replace(access, jumps=access.jumps + ((Jump(inner, period, amount),) if amount else ())).over(kept)
+        return access._replace(jumps=access.jumps + ((Jump(inner, period, amount),) if amount else ())).over(kept)
 
     return stage.remapped([stage.sizes[loop] * (stage.sizes[outer] if loop == inner else 1) for loop in kept], merged)
 
@@ -205,9 +205,9 @@ def _prefetches(
         length = step * math.prod(sizes[loop] for loop in main.reductions if access.strides[loop])
         if step * item >= FAR_BYTES and not access.jumps:
             if tile.lanes and access.strides[tile.lanes[0]] == 1 and sizes[inner] <= 64:
-                found.append(replace(access, offset=access.offset + K["side"] // item))
+                found.append(access.moved(K["side"] // item))
         elif math.prod(tiles.values()) == 1:
-            found.append(replace(access, offset=access.offset + K["ahead"] // item))
+            found.append(access.moved(K["ahead"] // item))
         elif access.jumps and len(access.jumps) == 1 and K["next"]:
             # Each tile of rows fetches its share of the next panel.
             loop, period, amount = access.jumps[0]
