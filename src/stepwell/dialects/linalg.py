@@ -5,6 +5,7 @@ This file holds what all of them share, and `linalg.generic`. The named ops are 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -89,25 +90,31 @@ def iterator_types(op: Operation) -> tuple[str, ...]:
     return tuple(PARALLEL if loop in parallel else REDUCTION for loop in range(written.dims))
 
 
-def _loop_sources(op: Operation) -> dict[int, tuple[Value, int]]:
+def _loop_sources(maps: Maps, types: Sequence[Type]) -> list[tuple[int, int]]:
     """For each loop, an operand and a dimension of it that has the loop's size: a static one if there is one."""
-    found: dict[int, tuple[Value, int]] = {}
-    for operand, map_ in zip(op.operands, indexing_maps(op), strict=True):
+    found: dict[int, tuple[int, int]] = {}
+    for position, map_ in enumerate(maps):
         for axis, result in enumerate(map_.results):
             loop = result.dim
-            if loop is not None and (loop not in found or found[loop][0].shape[found[loop][1]] == DYNAMIC):
-                found[loop] = operand, axis
-    return found
+            if loop is not None and (loop not in found or types[found[loop][0]].shape[found[loop][1]] == DYNAMIC):
+                found[loop] = position, axis
+    return [source for _, source in sorted(found.items())]
 
 
 def loop_sizes(op: Operation) -> tuple[int, ...]:
     """The size of each loop, or DYNAMIC."""
-    return tuple(operand.shape[axis] for _, (operand, axis) in sorted(_loop_sources(op).items()))
+    return _loop_sizes(indexing_maps(op), tuple([operand.type for operand in op.operands]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _loop_sizes(maps: Maps, types: tuple[Type, ...]) -> tuple[int, ...]:
+    return tuple(types[position].shape[axis] for position, axis in _loop_sources(maps, types))
 
 
 def loop_bounds(b: Builder, op: Operation) -> list[int | Value]:
     """The size of each loop, with a `dim` op for each dynamic one."""
-    return [tensor.size(b, *source) for _, source in sorted(_loop_sources(op).items())]
+    sources = _loop_sources(indexing_maps(op), [operand.type for operand in op.operands])
+    return [tensor.size(b, op.operands[position], axis) for position, axis in sources]
 
 
 def body_arguments(op: Operation) -> list[Value | None]:
@@ -196,7 +203,7 @@ def _check_maps(op: Operation) -> None:
             raise op.error(f"expects the map of operand {number} to have {loops} dimensions and no symbols: {map_}")
         if len(map_.results) != operand.type.rank:
             raise op.error(f"expects operand {number} to have rank {len(map_.results)}, found {operand.type}")
-    if missing := set(range(loops)) - set(_loop_sources(op)):
+    if missing := set(range(loops)) - {result.dim for map_ in indexing_maps(op) for result in map_.results}:
         raise op.error(f"cannot tell the size of loop d{min(missing)}: no operand is indexed by it alone")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -137,6 +138,7 @@ def _apply(kind: str, left: Any, right: Any) -> Any:
     return left // right if kind == "floordiv" else left % right if kind == "mod" else left * right
 
 
+@functools.cache
 def dim(position: int) -> Affine:
     return Affine(((Atom("d", position), 1),))
 
@@ -149,22 +151,29 @@ def constant(value: int) -> Affine:
     return Affine((), int(value))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AffineMap:
     dims: int
     results: tuple[Affine, ...]
     symbols: int = 0
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.dims, self.results, self.symbols))
+
     @staticmethod
     def select(dims: int, positions: Iterable[int]) -> AffineMap:
         """The map whose results are the given dimensions."""
-        return AffineMap(dims, tuple(dim(p) for p in positions))
+        return _selection(dims, tuple(positions))
 
     @staticmethod
     def identity(dims: int) -> AffineMap:
         return AffineMap.select(dims, range(dims))
 
-    @property
+    @functools.cached_property
     def positions(self) -> tuple[int, ...] | None:
         """The dimension of each result, if the map is a projected permutation."""
         found = tuple(d for result in self.results if (d := result.dim) is not None)
@@ -185,3 +194,8 @@ class AffineMap:
         dims = ", ".join(f"d{i}" for i in range(self.dims))
         symbols = f"[{', '.join(f's{i}' for i in range(self.symbols))}]" if self.symbols else ""
         return f"({dims}){symbols} -> ({', '.join(map(str, self.results))})"
+
+
+@functools.lru_cache(maxsize=4096)
+def _selection(dims: int, positions: tuple[int, ...]) -> AffineMap:
+    return AffineMap(dims, tuple(map(dim, positions)))

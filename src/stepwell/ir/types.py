@@ -5,6 +5,7 @@ A scalar type has the shape `()` and is its own element, so most code need not a
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -44,12 +45,12 @@ class Type:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def is_static(self) -> bool:
         return DYNAMIC not in self.shape
 
@@ -70,7 +71,7 @@ class Type:
     def is_complex(self) -> bool:
         return isinstance(self.element, ComplexType)
 
-    @property
+    @functools.cached_property
     def item_bytes(self) -> int:
         """Bytes of one element in memory: a power of two, as in NumPy, so an `i4` takes one."""
         return 1 << max(0, (self.element.width - 1).bit_length() - 3)

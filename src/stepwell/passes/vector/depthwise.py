@@ -206,7 +206,7 @@ class _Emitter:
         if access.source in self.temporaries:
             return Access(self.temporaries[access.source], 0, (self.channels, 1))
         moves = tuple((index, access.strides[loop]) for loop, index in point if access.strides[loop])
-        return replace(access, base=access.base + moves).over([self.found.width, self.found.channel])
+        return access._replace(base=access.base + moves).over([self.found.width, self.found.channel])
 
     def _chunk(self, point: Point, length: int) -> None:
         """Whole tiles, then what is left as one short tile."""
