@@ -194,7 +194,7 @@ def _compare_floats(m: Machine, op: Operation, *operands: Array) -> Array:
     return np.where(unordered, predicate.startswith("u"), f.compare(predicate[1:].upper(), x, y))
 
 
-@meaning("math.fma vector.fma", lanewise=True)
+@meaning("stablehlo.fma math.fma vector.fma", lanewise=True)
 def _fma(m: Machine, op: Operation, *operands: Array) -> Array:
     type_ = op.result.type
     wide = [widen(x, type_) for x in operands]

@@ -28,7 +28,8 @@ _UNARY = {
     "sfcq": "sign",
     "fq": "ceil floor round_nearest_afz round_nearest_even",
 }
-_APPROXIMATE = "cbrt cosine exponential exponential_minus_one log log_plus_one logistic rsqrt sine sqrt tan tanh"
+_APPROXIMATE = """cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic rsqrt sine sqrt tan
+    tanh"""
 _BINARY = {
     "bsufcq": "add maximum minimum multiply",
     "sufcq": "divide power remainder subtract",
@@ -37,7 +38,7 @@ _BINARY = {
     "fcq": "atan2",
 }
 _COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
-_OTHERS = "abs clamp compare complex convert imag is_finite real reduce_precision select"
+_OTHERS = "abs clamp compare complex convert fma imag is_finite real reduce_precision select"
 _COMPARISON_TYPES = {"b": ("UNSIGNED",), "u": ("UNSIGNED",), "s": ("SIGNED",), "f": ("FLOAT", "TOTALORDER")}
 
 ELEMENTWISE = frozenset(
@@ -169,6 +170,7 @@ for _operands, _table in (("operand", _UNARY), ("lhs rhs", _BINARY)):
             _declare_plain(_name, _operands, same_as_operands(_elements))
 for _name in _APPROXIMATE.split():
     _declare_plain(_name, "operand", same_as_operands("fcq"), result_accuracy=kinds.ANY.optional())
+_declare_plain("fma", "a b c", same_as_operands("f"))
 _declare_plain("abs", "operand", _real_of("sfcq"), "C1, C2")
 _declare_plain("real", "operand", _real_of("fc"), "C1, C2")
 _declare_plain("imag", "operand", _real_of("fc"), "C1, C2")

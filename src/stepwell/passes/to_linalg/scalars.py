@@ -5,6 +5,7 @@ The new values are signless, so every function here is also told the element typ
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -198,6 +199,20 @@ def _bits(emit: str | Emit) -> tuple[str | Emit | None, ...]:
     return emit, emit, emit, None, None
 
 
+def _scaled(b: Builder, z: Value, factor: float) -> Value:
+    """Part by part, as a complex product would make NaN of an infinite part."""
+    parts = [b.value(f"complex.{name}", [z]) for name in ("re", "im")]
+    return b.value("complex.create", [b.value("arith.mulf", [x, b.constant(factor, x.type)]) for x in parts], z.type)
+
+
+def _complex_exp2(b: Builder, z: Value) -> Value:
+    return b.value("complex.exp", [_scaled(b, z, math.log(2))])
+
+
+def _complex_log2(b: Builder, z: Value) -> Value:
+    return _scaled(b, b.value("complex.log", [z]), 1 / math.log(2))
+
+
 def _function(name: str, on_complex: str | None = None) -> tuple[str | None, ...]:
     return None, None, None, f"math.{name}", on_complex and f"complex.{on_complex}"
 
@@ -240,6 +255,9 @@ _TABLE: dict[str, tuple[str | Emit | None, ...]] = {
     "stablehlo.exponential_minus_one": _function("expm1", "expm1"),
     "stablehlo.log": _function("log", "log"),
     "stablehlo.log_plus_one": _function("log1p", "log1p"),
+    "stablehlo.exp2": (None, None, None, "math.exp2", _complex_exp2),
+    "stablehlo.log2": (None, None, None, "math.log2", _complex_log2),
+    "stablehlo.fma": _function("fma"),
     "stablehlo.sqrt": _function("sqrt", "sqrt"),
     "stablehlo.rsqrt": _function("rsqrt", "rsqrt"),
     "chlo.square": _bits(_square),
