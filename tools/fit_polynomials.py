@@ -47,9 +47,9 @@ def erfcx(x: mp.mpf) -> mp.mpf:
     return mp.erfc(x) * mp.exp(x * x)
 
 
-def erfinv_ratio(w: mp.mpf) -> mp.mpf:
+def erfinv_excess(w: mp.mpf) -> mp.mpf:
     x = mp.sqrt(-mp.expm1(-w))
-    return mp.erfinv(x) / x
+    return mp.erfinv(x) / x - 1
 
 
 FITS = [
@@ -85,13 +85,13 @@ FITS = [
         weight=lambda x: x * erfcx(x), denominator=4,
     ),
     Fit(
-        "ERFINV_CENTRE", "erfinv(x) / x, of w - 2, where w = -log(1 - x^2)", lambda t: erfinv_ratio(t + 2), (-2, 3),
-        {32: 10, 64: 23},
+        "ERFINV_CENTRE", "erfinv(x) / x - 1, of w - 2, where w = -log(1 - x^2)", lambda t: erfinv_excess(t + 2),
+        (-2, 3), {32: 11, 64: 23}, weight=lambda t: 1 / (1 + erfinv_excess(t + 2)),
     ),
     Fit(
-        "ERFINV_TAIL", "the same, of sqrt(w) - 3", lambda t: erfinv_ratio((t + 3) ** 2), (-0.765, 1), {32: 9, 64: 24}
+        "ERFINV_TAIL", "the same, of sqrt(w) - 3", lambda t: erfinv_excess((t + 3) ** 2), (-0.765, 1), {32: 9, 64: 24}
     ),
-    Fit("ERFINV_FAR", "the same, of sqrt(w) - 5", lambda t: erfinv_ratio((t + 5) ** 2), (-1, 1.01), {64: 17}),
+    Fit("ERFINV_FAR", "the same, of sqrt(w) - 5", lambda t: erfinv_excess((t + 5) ** 2), (-1, 1.01), {64: 17}),
     Fit("LGAMMA", "lgamma(2 + t) / t", lambda t: mp.loggamma(2 + t) / t, (-0.5, 0.5), {64: 18}),
     Fit("BESSEL_NEAR", "I1(x) / x, of x^2", of_root(lambda x: mp.besseli(1, x) / x), (0, 144), {64: 17}),
     Fit(

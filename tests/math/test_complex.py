@@ -101,3 +101,10 @@ def test_small_arguments_keep_their_precision(dtype):
     z = moderate(dtype) * dtype(2.0**-60)
     for name in ("stablehlo.log_plus_one", "stablehlo.exponential_minus_one"):
         np.testing.assert_allclose(run(name, z), z, rtol=2 * np.finfo(dtype).eps)
+
+
+@each_dtype
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+def test_arrays_shorter_than_a_vector(size, dtype):
+    z = moderate(dtype)[:size]
+    np.testing.assert_array_equal(run("stablehlo.negate", z), -z)

@@ -46,11 +46,11 @@ def _erf_inv(x: Lanes) -> Lanes:
     """erfinv(x) / x is smooth in w = -log(1 - x^2), and nearly linear in sqrt(w) toward the ends."""
     w = -((1 - x) * (1 + x)).log()
     root = w.sqrt()
-    ratio = polynomial(root - 3, coefficients.ERFINV_TAIL)
+    excess = polynomial(root - 3, coefficients.ERFINV_TAIL)
     if x.format is f64:
-        ratio = select(w < 16, ratio, polynomial(root - 5, coefficients.ERFINV_FAR))
-    ratio = select(w < 5, polynomial(w - 2, coefficients.ERFINV_CENTRE), ratio)
-    return x * select(abs(x).equals(1), math.inf, ratio)
+        excess = select(w < 16, excess, polynomial(root - 5, coefficients.ERFINV_FAR))
+    excess = select(w < 5, polynomial(w - 2, coefficients.ERFINV_CENTRE), excess)
+    return (x + x * select(abs(x).equals(1), math.inf, excess)).with_sign_of(x)
 
 
 def _bessel_i1e(x: Lanes) -> Lanes:
