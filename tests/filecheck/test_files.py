@@ -12,10 +12,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from trials import VSCALE, assert_same, random_values
 
 from stepwell import ir, reference
 from stepwell.api import prepare
@@ -23,7 +23,6 @@ from stepwell.cli import main, opt
 from stepwell.dialects import func
 from stepwell.dialects.stepwell import RESULT
 from stepwell.frontends.sources import Text
-from stepwell.ir import types
 
 FOLDER = Path(__file__).parent
 RUN = re.compile(r"// RUN: (not )?stepwell (opt .*?)( 2>&1)? \| filecheck (.*)", re.IGNORECASE)
@@ -32,8 +31,6 @@ RUNS = [
     for path in sorted(FOLDER.rglob("*.mlir"))
     for number, line in enumerate(re.findall(r"// RUN:.*", path.read_text()) or ["no RUN line"])
 ]
-DYNAMIC_SIZE = 7
-VSCALE = 2
 
 
 def arguments_of(words, path):
@@ -51,39 +48,6 @@ def test_text(path, line):
     assert checked.returncode == 0, f"{checked.stdout}{checked.stderr}\n{text}"
 
 
-def random_values(type_, rng, settings):
-    """Arrays for one argument: one for each member of a tuple, and none for a token."""
-    if isinstance(type_, types.TupleType):
-        return [array for member in type_.members for array in random_values(member, rng, settings)]
-    if type_ is types.token:
-        return []
-    scalable = getattr(type_, "scalable", [False] * type_.rank)
-    pairs = zip(type_.shape, scalable, strict=True)
-    shape = [DYNAMIC_SIZE if size == ir.DYNAMIC else size * VSCALE**scales for size, scales in pairs]
-    if type_.is_float or type_.is_complex:
-        values = rng.normal(size=shape) + (1j * rng.normal(size=shape) if type_.is_complex else 0)
-        return [np.asarray(values).astype(type_.dtype)]
-    least, greatest = types.integer_range(getattr(type_.element, "storage", type_))
-    if "integers" in settings or type_.element is types.index:
-        low, high = map(int, settings.get("integers", "0:2").split(":"))
-        least, greatest = max(least, low), min(greatest, high - 1)
-    values = rng.integers(least, greatest, shape, np.int64 if least < 0 else np.uint64, endpoint=True)
-    return [np.asarray(values).astype(type_.dtype)]
-
-
-def assert_same(found, expected, settings, name):
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), name
-    if found.dtype.kind == "b" or "int" in found.dtype.name:
-        np.testing.assert_array_equal(found, expected, err_msg=name)
-        return
-    tolerance = float(settings.get("tolerance", 4 * ml_dtypes.finfo(found.dtype).eps))
-    found, expected = (
-        array.astype(np.complex128 if found.dtype.kind == "c" else np.float64) for array in (found, expected)
-    )
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * largest, err_msg=name)
-
-
 def observe(module, name, arrays):
     """The results, and then the arguments as the call leaves them."""
     copies = [array.copy() for array in arrays]
@@ -92,9 +56,8 @@ def observe(module, name, arrays):
 
 @pytest.mark.parametrize(("path", "line"), [run for run in RUNS if "RUN: not " not in run.values[1]])
 def test_values(path, line):
-    steps = opt.parse_steps(
-        re.search(r"--passes=(.*?)(?: --| 2>&1| \|)|$", line)[1].strip("'\"") if "--passes" in line else ""
-    )
+    words = shlex.split(RUN.fullmatch(line)[2])
+    steps = opt.parse_steps("".join(word.partition("=")[2] for word in words if word.startswith("--passes=")))
     compared = 0
     for part in opt.split(path.read_text()) if "--split-input-file" in line else [path.read_text()]:
         settings = dict(item.split("=") for found in re.findall(r"// VALUES:(.*)", part) for item in found.split())

@@ -67,6 +67,13 @@ class Recipe:
             bind = dict(_leaves(bind or {}))
         else:
             raise ArgumentError(f"bind must be a dict or the path of a file of weights, found {type(bind).__name__}")
+        if hasattr(source, "graph_signature"):
+            from stepwell.frontends import torch
+
+            if isinstance(bind, str):
+                raise ArgumentError("a torch.export program holds its own weights, so it takes no file of them")
+            source, state = torch.from_exported(source)
+            bind = {**dict(_leaves(state)), **bind}
         return cls(sources.read(source), bind, resolve(target, cpu), quantize_activations)
 
     def weights(self) -> Mapping[int | str, Any]:

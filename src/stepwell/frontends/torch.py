@@ -1,0 +1,83 @@
+"""Turns PyTorch's graphs into MLIR text, through torch-mlir. Every parameter and buffer stays an argument."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+
+from stepwell.errors import CompileError
+from stepwell.frontends.sources import Text
+
+try:
+    from torch_mlir import ir
+    from torch_mlir.dialects import torch as torch_dialect
+    from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+    from torch_mlir.extras.fx_importer import FxImporter
+    from torch_mlir.passmanager import PassManager
+except ImportError:
+    raise CompileError("PyTorch programs need torch-mlir: pip install 'stepwell[torch]'") from None
+
+_PIPELINE = (
+    "builtin.module(func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline,"
+    " torch-backend-to-linalg-on-tensors-backend-pipeline)"
+)
+_CHECKS = ("_assert_tensor_metadata",)
+
+
+def decompositions() -> dict[Any, Any]:
+    """How to write the ops that torch-mlir lacks in terms of those that it has."""
+    return dict(get_decomposition_table())
+
+
+def from_graph(graph: torch.fx.Graph, name: str) -> Text:
+    """The text of a functional ATen graph whose inputs and outputs are tensors."""
+    for node in list(graph.nodes):
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            raise CompileError(f"{node.target} needs PyTorch's random numbers: call model.eval(), or pass them in")
+        if getattr(node.target, "__name__", "").startswith(_CHECKS):
+            graph.erase_node(node)
+    context = ir.Context()
+    torch_dialect.register_dialect(context)
+    try:
+        importer = FxImporter(context=context)
+        importer.import_stateless_graph(graph, func_name="main")
+        PassManager.parse(_PIPELINE, context).run(importer.module.operation)
+    except (ir.MLIRError, AssertionError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+        reason = re.search(r"error: (.*)", str(error))
+        raise CompileError(f"torch-mlir cannot convert {name}: {reason[1] if reason else error}") from None
+    return Text(name, importer.module.operation.get_asm())
+
+
+def keep_inputs(graph: torch.fx.Graph, nodes: Sequence[torch.fx.Node]) -> None:
+    """Make these placeholders the graph's inputs, in this order. The others must be unused."""
+    for node in graph.find_nodes(op="placeholder"):
+        if node not in nodes:
+            graph.erase_node(node)
+    for node in reversed(nodes):
+        if node is not (first := next(iter(graph.nodes))):
+            first.prepend(node)
+
+
+def from_exported(program: torch.export.ExportedProgram) -> tuple[Text, Mapping[int, Any]]:
+    """The text, whose arguments are the user's tensors and then the program's own, and the latter by position."""
+    program = program.run_decompositions(decompositions())
+    for output in program.graph_signature.output_specs:
+        if output.kind != OutputKind.USER_OUTPUT:
+            raise CompileError(
+                f"the program changes '{output.target}' in place: call model.eval(), or use torch.compile"
+            )
+    graph = copy.deepcopy(program.graph)
+    state = {**program.state_dict, **program.constants}  # A buffer that is not persistent is among the constants.
+    given, held = [], {}
+    for node, spec in zip(graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True):
+        if spec.kind == InputKind.USER_INPUT and (node.users or isinstance(node.meta.get("val"), torch.Tensor)):
+            given.append(node)
+        elif node.users:
+            held[node] = state[spec.target].detach()
+    keep_inputs(graph, [*given, *held])
+    return from_graph(graph, "<torch.export>"), dict(enumerate(held.values(), len(given)))

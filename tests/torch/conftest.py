@@ -1,0 +1,5 @@
+"""These tests run where the `torch` extra is installed: pytest tests/torch"""
+
+from importlib.util import find_spec
+
+collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]

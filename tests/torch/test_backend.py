@@ -1,0 +1,140 @@
+"""`torch.compile(backend="stepwell")` and `stepwell.compile` of an exported program, against eager PyTorch."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import stepwell
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+
+
+def assert_close(found, expected):
+    found = torch.as_tensor(found)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+class Small(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.norm = nn.Linear(16, 200), nn.Linear(200, 5), nn.LayerNorm(200)
+        self.register_buffer("shift", torch.randn(5), persistent=False)
+
+    def forward(self, x):
+        return self.second(self.norm(nn.functional.gelu(self.first(x)))) + self.shift
+
+
+@torch.no_grad()
+def test_each_shape_is_compiled_when_it_comes():
+    model = Small().eval()
+    compiled = torch.compile(model, backend="stepwell")
+    for rows in (3, 8, 13, 8):
+        x = torch.randn(16, rows).T
+        assert_close(compiled(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.first.weight[7, 3].add_(5),
+        lambda model: model.first.weight.data.mul_(2),
+        lambda model: model.second.bias.data[2].add_(1),
+        lambda model: model.load_state_dict(Small().state_dict()),
+        lambda model: setattr(model.second, "weight", nn.Parameter(torch.randn(5, 200))),
+        lambda model: setattr(model.first.weight, "data", torch.randn(200, 16)),
+        lambda model: model.shift.neg_(),
+    ],
+    ids=["one-element", "data", "bias-data", "state-dict", "new-parameter", "new-data", "buffer"],
+)
+@torch.no_grad()
+def test_a_changed_parameter_is_noticed(change):
+    model, x = Small().eval(), torch.randn(4, 16)
+    compiled = torch.compile(model, backend="stepwell")
+    before = compiled(x)
+    for _ in range(2):
+        change(model)
+        assert_close(compiled(x), model(x))
+        assert before is None or not torch.allclose(before, model(x))
+        before = None
+
+
+def test_training_follows_eager():
+    eager = nn.Sequential(nn.Linear(16, 12), nn.BatchNorm1d(12), nn.Tanh(), nn.Linear(12, 3))
+    twin, x = copy.deepcopy(eager), torch.randn(9, 16)
+    for model, forward in ((eager, eager), (twin, torch.compile(twin, backend="stepwell"))):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            forward(x).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(twin.state_dict(), eager.state_dict())
+
+
+def test_mutation_aliases_and_other_types():
+    def function(x, counts, scale):
+        counts.add_(1)
+        return (x * scale).T, x[1:], x.to(torch.bfloat16), x > 0, counts.sum()
+
+    x, ours, theirs = torch.randn(3, 4), torch.arange(3), torch.arange(3)
+    compiled = torch.compile(function, backend="stepwell")
+    for scale in (2.0, 0.5, 3):
+        torch.testing.assert_close(compiled(x, ours, scale), function(x, theirs, scale), check_stride=True)
+    assert ours.tolist() == theirs.tolist()
+
+
+def test_an_index_outside_an_embedding_is_an_error():
+    table = nn.Embedding(10, 4)
+    compiled = torch.compile(table, backend="stepwell")
+    with torch.inference_mode():
+        assert_close(compiled(torch.tensor([9, 0])), table.weight[[9, 0]])
+        with pytest.raises(stepwell.StepwellError, match="index"):
+            compiled(torch.tensor([10, 0]))
+
+
+def test_what_cannot_be_compiled_says_why():
+    with pytest.raises(stepwell.StepwellError, match="random numbers"):
+        torch.compile(nn.Dropout(0.5), backend="stepwell")(torch.ones(4))
+    with pytest.raises(stepwell.StepwellError, match="torch-mlir cannot convert"):
+        torch.compile(lambda x: torch.linalg.eigvalsh(x), backend="stepwell")(torch.eye(3))
+
+
+@torch.no_grad()
+def test_an_exported_program_with_a_dynamic_batch():
+    model = Small().eval()
+    module = stepwell.compile(
+        torch.export.export(model, (torch.randn(4, 16),), dynamic_shapes=[{0: torch.export.Dim.AUTO}])
+    )
+    for rows in (2, 7):
+        x = torch.randn(rows, 16)
+        assert isinstance(module(x), np.ndarray)
+        assert_close(module(x), model(x))
+
+
+@torch.no_grad()
+def test_hugging_face_bert():
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    compiled = torch.compile(model, backend="stepwell")
+    for batch, length in ((1, 128), (3, 17)):
+        tokens, mask = torch.randint(30000, (batch, length)), torch.ones(batch, length, dtype=torch.long)
+        mask[0, -5:] = 0
+        assert_close(compiled(tokens, mask).last_hidden_state, model(tokens, mask).last_hidden_state)
+    hidden, _ = stepwell.compile(torch.export.export(model, (tokens, mask)))(tokens, mask)
+    assert_close(hidden, model(tokens, mask).last_hidden_state)
+
+
+@torch.no_grad()
+def test_hugging_face_resnet():
+    import transformers
+
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+    image = torch.randn(1, 3, 224, 224)
+    assert_close(torch.compile(model, backend="stepwell")(image).logits, model(image).logits)
