@@ -234,3 +234,19 @@ func.func @narrow_floats(%a: vector<2x4xbf16>, %b: vector<4xbf16>, %c: vector<2x
   %1 = vector.multi_reduction <add>, %h, %acc [1] : vector<2x4xf16> to vector<2xf16>
   return %0, %1 : vector<2xf32>, vector<2xf16>
 }
+
+// -----
+
+func.func @wide_vectors_in_loops(%v: vector<6x7xi32>, %w: vector<6x7xi32>, %n: index) -> (vector<6x7xi32>, vector<6x7xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %0:2 = scf.for %i = %c0 to %n step %c1 iter_args(%x = %v, %y = %w) -> (vector<6x7xi32>, vector<6x7xi32>) {
+    %1 = scf.for %j = %c0 to %n step %c1 iter_args(%z = %y) -> vector<6x7xi32> {
+      %product = arith.muli %z, %x : vector<6x7xi32>
+      %sum = arith.addi %product, %w : vector<6x7xi32>
+      scf.yield %sum : vector<6x7xi32>
+    }
+    scf.yield %1, %x : vector<6x7xi32>, vector<6x7xi32>
+  }
+  return %0#0, %0#1 : vector<6x7xi32>, vector<6x7xi32>
+}

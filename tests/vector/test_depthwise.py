@@ -95,7 +95,7 @@ def test_one_tap_ends_in_plain_reads_multiply_add_and_write():
 def test_accumulators_start_in_registers_and_the_filter_is_read_once():
     module, _ = lowered(from_stablehlo([100], 3, [5]))
     (store,) = module.walk("vector.store")
-    in_loop = [op.name for op in store.parent if op.name.startswith("vector.")]
+    in_loop = [op.name for op in store.parent if op.name in ("vector.load", "vector.store")]
     assert in_loop == ["vector.load"] * 5 + ["vector.store"]
 
 

@@ -24,3 +24,19 @@ func.func @past_the_end(%m: memref<5xi32>, %pad: i32) -> vector<4xi32> {
   %0 = vector.transfer_read %m[%c3], %pad : memref<5xi32>, vector<4xi32>
   return %0 : vector<4xi32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @round_a_loop
+// CHECK: scf.for {{.*}} -> (vector<32xf64>)
+// CHECK: arith.addf {{.*}} : vector<24xf64>
+func.func @round_a_loop(%v: vector<3x8xf64>) -> vector<3x8xf64> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c3 = arith.constant 3 : index
+  %0 = scf.for %i = %c0 to %c3 step %c1 iter_args(%x = %v) -> vector<3x8xf64> {
+    %1 = arith.addf %x, %v : vector<3x8xf64>
+    scf.yield %1 : vector<3x8xf64>
+  }
+  return %0 : vector<3x8xf64>
+}

@@ -22,6 +22,7 @@ from stepwell.ir import (
 )
 from stepwell.ir.definition import UNREGISTERED
 from stepwell.passes.vector import lower_memory, lower_values
+from stepwell.passes.vector.lower_blocks import is_ragged, pad_between_blocks
 from stepwell.passes.vector.masks import vector_unmask_transfers
 
 MAX_LANES = 1 << 15
@@ -43,7 +44,8 @@ def vector_lower(module: Operation, context: Context) -> None:
     %t = vector.shuffle %v, %v [0, 2, 1, 3] : vector<4xf32>, vector<4xf32>
     """
     ops = module.walk()
-    changed = _check_types(ops)
+    types = _checked_types(ops)
+    changed = any(_flat(type_) is not type_ for type_ in types)
     if any(op.name == "vector.mask" for op in ops):
         vector_unmask_transfers(module, context)
         ops = module.walk()
@@ -53,6 +55,8 @@ def vector_lower(module: Operation, context: Context) -> None:
     if changed:
         _flatten_types(module)
         erase_dead(module)
+    if any(is_ragged(type_, context.target) for type_ in types):
+        pad_between_blocks(module, context.target)
 
 
 def _defined(op: Operation) -> Iterator[Value]:
@@ -62,8 +66,8 @@ def _defined(op: Operation) -> Iterator[Value]:
             yield from block.arguments
 
 
-def _check_types(ops: list[Operation]) -> bool:
-    """Refuse the vectors that no target has, and return whether any vector is not flat."""
+def _checked_types(ops: list[Operation]) -> list[Type]:
+    """The types of all values. A vector that no target has is an error."""
     found: dict[Type, Operation] = {}
     for op in ops:
         if op.name == "vector.vscale":
@@ -75,7 +79,7 @@ def _check_types(ops: list[Operation]) -> bool:
             raise op.error(f"uses {type_}, but the target has no scalable vectors: use a fixed size", CompileError)
         if isinstance(type_, VectorType) and type_.size > MAX_LANES:
             raise op.error(f"uses {type_}, but a vector has at most {MAX_LANES} lanes: tile it first", CompileError)
-    return any(_flat(type_) is not type_ for type_ in found)
+    return list(found)
 
 
 def _is_on_tensor(op: Operation) -> bool:
