@@ -14,7 +14,7 @@ from stepwell.errors import RunError
 from stepwell.ir import Operation, Region
 from stepwell.reference import numbers
 from stepwell.reference.lapack import call_lapack
-from stepwell.reference.machine import Machine, Meaning, meaning
+from stepwell.reference.machine import MEANINGS, Machine, Meaning, meaning
 from stepwell.reference.memref import View
 from stepwell.reference.numbers import Array
 from stepwell.reference.stablehlo_movement import top_k
@@ -52,6 +52,8 @@ def _dynamic_reduce_window(m: Machine, op: Operation, *operands: Array) -> list[
 CUSTOM_CALLS: dict[str, Meaning] = {
     **dict.fromkeys(("Sharding", "LayoutConstraint", "annotate_device_placement"), _annotation),
     "shape_assertion": _shape_assertion,
+    "cpu_lgamma_ffi": lambda m, op, x: MEANINGS["chlo.lgamma"](m, op, x),
+    "cpu_digamma_ffi": lambda m, op, x: MEANINGS["chlo.digamma"](m, op, x),
     "ApproxTopK": _approximate_top_k,
     "stablehlo.dynamic_approx_top_k": _approximate_top_k,
     "stablehlo.dynamic_reduce_window": _dynamic_reduce_window,

@@ -129,7 +129,16 @@ def approximate_top_k(op: Operation, *operands: Array) -> list[Array] | None:
     return [Array(b, x).along(axis, slice(op.result.shape[axis])) for x in ordered.results]
 
 
+@decomposition("stablehlo.custom_call")
+def special_function_call(op: Operation, *operands: Array) -> Array | None:
+    """JAX 0.12 makes custom calls of two special functions."""
+    name = {"cpu_lgamma_ffi": "chlo.lgamma", "cpu_digamma_ffi": "chlo.digamma"}.get(op["call_target_name"])
+    if name is None or len(operands) != 1 or [result.type for result in op.results] != [op.operands[0].type]:
+        return None
+    return Array(operands[0].b, operands[0].b.value(name, op.operands))
+
+
 REWRITES = [
     broadcast, dot, einsum_op, torch_index_select, get_dimension_size, implicit_broadcast, constant_like, scan,
-    approximate_top_k,
+    approximate_top_k, special_function_call,
 ]  # fmt: skip
