@@ -12,6 +12,7 @@ import stepwell
 from stepwell import pipeline
 from stepwell.api import cache
 from stepwell.api.recipe import Recipe
+from stepwell.frontends.sources import Text
 
 W0, W1, X, EXPECTED = samples.mlp_arrays()
 BIND = {0: W0, 1: W1}
@@ -60,6 +61,8 @@ def test_everything_that_matters_is_in_the_key(tmp_path, monkeypatch):
         Recipe.of(samples.mlp(), {0: W0.reshape(64, 24), 1: W1}),
         Recipe.of(samples.mlp(), {0: square}),
         Recipe.of(samples.mlp(), {0: square.T}),
+        Recipe.of(Text("<text>", samples.mlp(), leading=(W0,))),
+        Recipe.of(Text("<text>", samples.mlp(), leading=(changed,))),
         Recipe.of(samples.mlp(), {0: 1}),
         Recipe.of(samples.mlp(), {0: 2}),
         Recipe.of(samples.mlp(), BIND, cpu="baseline"),

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stepwell
-from stepwell.errors import ArgumentError, ParseError
+from stepwell.errors import ParseError
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -76,11 +76,15 @@ def test_weights_are_bound_by_their_paths():
         assert_trees_close(stepwell.compile(lowered, bind=bind)(0, X), layer(*ARGUMENTS))
 
 
-def test_an_error_shows_the_line_of_python():
-    def calls_out(x):
-        return jax.ffi.ffi_call("nowhere", x)(x)
+def test_constants_that_jax_hoists_are_no_arguments():
+    tables = [jnp.asarray(normal(4, 400)) for _ in range(2)]
+    for table in tables:
+        lowered = jax.jit(lambda unused, x, table=table: jax.jit(lambda y: y @ table)(x)).lower(0, X)
+        assert_trees_close(stepwell.compile(lowered)(0, X), X @ table)
 
-    text = jax.jit(lambda x: calls_out(x) * x).lower(X).as_text(debug_info=True).replace("multiply", "and")
+
+def test_an_error_shows_the_line_of_python():
+    text = jax.jit(lambda x: x * x).lower(X).as_text(debug_info=True).replace("multiply", "and")
     with pytest.raises(stepwell.StepwellError, match=rf"traced from {__file__}:\d+"):
         stepwell.compile(text)
 
@@ -145,10 +149,11 @@ def test_jit_compiles_once_for_each_shape_dtype_and_static_value():
         (lambda: jax.grad(stepwell.jit(jnp.sin))(1.0), "cannot be traced"),
         (lambda: stepwell.jit(jnp.sin, backend="gpu"), "no option 'backend'"),
         (lambda: stepwell.jit(3), "callable"),
+        (lambda: stepwell.jit(lambda x: jax.pure_callback(np.sin, x, x))(X), "calls back into Python"),
     ],
 )
 def test_jit_explains(use, message):
-    with pytest.raises(ArgumentError, match=message):
+    with pytest.raises(stepwell.StepwellError, match=message):
         use()
 
 

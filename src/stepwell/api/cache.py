@@ -55,10 +55,10 @@ def _compiler() -> bytes:
 def key(recipe: Recipe) -> str:
     source, target = recipe.source, recipe.target
     digest = xxhash.xxh3_128(_compiler())
-    options = dataclasses.replace(source, text=""), dataclasses.replace(target, features=frozenset())
+    options = dataclasses.replace(source, text="", leading=()), dataclasses.replace(target, features=frozenset())
     _add(digest, options, sorted(target.features), recipe.quantize_activations, recipe.weights_file is None)
     digest.update(xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
-    for name, value in recipe.weights().items():
+    for name, value in (*recipe.weights().items(), *((None, array) for array in source.leading)):
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
             _add(digest, name, value.dtype.name, value.dtype.str, value.shape, order)

@@ -13,7 +13,7 @@ import numpy as np
 from stepwell import abi
 from stepwell.api.entry import compile
 from stepwell.errors import ArgumentError
-from stepwell.frontends.jax import from_lowered, need
+from stepwell.frontends.jax import from_lowered, is_key, need
 from stepwell.runtime.arrays import conform
 
 jax = need("jax", "stepwell.jit")
@@ -151,7 +151,7 @@ def _compile(traced: Any, leaves: Sequence[Any], options: dict[str, Any]) -> _Co
 def _lower(traced: Any, donated: Sequence[int]) -> tuple[Any, list[Any]]:
     """The program, with the large arrays that it closes over as its first arguments; and those arrays."""
     closed = traced.jaxpr
-    large = [i for i, c in enumerate(closed.consts) if not _is_key(c) and getattr(c, "nbytes", 0) >= _BOUND_FROM]
+    large = [i for i, c in enumerate(closed.consts) if not is_key(c) and getattr(c, "nbytes", 0) >= _BOUND_FROM]
     if not large:
         return traced.lower(lowering_platforms=("cpu",)), []
 
@@ -165,12 +165,8 @@ def _lower(traced: Any, donated: Sequence[int]) -> tuple[Any, list[Any]]:
     return again.lower(lowering_platforms=("cpu",)), weights
 
 
-def _is_key(value: Any) -> bool:
-    return hasattr(value, "dtype") and bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
-
-
 def _inward(position: int, leaf: Any, dtype: Any) -> Convert | None:
-    if _is_key(leaf):
+    if is_key(leaf):
         return lambda key: np.asarray(jax.random.key_data(key))
     if dtype == jax.dtypes.float0:
         return lambda tangent: np.zeros(tangent.shape, bool)
@@ -180,7 +176,7 @@ def _inward(position: int, leaf: Any, dtype: Any) -> Convert | None:
 
 
 def _outward(output: Any) -> Convert | None:
-    if _is_key(output):
+    if is_key(output):
         generators = []
         jax.eval_shape(lambda key: generators.append(jax.random.key_impl(key)), output)
         return functools.partial(jax.random.wrap_key_data, impl=generators[0])

@@ -13,7 +13,7 @@ import xxhash
 
 from stepwell import abi, files
 from stepwell.api import cache as disk
-from stepwell.api.recipe import Recipe, Shapes
+from stepwell.api.recipe import Recipe, Shapes, Variants, without_gc
 from stepwell.api.shapes import ByShape, among_saved
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, swm
@@ -60,16 +60,16 @@ class Module:
         key = disk.key(recipe) if cache and not verify and disk.capacity() else None
         if key and (artifact := disk.get(key)):
             return cls(artifact, threads, recipe)
-        prepared = recipe.prepare()
-        artifact = _settled(recipe.build(prepared))
-        if not prepared.dynamic:
+        with without_gc():
+            artifact, signatures = _build(recipe)
+        if not signatures:
             if key:
                 disk.put(key, artifact)
             return cls(artifact, threads, recipe.frozen() if verify else recipe, verify=verify)
         recipe = recipe.frozen()
         dynamic = {
             name: ByShape(name, arguments, functools.partial(_compile_variant, recipe, key, threads, name))
-            for name, arguments in prepared.dynamic.items()
+            for name, arguments in signatures.items()
         }
         return cls(artifact, threads, recipe, dynamic, verify)
 
@@ -131,10 +131,16 @@ class Module:
         return self._recipe, self._recipe.prepare(variants)
 
 
-def _settled(artifact: abi.Artifact) -> abi.Artifact:
-    """The artifact with its arrays copied into blocks, so that it holds none of the user's and no pass's."""
+def _build(recipe: Recipe, variants: Variants | None = None) -> tuple[abi.Artifact, dict[str, tuple[abi.Buffer, ...]]]:
+    """The `variants` or else the static functions, and the arguments of the dynamic ones.
+
+    The artifact's arrays are copied into blocks, so it holds none of the user's and no pass's. If the collector is off
+    until this returns, the IR is still young then, and goes with its packed weights in the first, cheap collection.
+    """
+    prepared = recipe.prepare(variants, static=variants is None)
+    artifact = recipe.build(prepared)
     state = Block.holding(lay_out(artifact.state))
-    return dataclasses.replace(artifact, weights=Block.of(artifact.weights), state=state)
+    return dataclasses.replace(artifact, weights=Block.of(artifact.weights), state=state), prepared.dynamic
 
 
 _weights_in_use: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
@@ -145,7 +151,8 @@ def _compile_variant(recipe: Recipe, program_key: str | None, threads: int, name
     key = program_key and disk.variant_key(program_key, name, shapes)
     artifact = disk.get(key) if key else None
     if artifact is None:
-        artifact = _settled(recipe.build(recipe.prepare({name: [shapes]}, static=False)))
+        with without_gc():
+            artifact, _ = _build(recipe, {name: [shapes]})
         if key:
             disk.put(key, artifact)
     weights = Block.of(artifact.weights)

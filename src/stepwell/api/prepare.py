@@ -46,9 +46,9 @@ def parse(source: Text) -> Operation:
     ):  # JAX leaves its comparators public, but they are no entry points.
         for name in set(call["called_computations"] or ()) & table.keys():
             table[name].attributes["sym_visibility"] = "private"
-    if source.platform_index is not None:
-        main = table["main"]
-        _bind(main, {0: np.array(source.platform_index, main.body.arguments[0].type.dtype)}, {})
+    if source.leading:
+        pairs = zip(source.leading, table["main"].body.arguments, strict=False)
+        _bind(table["main"], dict(enumerate(np.asarray(array, value.type.dtype) for array, value in pairs)), {})
     if source.unused:
         _restore_unused(table["main"], source)
     return module
@@ -179,7 +179,7 @@ def _bind(function: Operation, bound: Mapping[int, NDArray[Any]], constants: dic
         if type_.element is type_:
             argument.replace_uses(b.constant(native.item(), type_))
             continue
-        key = (type_, array.ctypes.data, array.strides)
+        key = (type_, array.dtype, array.ctypes.data, array.strides)
         data = native if native.dtype == type_.dtype else native.view(type_.dtype)
         dense = constants.setdefault(key, Dense(type_, data, resource=True))
         argument.replace_uses(b.value(_constant_op(type_), (), type_, value=dense))

@@ -6,6 +6,8 @@ import importlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from stepwell.errors import ArgumentError, ParseError
 from stepwell.frontends.sources import Text, Unused
 
@@ -22,9 +24,18 @@ def from_lowered(lowered: Any) -> Text:
     jax = need("jax", "reading a Lowered")
     leaves = jax.tree_util.tree_leaves(lowered.args_info)
     details = getattr(lowered._lowering, "compile_args", {})
-    kept = details.get("kept_var_idx", range(len(leaves)))
-    names = getattr(details.get("all_args_info"), "debug_info", None)
-    return Text("<jax>", lowered.as_text(debug_info=True), _unused(leaves, kept, getattr(names, "arg_names", None)))
+    constants = tuple(
+        np.asarray(jax.random.key_data(c) if is_key(c) else c) for c in getattr(lowered._lowering, "const_args", ())
+    )
+    kept = {i - len(constants) for i in details.get("kept_var_idx", range(len(constants) + len(leaves)))}
+    names = getattr(getattr(details.get("all_args_info"), "debug_info", None), "arg_names", None) or ()
+    return Text("<jax>", lowered.as_text(debug_info=True), _unused(leaves, kept, names[len(constants) :]), constants)
+
+
+def is_key(value: Any) -> bool:
+    """Whether it is a typed PRNG key, which programs hold as its integers."""
+    dtypes = need("jax.dtypes", "this")
+    return hasattr(value, "dtype") and bool(dtypes.issubdtype(value.dtype, dtypes.prng_key))
 
 
 def from_exported(exported: Any, name: str = "<jax>") -> Text:
@@ -34,20 +45,27 @@ def from_exported(exported: Any, name: str = "<jax>") -> Text:
     return Text(
         name,
         from_bytecode(exported.mlir_module_serialized, name).text,
-        _unused(exported.in_avals, exported.module_kept_var_idx, None),
-        platforms.index("cpu") if len(platforms) > 1 else None,
+        _unused(exported.in_avals, exported.module_kept_var_idx, ()),
+        (np.int32(platforms.index("cpu")),) if len(platforms) > 1 else (),
     )
 
 
-def _unused(values: Sequence[Any], kept: Collection[int], names: Sequence[str] | None) -> tuple[Unused, ...]:
+def _unused(values: Sequence[Any], kept: Collection[int], names: Sequence[str]) -> tuple[Unused, ...]:
     jax = need("jax", "reading its programs")
     found = []
     for position, value in enumerate(values):
         if position not in kept:
-            if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            if is_key(value):
                 value = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(value.shape, value.dtype))
             shape = tuple(size if isinstance(size, int) else -1 for size in value.shape)
-            found.append(Unused(position, shape, value.dtype.name, names[position] if names else None))
+            found.append(
+                Unused(
+                    position,
+                    shape,
+                    "bool" if value.dtype == jax.dtypes.float0 else value.dtype.name,
+                    names[position] if names else None,
+                )
+            )
     return tuple(found)
 
 

@@ -56,8 +56,8 @@ class Text:
     name: str
     text: str
     unused: tuple[Unused, ...] = ()
-    platform_index: int | None = None
-    """If `main` starts by asking which platform it is on, the answer."""
+    leading: tuple[Any, ...] = ()
+    """Arrays for the arguments that JAX put before the user's: the platform's number, or constants."""
 
 
 def read(source: Any) -> Text:

@@ -44,6 +44,10 @@ def resolve(symbol: str) -> tuple[int, object]:
             continue
         if address := module.address(symbol):
             return address, None
+    if "python" in symbol and "callback" in symbol:
+        raise RunError(
+            f"the program calls back into Python ({symbol}), as jax.debug.print does, and native code cannot"
+        )
     raise RunError(
         f"the program makes the custom call {symbol!r}, which no C function is bound to: "
         "bind one with stepwell.register_custom_call"

@@ -27,19 +27,20 @@ def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
 
 
-def allocate(size: int) -> Bytes:
-    """Zeroed bytes, aligned to ALIGNMENT. A large block starts at a huge page, and asks for those."""
-    if size < _MAPPED_FROM:
+def allocate(size: int, *, frugal: bool = False) -> Bytes:
+    """Zeroed bytes, aligned to ALIGNMENT. A large block asks for huge pages; if `frugal`, only for those it fills."""
+    if size < (HUGE_PAGE if frugal else _MAPPED_FROM):
         block = np.zeros(size + ALIGNMENT, np.uint8)
         return block[-address_of(block) % ALIGNMENT :][:size]
     try:
-        mapping = mmap.mmap(-1, (math.ceil(size / HUGE_PAGE) + 1) * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, size + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise RunError(f"there is not enough memory for {size:,} bytes") from None
-    with contextlib.suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
     block = np.frombuffer(mapping, np.uint8)
-    return block[-address_of(block) % HUGE_PAGE :][:size]
+    start = -address_of(block) % HUGE_PAGE
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, size if frugal else size + -size % HUGE_PAGE)
+    return block[start : start + size]
 
 
 def lay_out(segment: Segment) -> Bytes:
@@ -95,7 +96,7 @@ class Recycler:
         try:
             memory = self._spare.pop()
         except IndexError:
-            block = allocate(self._size)
+            block = allocate(self._size, frugal=True)
             memory = block, address_of(block)
         interface = {"version": 3, "shape": (self._size,), "typestr": "|u1", "data": (memory[1], False)}
         return np.ndarray(self._shape, self._dtype, np.asarray(_Loan(interface, memory, self._spare)))
