@@ -139,6 +139,12 @@ def test_a_convolution_takes_one_element_type_though_a_dot_does_not():
         checked(OPS.replace("3x3x8xf32", "3x3x8xbf16"))
 
 
+def test_moving_quantized_elements_keeps_their_scale():
+    source, result = (f"tensor<1x!quant.uniform<i8:f32, {scale}>>" for scale in (0.5, 2.0))
+    with pytest.raises(VerifyError, match="same scales and zero points"):
+        checked(f"func.func @f(%x: {source}) {{ stablehlo.reshape %x : ({source}) -> {result} return }}")
+
+
 def test_malformed_ops_raise_only_errors_of_our_own():
     rng = random.Random(0)
     functions = [f"{OPS.splitlines()[1]}\nfunc.func{body}" for body in OPS.rstrip()[:-1].split("func.func")[1:]]

@@ -67,7 +67,8 @@ def shard_map():
 
 def ring_and_order():
     """Large sends around a ring do not wait for each other, and a body sees the members in the group's order."""
-    link = "channel_handle = #stablehlo.channel_handle<handle = 0, type = 1>, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>"
+    link = "channel_handle = #stablehlo.channel_handle<handle = 0, type = 1>, "
+    link += "source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>"
     body = f"""%t = stablehlo.create_token : !stablehlo.token
       %s = "stablehlo.send"(%x, %t) {{{link}}} : (!t, !stablehlo.token) -> !stablehlo.token
       %y:2 = "stablehlo.recv"(%s) {{{link}}} : (!stablehlo.token) -> (!t, !stablehlo.token)

@@ -26,10 +26,9 @@ func.func @hybrid_per_axis(%x: tensor<3x4xf32>, %w: !w) -> tensor<3x2xf32> {
 
 !a = tensor<3x!quant.uniform<i8:f32, 0.5>>
 !b = tensor<3x!quant.uniform<i8:f32, 2.0:1>>
-!c = tensor<6x!quant.uniform<i8:f32, 2.0:1>>
-// CHECK-LABEL: func.func @concatenates_unlike
-// CHECK: stablehlo.concatenate {{.*}} -> tensor<6xf32>
-func.func @concatenates_unlike(%x: !a, %y: !b) -> !c {
-  %0 = stablehlo.concatenate %x, %y, dim = 0 : (!a, !b) -> !c
-  return %0 : !c
+// CHECK-LABEL: func.func @selects_unlike
+// CHECK: stablehlo.select {{.*}} : tensor<3xi1>, tensor<3xf32>
+func.func @selects_unlike(%p: tensor<3xi1>, %x: !a, %y: !b) -> !b {
+  %0 = stablehlo.select %p, %x, %y : (tensor<3xi1>, !a, !b) -> !b
+  return %0 : !b
 }

@@ -21,6 +21,12 @@ _KIND_NAMES = {
     "c": "complex numbers",
     "q": "quantized numbers",
 }
+_MOVES = (
+    "broadcast broadcast_in_dim concatenate dynamic_broadcast_in_dim dynamic_gather dynamic_pad dynamic_reshape "
+    "dynamic_slice dynamic_update_slice gather pad real_dynamic_slice reshape reverse slice torch_index_select transpose"
+)
+MOVES = frozenset(f"stablehlo.{name}" for name in _MOVES.split())
+"""The ops that only move elements, so that a quantized one keeps its scale and zero point."""
 
 
 def declare(
@@ -54,10 +60,20 @@ def declare(
             _verify_results(op, result, infer(op), any_element, rescales=tensors)
         if verify is not None:
             verify(op)
+        if name in MOVES and kind_of(op.result.type) == "q":
+            _require_one_quantization(op)
 
     name = name if "." in name else f"stablehlo.{name}"
     details.setdefault("segmented", False)
     define(name, operands, results, traits=traits, infer=infer, verify=verify_all, **details)
+
+
+def _require_one_quantization(op: Operation) -> None:
+    """An axis of quantization may move or be broadcast, but its scales stay as they are."""
+    types = [value.type for value in (*op.operands, op.result) if kind_of(value.type) == "q"]
+    elements = [type_.element for type_ in types if isinstance(type_.element, QuantizedType)]
+    parameters = {tuple(dict.fromkeys(zip(each.scales, each.zero_points, strict=True))) for each in elements}
+    require(op, "C1", len(parameters) == 1, "the same scales and zero points throughout", listed(types))
 
 
 def _verify_results(op: Operation, label: str, inferred: Sequence[Type], any_element: bool, rescales: bool) -> None:

@@ -9,42 +9,17 @@ import numpy as np
 
 from stepwell.dialects import func
 from stepwell.dialects.stablehlo import constant
+from stepwell.dialects.stablehlo.constraints import MOVES
 from stepwell.dialects.stepwell import ENCODING
-from stepwell.ir import Builder, Context, Dense, Operation, TensorType, Type, Value, register_pass
+from stepwell.ir import Builder, Context, Dense, Operation, Type, Value, register_pass
 from stepwell.ir.types import FunctionType, QuantizedType, i32, i64
 
-_MOVES = frozenset(
-    f"stablehlo.{name}"
-    for name in [
-        "all_gather",
-        "all_to_all",
-        "bitcast_convert",
-        "broadcast",
-        "broadcast_in_dim",
-        "case",
-        "collective_broadcast",
-        "collective_permute",
-        "composite",
-        "custom_call",
-        "dynamic_slice",
-        "gather",
-        "get_dimension_size",
-        "if",
-        "optimization_barrier",
-        "recv",
-        "reshape",
-        "return",
-        "reverse",
-        "send",
-        "slice",
-        "torch_index_select",
-        "transpose",
-        "while",
-    ]
+_CARRIERS = (
+    "all_gather all_to_all bitcast_convert case collective_broadcast collective_permute composite custom_call "
+    "get_dimension_size if optimization_barrier recv return send while"
 )
-"""They move stored integers without reading them as numbers."""
-_MERGES = ("stablehlo.concatenate", "stablehlo.dynamic_update_slice", "stablehlo.pad", "stablehlo.select")
-"""They do the same if all their tensors are quantized alike."""
+_ON_STORAGE = MOVES | {f"stablehlo.{name}" for name in _CARRIERS.split()}
+"""They pass stored integers on without reading them as numbers."""
 _CONVERTS = ("stablehlo.convert", "stablehlo.uniform_dequantize", "stablehlo.uniform_quantize")
 
 
@@ -108,7 +83,7 @@ class _Lowering:
         if isinstance(dense := op.attributes.get("value"), Dense):
             type_ = dense.type.with_element(_stored(elements.pop()))
             op.attributes["value"] = Dense(type_, dense.data, dense.resource)
-        elif not op.name.startswith(("stablehlo.", "chlo.")) or op.name in _MOVES:
+        elif not op.name.startswith(("stablehlo.", "chlo.")) or op.name in _ON_STORAGE:
             return
         elif op.name in _CONVERTS:
             x, result = op.operands[0], op.result
@@ -116,7 +91,7 @@ class _Lowering:
             op.erase()
         elif op.regions:
             self._adapt_to_body(op)
-        elif op.name not in _MERGES or len(elements) > 1:
+        else:
             self._compute_in_floats(op)
 
     def _replace(self, old: Value, new: Value, users: Sequence[Operation] | None = None) -> None:
@@ -192,7 +167,7 @@ def stablehlo_dequantize(module: Operation, context: Context) -> None:
     for op in ops:
         arguments = [x for region in op.regions for block in region.blocks for x in block.arguments]
         for value in (*op.results, *arguments):
-            if isinstance(value.type.element, QuantizedType) and isinstance(value.type, TensorType):
+            if isinstance(value.type.element, QuantizedType):
                 quantized[value], value.type = value.type.element, _stored(value.type)
         if op.name == "func.func":
             _record_signature(op)
