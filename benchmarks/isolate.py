@@ -16,7 +16,7 @@ def fresh(function: Callable, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def memory(field: str) -> int:
-    """Bytes, from Linux's account of this process: `VmRSS` is what it holds, and `VmHWM` the most it has held."""
-    lines = Path("/proc/self/status").read_text().splitlines()
+def memory(field: str, process: int | str = "self") -> int:
+    """Bytes, from Linux's account of a process: `VmRSS` is what it holds, and `VmHWM` the most it has held."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{field}:"))

@@ -2,7 +2,9 @@
 
 import functools
 import json
+import os
 import statistics
+import subprocess
 import sys
 import time
 from importlib.util import find_spec
@@ -20,12 +22,13 @@ from benchmarks import machine, table
 from benchmarks.isolate import fresh, memory
 from benchmarks.race import wait_until_idle
 from examples.models import hub, smollm
-from examples.models.reader import Reader
+from examples.models.reader import MODEL, Reader
 
 PROMPT, ANSWER, CONTEXT = 128, 64, 2048
 WINDOW, WINDOWS = 512, 8
 ROUNDINGS = {4: (None, "i16", "i8"), 8: (None, "i16", "i8"), 16: (None,)}
 EXACT_TOLERANCE, ROUNDED_TOLERANCE = 1e-4, 0.2  # Of the largest logit. Perplexity is the finer measure of rounding.
+CHAT = Path(__file__).parents[1] / "examples" / "chat.py"
 PARTS = ("speed", "cost", "quality")
 
 
@@ -71,7 +74,7 @@ def turn(reader, tokens: list[int]) -> tuple[float, float]:
 def speed(model: str, bits: int, tokens: list[int], with_llama: bool, rounds: int) -> list[dict]:
     config, weights = smollm.load(model, bits)
     entrants = [
-        ("stepwell", title(bits, rounding), rounding, Reader(config, weights, CONTEXT, quantize_activations=rounding))
+        ("stepwell", title(bits, rounding), rounding, Reader(model, bits, CONTEXT, quantize_activations=rounding))
         for rounding in ROUNDINGS[bits]
     ]
     if with_llama and bits < 16:
@@ -99,15 +102,20 @@ def speed(model: str, bits: int, tokens: list[int], with_llama: bool, rounds: in
     ]
 
 
-def cost(model: str, bits: int, rounding: str | None, tokens: list[int]) -> dict:
-    """Tracing and compiling from cold, and what the whole process holds while it decodes."""
-    config, weights = smollm.load(model, bits)
+def cost(model: str, bits: int, rounding: str | None) -> dict:
+    """Runs the chat itself, from cold: its time to be ready, and what it holds once it has answered."""
+    options = [f"--model={model}", f"--bits={bits}", f"--max-tokens={PROMPT}", "--temperature=0"]
+    options += [f"--quantize-activations={rounding}"] if rounding else []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    cold = os.environ | {"STEPWELL_CACHE_BYTES": "0"}
     start = time.perf_counter()
-    reader = Reader(config, weights, CONTEXT, quantize_activations=rounding, cache=False)
-    found = {"setting": title(bits, rounding), "seconds": time.perf_counter() - start, "weights": packed_bytes(weights)}
-    del weights
-    turn(reader, tokens)
-    return found | {"held": memory("VmRSS"), "peak": memory("VmHWM")}
+    with subprocess.Popen([sys.executable, CHAT, *options], env=cold, **pipes) as chat:
+        next(line for line in chat.stderr if line.startswith("[loaded"))
+        found = {"setting": title(bits, rounding), "seconds": time.perf_counter() - start}
+        print("Tell me a long story.", file=chat.stdin, flush=True)
+        next(line for line in chat.stderr if line.startswith("[read"))
+        found["held"] = memory("VmHWM", chat.pid)
+    return found | {"weights": packed_bytes(smollm.load(model, bits)[1])}
 
 
 def perplexity(model: str, bits: int, rounding: str | None, tokens: list[int]) -> dict:
@@ -132,8 +140,7 @@ def perplexity(model: str, bits: int, rounding: str | None, tokens: list[int]) -
 
 def greedy_agreement(model: str, tokens: list[int]) -> int:
     """How many of the unquantized model's greedy tokens are JAX's, before the first that is not."""
-    config, weights = smollm.load(model, 16)
-    readers, fed = (Reader(config, weights, CONTEXT), JaxReader(config, weights)), tokens[:PROMPT]
+    readers, fed = (Reader(model, 16, CONTEXT), JaxReader(*smollm.load(model, 16))), tokens[:PROMPT]
     for count in range(ANSWER):
         ours, theirs = (int(reader.read(fed).argmax()) for reader in readers)
         if ours != theirs:
@@ -170,11 +177,11 @@ def sections(results: dict) -> dict[str, str]:
             [
                 row["setting"],
                 table.duration(row["seconds"]),
-                *(table.megabytes(row[k]) for k in ("weights", "held", "peak")),
+                *(table.megabytes(row[k]) for k in ("weights", "held")),
             ]
             for row in results["cost"]
         ]
-        header = ["Weights", "Trace and compile", "Packed weights", "Held while decoding", "Peak"]
+        header = ["Weights", "From launch to ready", "Packed weights", "Most held while chatting"]
         found["The chat's compile time and memory"] = table.markdown(header, lines)
     if "quality" in results:
         exact = {row["bits"]: row["perplexity"] for row in reversed(results["quality"])}
@@ -196,7 +203,7 @@ def opticks() -> Path | None:
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--model", default=smollm.MODEL, help="A hub repository, or a folder.")
+@click.option("--model", default=MODEL, help="A hub repository, or a folder.")
 @click.option("--only", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
 @click.option("--bits", "widths", type=click.Choice(list(ROUNDINGS)), multiple=True, default=list(ROUNDINGS))
 @click.option("--text", type=click.Path(exists=True, dir_okay=False, path_type=Path), default=opticks, required=True,
@@ -219,7 +226,7 @@ def main(model: str, parts: tuple, widths: tuple, text: Path | None, rounds: int
     if "speed" in parts:
         results["speed"] = [row for bits in widths for row in fresh(speed, model, bits, tokens, with_llama, rounds)]
     if "cost" in parts:
-        results["cost"] = [fresh(cost, model, bits, ROUNDINGS[bits][-1], tokens) for bits in widths]
+        results["cost"] = [cost(model, bits, ROUNDINGS[bits][-1]) for bits in widths]
     if "quality" in parts:
         results["quality"] = [perplexity(model, bits, how, tokens) for bits in widths for how in ROUNDINGS[bits]]
         results["greedy"] = greedy_agreement(model, tokens)

@@ -51,9 +51,8 @@ def main(names):
         if not error <= TOLERANCE:
             sys.exit(f"{name} differs from eager PyTorch by {error:.1e} of its largest output")
         eager, ours = race((model, compiled), inputs)
-        print(
-            f"| {name} | {eager * 1e3:.1f} ms | {ours * 1e3:.1f} ms | {eager / ours:.2f} | {first:.1f} s | {error:.0e} |"
-        )
+        times = f"{eager * 1e3:.1f} ms | {ours * 1e3:.1f} ms | {eager / ours:.2f} | {first:.1f} s"
+        print(f"| {name} | {times} | {error:.0e} |")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import click
 import numpy as np
-from models import hub, smollm
-from models.reader import Reader
+from models import hub
+from models.reader import MODEL, Reader
 
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 END = "<|im_end|>"
@@ -56,7 +56,7 @@ def reply(reader: Reader, tokenizer, prompt: list[int], limit: int, pick) -> Non
 
 @click.command(context_settings={"show_default": True})
 @click.argument("messages", nargs=-1)
-@click.option("--model", default=smollm.MODEL, help="A hub repository, or a folder.")
+@click.option("--model", default=MODEL, help="A hub repository, or a folder.")
 @click.option("--bits", type=click.Choice([4, 8, 16]), default=8, help="Bits for each weight.")
 @click.option("--quantize-activations", type=click.Choice(["i16", "i8"]), help="Multiply in integers.")
 @click.option("--context", type=click.IntRange(128), default=2048, help="The most tokens in a conversation.")
@@ -66,7 +66,7 @@ def reply(reader: Reader, tokenizer, prompt: list[int], limit: int, pick) -> Non
 def main(messages, model, bits, quantize_activations, context, max_tokens, temperature, seed) -> None:
     """Answer each of MESSAGES in turn, or each line that is typed."""
     start = time.perf_counter()
-    reader = Reader(*smollm.load(model, bits), context=context, quantize_activations=quantize_activations)
+    reader = Reader(model, bits, context, quantize_activations=quantize_activations)
     note(f"[loaded and compiled in {time.perf_counter() - start:.1f} s]")
     tokenizer, random = hub.tokenizer(model), np.random.default_rng(seed)
 

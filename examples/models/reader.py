@@ -1,47 +1,34 @@
 """A compiled language model with its key-value cache: tokens go in, and logits for the next one come out."""
 
-import re
+import multiprocessing
+import tempfile
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-import jax
 import numpy as np
 
 import stepwell
 
-from . import smollm
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def join(**programs: str) -> str:
-    """One MLIR module with a public function for each program's `main`, so that they share their bound weights."""
-    functions = []
-    for name, text in programs.items():
-        body = text[text.index("  func.func") : text.rindex("}")]
-        for symbol in re.findall(r"func\.func private @(\w+)", body):
-            body = re.sub(rf"@{symbol}\b", f"@{name}.{symbol}", body)
-        functions.append(body.replace("@main(", f"@{name}("))
-    return "module {\n" + "".join(functions) + "}\n"
+def _save(*arguments, **options):
+    from .build import save
 
-
-def program(config: smollm.Config, weights: dict, context: int, chunk: int) -> str:
-    """`prompt` reads `chunk` tokens and `decode` one. Both take the weights first, and update the cache in place."""
-    step = jax.jit(partial(smollm.next_logits, config), donate_argnums=1, keep_unused=True)
-    cache = smollm.empty_cache(config, context)
-
-    def lower(length: int) -> str:
-        return step.lower(weights, cache, np.zeros(length, np.int32), np.int32(0), np.int32(1)).as_text()
-
-    return join(prompt=lower(chunk), decode=lower(1))
+    return save(*arguments, **options)
 
 
 class Reader:
-    def __init__(self, config: smollm.Config, weights: dict, context: int = 2048, chunk: int = 128, **options) -> None:
-        """`options` go to `stepwell.compile`."""
-        bound = dict(enumerate(jax.tree.leaves(weights)))
-        module = stepwell.compile(program(config, weights, context, chunk), bind=bound, **options)
-        # The module holds on to the unpacked weights, for `module.ir`. Its functions do not.
+    def __init__(self, model: str, bits: int, context: int = 2048, chunk: int = 128, **options) -> None:
+        """Another process compiles, so that this one holds neither JAX, the compiler nor the unpacked weights."""
+        spawn = multiprocessing.get_context("spawn")
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as compiler:
+            path = Path(folder) / "model.swm"
+            shapes = compiler.submit(_save, path, model, bits, context, chunk, **options).result()
+            module = stepwell.load(path)
         self.prompt, self.decode = module["prompt"], module["decode"]
-        self.cache = jax.tree.leaves(smollm.empty_cache(config, context))
+        self.cache = [np.zeros(shape, np.float32) for shape in shapes]
         self.context, self.chunk = context, chunk
         self.position = 0
 

@@ -10,7 +10,6 @@ from jax import lax
 
 from . import hub
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GROUP = 32  # weights that share a scale
 BLOCK = 64  # cached positions that attention reads at a time
 
@@ -41,7 +40,7 @@ def quantize(matrix: np.ndarray, bits: int):
     return Quantized(np.minimum(values, 7).astype(ml_dtypes.int4) if bits == 4 else values, scales.astype(np.float16))
 
 
-def load(model: str = MODEL, bits: int = 16) -> tuple[Config, dict]:
+def load(model: str, bits: int) -> tuple[Config, dict]:
     """The embedding, which is also the output layer, keeps at least 8 bits, as it does in a Q4_0 file."""
     found = hub.config(model)
     heads = found["num_attention_heads"]

@@ -58,7 +58,7 @@ def all_logits(model: str, bits: int) -> np.ndarray:
     [(16, None, 1e-4), (8, None, 1e-4), (4, None, 1e-4), (4, "i16", 5e-3), (4, "i8", 5e-2), (8, "i8", 5e-2)],
 )
 def test_reading_in_pieces_gives_the_logits_of_reading_at_once(model, bits, rounding, tolerance):
-    reader = Reader(*smollm.load(model, bits), context=128, chunk=24, quantize_activations=rounding, cache=False)
+    reader = Reader(model, bits, context=128, chunk=24, quantize_activations=rounding, cache=False)
     expected, first_cache = all_logits(model, bits), list(reader.cache)
     for end in (5, 6, 63, 64, 65, 67, 110, 128):
         found = reader.read(TOKENS[reader.position : end])
