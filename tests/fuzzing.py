@@ -130,10 +130,11 @@ def valid(text):
 
 
 def read_back(text):
-    """What a valid program prints as must be valid too."""
+    """Whether a program is valid. If so, what it prints as must be valid too."""
     if (module := _checked(text)) is not None:
         for generic in (False, True):
             verify(parse(to_text(module, generic=generic)))
+    return module is not None
 
 
 def describe(error):

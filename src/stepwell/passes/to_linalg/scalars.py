@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.ir import Builder, Operation, Type, Value, splat_of
-from stepwell.ir.types import ComplexType, IntegerType, f32, f64
+from stepwell.ir.types import ComplexType, IntegerType, f32, f64, i64, index
 from stepwell.passes.math.special import SPECIAL, reduce_precision
 
 _KINDS = ("bool", "signed", "unsigned", "float", "complex")
@@ -58,6 +58,10 @@ def convert(b: Builder, x: Value, source: Type, target: Type) -> Value:
     """`stablehlo.convert`. Floats saturate on their way to integers, and NaN becomes 0."""
     if source is target:
         return x
+    if source is index:
+        return convert(b, b.value("arith.index_cast", [x], i64), i64, target)
+    if target is index:
+        return b.value("arith.index_cast", [convert(b, x, source, i64)], index)
     if isinstance(target, ComplexType):
         if isinstance(source, ComplexType):
             parts = [convert(b, part, source.part, target.part) for part in _parts(b, x)]
@@ -287,7 +291,8 @@ def _clamp(b: Builder, op: Operation, least: Value, x: Value, greatest: Value) -
 
 def _bitcast(b: Builder, op: Operation, x: Value) -> Value:
     type_ = signless(op.result.type.element)
-    return x if x.type is type_ else b.value("arith.bitcast", [x], type_)
+    x, plain = convert(b, x, index, i64) if x.type is index else x, i64 if type_ is index else type_
+    return convert(b, x if x.type is plain else b.value("arith.bitcast", [x], plain), plain, type_)
 
 
 def _compare(b: Builder, op: Operation, x: Value, y: Value) -> Value:
