@@ -23,7 +23,8 @@ _KIND_NAMES = {
 }
 _MOVES = (
     "broadcast broadcast_in_dim concatenate dynamic_broadcast_in_dim dynamic_gather dynamic_pad dynamic_reshape "
-    "dynamic_slice dynamic_update_slice gather pad real_dynamic_slice reshape reverse slice torch_index_select transpose"
+    "dynamic_slice dynamic_update_slice gather pad real_dynamic_slice reshape reverse slice "
+    "torch_index_select transpose"
 )
 MOVES = frozenset(f"stablehlo.{name}" for name in _MOVES.split())
 """The ops that only move elements, so that a quantized one keeps its scale and zero point."""
