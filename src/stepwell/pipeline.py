@@ -17,6 +17,7 @@ from stepwell.passes.kernels.bufferize import bufferize
 from stepwell.passes.kernels.form import form_kernels
 from stepwell.passes.kernels.outline import outline_kernels
 from stepwell.passes.kernels.plan import plan_memory
+from stepwell.passes.kernels.updates import delay_updates
 from stepwell.passes.linalg.fold import linalg_fold_constants
 from stepwell.passes.linalg.fuse import linalg_fuse
 from stepwell.passes.linalg.layout import linalg_propagate_layout
@@ -72,6 +73,7 @@ PASSES: dict[str, list[Pass]] = {
         linalg_scalarize,
         linalg_split_padding,
         linalg_pack,
+        delay_updates,
         form_kernels,
         bufferize,
         outline_kernels,

@@ -155,6 +155,7 @@ def _structured(state: Bufferizer, op: Operation, b: Builder) -> None:
             (argument is None or not argument.uses)
             and maps[position].positions is not None
             and min(sizes, default=1) > 0
+            and result.type.is_static
         ):
             view = state.fresh(b, op, result, is_harmless)
         else:

@@ -68,15 +68,15 @@ def _least_stride(stages: Sequence[Stage], axis: tuple[int, ...]) -> int:
 
 
 def _shared_bytes(stages: Sequence[Stage], axes: Sequence[tuple[int, ...]], axis: tuple[int, ...]) -> int:
-    """The most that a contraction reads again for each tile along an axis."""
-    largest = 0
+    """What the contractions read again for each tile along an axis."""
+    total = 0
     for number, stage in enumerate(stages):
         shared = {each[number] for each in axes}
         sizes = [1 if loop in shared else size for loop, size in enumerate(stage.sizes)]
         for access in stage.main.reads if stage.main.is_contraction else ():
             if access.source is not None and not access.depends_on(axis[number]):
-                largest = max(largest, access.footprint(sizes) * access.source.type.item_bytes)
-    return largest
+                total += access.footprint(sizes) * access.source.type.item_bytes
+    return total
 
 
 def find_rows(stages: Sequence[Stage], target: Target) -> Rows | Declined:
@@ -93,7 +93,8 @@ def find_rows(stages: Sequence[Stage], target: Target) -> Rows | Declined:
     read = {access.source for stage in stages for access in stage.reads}
     passed = [w.source.type.nbytes for stage in stages for w in stage.writes if w.source and w.source in read]
     row_bytes = max(1, sum(passed) // math.prod(sizes))
-    if shared[tiled] > max(target.l2_bytes // 2, max(passed, default=0) // math.prod(sizes[:-1])):
+    # Larger operands are worth reading again only if that saves something far larger, as attention's scores are.
+    if shared[tiled] > max(target.l2_bytes // 4, max(passed, default=0) // math.prod(sizes[:-1]) // 4):
         return Declined("a contraction's other operand would be read again for every few rows")
     is_column = _least_stride(stages, tiled) == 1
     largest = max(

@@ -6,16 +6,27 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stepwell.dialects.func import functions
-from stepwell.ir import Context, Declined, Operation, TensorType, Value, erase_dead, register_pass
+from stepwell.ir import (
+    Builder,
+    Context,
+    Declined,
+    Operation,
+    TensorType,
+    Value,
+    apply_rewrites,
+    erase_dead,
+    register_pass,
+)
 from stepwell.passes.linalg.access import Access, Split, decompose
 from stepwell.passes.linalg.nest import Nest, is_static_view, read, scalar_of, underlying
+from stepwell.passes.linalg.unpacking import select_pieces, sink_select
 from stepwell.passes.linalg.write import rewrite_as
 
 _MOST_OPS = 192
 _MOST_INPUTS = 24
 _CHEAP = 2
 """The cost of a body that is as cheap to run again as its result is to store and load."""
-_CHEAP_EXPANSION = 12
+_CHEAP_EXPANSION = 16
 """Likewise, when the inputs are much smaller than the result: a dequantization or a mask."""
 _MOST_REPEATED_COST = 24
 _FEW_POINTS = 64
@@ -161,6 +172,9 @@ class _Graph:
         recipe = self.recipes.get(producer.op.result)
         expands = recipe is not None and 3 * recipe.bits <= 2 * value.type.width
         if reuse > 1:
+            expands |= (
+                recipe is not None and value.type.is_integer and recipe.bits <= value.type.width and cost <= _CHEAP
+            )
             if recipe and expands and (recipe.is_weights or 1 == recipe.cost < recipe.bits) and consumer.is_contraction:
                 return None
             return Declined(f"each element would be computed {reuse} times")
@@ -209,6 +223,13 @@ def linalg_fuse(module: Operation, context: Context) -> None:
     Ops are visited last to first, so by the time one is reached, its readers have been fused with one another.
     """
     for function in functions(module):
+        is_changed = False
+        for op in function.walk(*select_pieces.names):
+            if isinstance(whole := select_pieces(op, Builder.before(op)), Value):
+                op.replace([whole])
+                is_changed = True
+        if is_changed:
+            erase_dead(function)
         graph = _Graph(function, context)
         kept = []
         for nest in reversed(graph.nests):
@@ -225,7 +246,9 @@ def linalg_fuse(module: Operation, context: Context) -> None:
                 graph.align(nest)
         for nest in kept:
             if nest.op.name != "linalg.fill":
-                rewrite_as(nest)
+                op = rewrite_as(nest)
+                if nest.reductions and any(inner.name == "arith.select" for inner in nest.ops):
+                    apply_rewrites(op, [sink_select], context)
                 discard(nest)
         if graph.nests:
             erase_dead(function)

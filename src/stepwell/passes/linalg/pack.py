@@ -27,9 +27,10 @@ from stepwell.passes.linalg.access import Access, Jump
 from stepwell.passes.linalg.fold import elements
 from stepwell.passes.linalg.nest import Nest, Output, read
 from stepwell.passes.linalg.parts import Draft, dense_access
-from stepwell.passes.linalg.registers import Tile, choose_tile, reduction_order
+from stepwell.passes.linalg.registers import Tile, choose_tile, is_scattered, is_transposed_row, reduction_order
 from stepwell.passes.linalg.words import WordPacker, inline_into_reduction
 from stepwell.passes.linalg.write import rewrite_as, write
+from stepwell.target import Target
 
 
 def _pack_constant(dense: Dense, access: Access, sizes: Sequence[int], position: int, panel: int) -> Dense:
@@ -68,7 +69,7 @@ def _pack(nest: Nest, values: list[Value], loop: int, panel: int, constants: dic
     access, b = nest.inputs[values[0]], Builder.before(nest.op)
     assert access.source is not None
     outer = [other for other in nest.parallel if other != loop and access.strides[other]]
-    inner = [other for other in reduction_order(nest, loop) if access.strides[other]]
+    inner = [other for other in reduction_order(nest, loop) if other != loop and access.strides[other]]
     loops, spacing = [*outer, *inner, loop], nest.inputs[values[-1]].offset - access.offset
     walk, sizes = access.over(loops), [nest.sizes[each] for each in loops]
     if len(values) > 1:
@@ -130,6 +131,17 @@ def _widen_rows(nest: Nest, loop: int, panel: int) -> bool:
     return changed
 
 
+def _scattered_rows(nest: Nest, tile: Tile, target: Target) -> list[tuple[Value, int]]:
+    """The operands read a scalar at a time that are stored transposed, each with the loop along its rows."""
+    return [
+        (value, row)
+        for value, access in nest.inputs.items()
+        for row in nest.parallel
+        if tile.extents[row] > 1 and is_transposed_row(nest, access, tile.lanes[0], row)
+        if is_scattered(nest, access, nest.reductions[0], target)
+    ]
+
+
 class _Packer:
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -141,20 +153,23 @@ class _Packer:
         if (key := nest.fingerprint({})) not in self.tiles:
             self.tiles[key] = choose_tile([nest], self.context.target, may_repack=True)
         tile = self.tiles[key]
-        if not nest.reductions or not tile.lanes or tile.lanes[0] in nest.reductions:
+        if not nest.reductions or not tile.lanes:
             return False
         loop = tile.lanes[0]
-        if _widen_rows(nest, loop, tile.extents[loop]):
+        if loop in nest.parallel and _widen_rows(nest, loop, tile.extents[loop]):
             self._panels(nest)
             return True
-        panel = tile.extents[loop]
-        if math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
+        panel = tile.extents[loop] if loop in nest.parallel else nest.sizes[loop]
+        if loop in nest.parallel and math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
             panel = 2 * tile.width  # With one row, several streams keep more of the memory system busy.
         for values in _in_step(nest, [value for number, value in enumerate(nest.inputs) if number in tile.repack]):
             _pack(nest, values, loop, panel, self.constants)
-        if tile.repack:
+        rows = _scattered_rows(nest, tile, self.context.target)
+        for value, row in rows:
+            _pack(nest, [value], row, tile.extents[row], self.constants)
+        if tile.repack or rows:
             self.context.remark("pack_panels", nest.op)
-        return bool(tile.repack)
+        return bool(tile.repack or rows)
 
     def _note(self, rewrite: str, op: Operation, outcome: object) -> None:
         if outcome is not None:

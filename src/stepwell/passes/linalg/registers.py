@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,11 +35,12 @@ COMBINERS = {
 SHUFFLED_SPAN = 4
 """Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
 _CODE_SIZE_COST = 0.002
-"""What each vector of a tile adds to its cost, so that a large tile must earn its compile time."""
+"""What each instruction of a tile adds to its cost, so that a large tile must earn its compile time."""
 FAR_BYTES = 512
 _MOST_ROWS = 7
 """More rows than an L1 set has ways would evict one another whenever their stride is a power of two."""
 _REPACK_REUSE = 20
+_ROW_REUSE = 256
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,18 @@ def reduction_order(nest: Nest, lane_loop: int | None) -> list[int]:
     return sorted(loops, key=lambda loop: (loop == lane_loop, [-abs(access.strides[loop]) for access in reads]))
 
 
+def is_scattered(nest: Nest, access: Access, loop: int, target: Target) -> bool:
+    """Whether each step of a loop takes a large array to a distant cache line. Such lines evict one another."""
+    item = access.source.type.item_bytes if access.source else 0
+    return abs(access.strides[loop]) * item >= FAR_BYTES and access.footprint(nest.sizes) * item > target.l1_bytes
+
+
+def is_transposed_row(nest: Nest, access: Access, loop: int, row: int) -> bool:
+    """Whether an operand that is read a scalar at a time is contiguous along its rows, and is reused enough to pack."""
+    is_scalar = not access.depends_on(loop) and not access.jumps
+    return is_scalar and access.strides[row] == 1 and nest.sizes[loop] >= _ROW_REUSE and len(nest.reductions) == 1
+
+
 def _width(accesses: Sequence[Access], loop: int, size: int, lanes: int) -> int:
     """A vector may not straddle a jump."""
     return min(size, math.gcd(lanes, *(jump.period for a in accesses for jump in a.jumps if jump.loop == loop)))
@@ -158,6 +172,7 @@ class _Shape:
     """How many vectors or iterations each loop has."""
     arithmetic: tuple[float, ...]
     loads: tuple[float, ...]
+    stalls: tuple[float, ...]
     live: tuple[int, ...]
     """Values that depend on one loop and are used by ops that depend on both."""
     accumulators: int
@@ -176,9 +191,10 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
 
     def cycles(a: int, b: int) -> float:
         copies = (1, a, b, a * b)
-        arithmetic, loads = (sum(map(math.prod, zip(t, copies, strict=True))) for t in (shape.arithmetic, shape.loads))
+        tables = (shape.arithmetic, shape.loads, shape.stalls)
+        arithmetic, loads, stalls = (sum(map(operator.mul, table, copies)) for table in tables)
         step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 1) / 4, shape.latency)
-        return (step + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 8
+        return (step + stalls + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 8
 
     best = (math.inf, 1, 1)
     for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(_MOST_ROWS, shape.units[1]) + 1)):
@@ -191,7 +207,7 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
         for size_a, count_a in ((a, shape.units[0] // a), (shape.units[0] % a, 1)):
             for size_b, count_b in ((b, shape.units[1] // b), (shape.units[1] % b, 1)):
                 total += count_a * count_b * cycles(size_a, size_b) if size_a and size_b else 0
-        best = min(best, (total * (1 + _CODE_SIZE_COST * a * b), a, b))
+        best = min(best, (total * (1 + _CODE_SIZE_COST * a * b * max(1, shape.arithmetic[1 if b == 1 else 3])), a, b))
     return best
 
 
@@ -208,7 +224,7 @@ class _Reduction:
         self.depends = loop_dependences(nest)
 
     def _repacking(self, loop: int) -> dict[Value, float]:
-        """The inputs that are worth storing in panels along a parallel loop, and the cycles that each takes."""
+        """The inputs that are worth storing in panels along a loop, and the cycles that each takes."""
         nest, found = self.nest, {}
         innermost = reduction_order(nest, loop)[-1]
         for value, access in nest.inputs.items():
@@ -218,9 +234,11 @@ class _Reduction:
             count = math.prod(size for size, step in zip(nest.sizes, access.strides, strict=True) if step)
             if count > source.type.size or not any(map(access.depends_on, nest.reductions)):
                 continue
-            is_large = count * source.type.item_bytes > self.target.l1_bytes
-            is_far = is_large and abs(access.strides[innermost]) * source.type.item_bytes >= FAR_BYTES
-            if source.made_by("arith.constant"):
+            is_far = is_scattered(nest, access, innermost, self.target)
+            if loop in nest.reductions:
+                is_worth = stride != 1 and nest.points // count >= _REPACK_REUSE and len(nest.reductions) == 1
+                found.update({value: 500 + count * 0.8} if is_worth else {})
+            elif source.made_by("arith.constant"):
                 found.update({value: 0.0} if stride != 1 or source.type.nbytes > self.target.l1_bytes else {})
             elif nest.points // count >= (_REPACK_REUSE if stride == 1 else 2) and (stride != 1 or is_far):
                 found[value] = 500 + count * (0.3 if stride == 1 else 0.8)
@@ -230,7 +248,7 @@ class _Reduction:
         """The best tile for each likely pair of unrolled loops, with this loop along the lanes."""
         nest, sizes, reductions = self.nest, self.nest.sizes, set(self.nest.reductions)
         width = _width(self.accesses, loop, sizes[loop], self.lanes)
-        repack = self._repacking(loop) if self.may_repack and loop not in reductions else {}
+        repack = self._repacking(loop) if self.may_repack else {}
         loads = {
             value: 1 if value in repack else _memory_cost(access, loop, width)
             for value, access in nest.inputs.items()
@@ -263,8 +281,16 @@ class _Reduction:
             return 1 / math.prod(counts[each] for each in reductions if each not in self.depends[value])
 
         arithmetic, loaded, live = [0.0] * 4, [0.0] * 4, [set[Value]() for _ in range(4)]
+        stalls, inner_step = [0.0] * 4, reduction_order(nest, loop)[-1]
         for value, slots in loads.items():
             loaded[kind(value)] += slots * share(value)
+            is_row_packed = self.may_repack and b is not None and is_transposed_row(nest, nest.inputs[value], loop, b)
+            if (
+                value not in repack
+                and not is_row_packed
+                and is_scattered(nest, nest.inputs[value], inner_step, self.target)
+            ):
+                stalls[kind(value)] += share(value) * (1.2 if loop in self.depends[value] else 0.2)
         for op in nest.ops:
             if op.results and self.depends[op.result] & reductions:
                 is_fused = op in self.combiners and op.name == "arith.addf" and self.target.has_fma
@@ -279,11 +305,14 @@ class _Reduction:
         periods = [j.period // width for access in self.accesses for j in access.jumps if j.loop == loop == a]
         innermost = arithmetic[1 if b is None else 3]
         temporaries = 0 if innermost <= 1 and self.target.has_fma else 1 if innermost <= 2 else 2
-        finish = 6.0 if loop in reductions else sum(_memory_cost(x, loop, width) for x in self.finishing) / 2
+        finish = (
+            6.0 if loop in reductions else sum(0.5 if abs(x.strides[loop]) <= 1 else 3 * width for x in self.finishing)
+        )
         shape = _Shape(
             (counts[a], 1 if b is None else counts[b]),
             tuple(arithmetic),
             tuple(loaded),
+            tuple(stalls),
             tuple(map(len, live)),
             len(nest.outputs),
             max((3.6 + op_cost(op) if op.result.type.is_float else 1) if op else 6 for op in self.combiners),

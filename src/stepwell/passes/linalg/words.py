@@ -216,7 +216,9 @@ class WordPacker:
         def count(value: Value) -> int:
             return math.prod(nest.sizes[loop] for loop in depends.get(value, ()))
 
-        x, w = sorted(product.operands, key=lambda value: (_is_constant(nest, value), count(value)))
+        x, w = sorted(
+            product.operands, key=lambda v: (range_of(v, nest).magnitude < 256, _is_constant(nest, v), count(v))
+        )
         is_constant, bounds = _is_constant(nest, w), range_of(w, nest)
         if not all(set(nest.reductions) <= depends.get(value, frozenset()) for value in (x, w)):
             return None

@@ -147,8 +147,9 @@ def write(b: Builder, nest: Nest, captures: Mapping[Value, Value] | None = None)
     return linalg.generic(b, [value for value, _ in inputs], [value for value, _ in outputs], maps, iterators, body)
 
 
-def rewrite_as(nest: Nest) -> None:
+def rewrite_as(nest: Nest) -> Operation:
     """Put a nest on tensors in the place of the op that it was read from."""
     b = Builder.before(nest.op)
-    pairs = zip(write(b, nest).results, nest.op.results, strict=True)
-    nest.op.replace([tensor.reshape(b, new, old.shape) for new, old in pairs])
+    op = write(b, nest)
+    nest.op.replace([tensor.reshape(b, new, old.shape) for new, old in zip(op.results, nest.op.results, strict=True)])
+    return op

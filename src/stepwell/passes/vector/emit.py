@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from stepwell.dialects.vector_reduce import neutral
@@ -26,7 +26,7 @@ from stepwell.passes.linalg.registers import COMBINERS, SHUFFLED_SPAN, combiner
 from stepwell.passes.vector.body import Body, Lanes, Ramp
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.memory import Address, Memory, broadcast, shuffle
-from stepwell.passes.vector.schedule import K, Schedule
+from stepwell.passes.vector.schedule import Schedule
 
 _LINE_BYTES = 64
 
@@ -274,23 +274,16 @@ class StageEmitter:
         return accumulators
 
     def _prefetch(self, points: list[Point], steps: list[Point]) -> None:
-        """Ask for each cache line once. A share of the next panel is wanted in L2 only."""
-        lines = {}
-        for access in self.schedule.prefetches:
-            is_share = any(jump.loop not in self.tile.lanes for jump in access.jumps) or access.strides not in [
-                x.strides for x in self.main.reads
-            ]
-            for point, step in itertools.product(points[:1] if is_share else points, steps):
+        """Ask for each cache line once."""
+        lines: dict[Hashable, tuple[Address, bool]] = {}
+        for access, is_near in self.schedule.prefetches:
+            for point, step in itertools.product(points if is_near else points[:1], steps):
                 address = self._address(access, {**point, **step})
                 line = address.offset * address.memref.type.item_bytes // _LINE_BYTES
-                lines.setdefault((address.memref, *address.terms.items(), line), (address, is_share))
-        for address, is_share in lines.values():
+                lines.setdefault((address.memref, *address.terms.items(), line), (address, is_near))
+        for address, is_near in lines.values():
             position = self.code.index(address.terms, address.offset)
-            self.code.b.op(
-                "memref.prefetch",
-                [address.memref, [position]],
-                localityHint=K["locality2"] if is_share else K["locality"],
-            )
+            self.code.b.op("memref.prefetch", [address.memref, [position]], localityHint=3 if is_near else 2)
 
     def _product(self, op: Operation) -> Operation | None:
         """The multiplication that a sum can take as a fused multiply-add."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.access import Access, Jump
-from stepwell.passes.linalg.registers import FAR_BYTES, Tile, choose_tile, combiner, reduction_order
+from stepwell.passes.linalg.registers import Tile, choose_tile, combiner, reduction_order
 from stepwell.target import Target
 
 _THREADED_CYCLES = 12_000
@@ -18,7 +19,17 @@ _MOST_TASKS = 64
 _BYTES_PER_CYCLE = 16
 _TRANSPOSE_BLOCK = 64
 _UNROLLED_OPS = 160
-K = dict(short=64, block=0.5, cold=32 << 10, side=256, ahead=1024, next=1, locality=3, locality2=2)
+_PREFETCH_BYTES = 2048
+_SHORT_STEPS = 128
+"""With a reduction this short, writing the result in order matters more than reusing a panel."""
+_ROW_BLOCK = 0.4
+"""The part of L2 that a block of rows takes."""
+
+
+class Prefetch(NamedTuple):
+    access: Access
+    is_near: bool
+    """Whether it is wanted in L1, for every vector of the tile; or else in L2, once for the tile."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Schedule:
     split: tuple[int, ...]
     """The loops that are cut into tasks, slowest first. Threads take runs of consecutive tasks."""
     threaded: bool
-    prefetches: tuple[Access, ...]
+    prefetches: tuple[Prefetch, ...]
     """What each step of the reduction asks the memory system for."""
 
     @property
@@ -130,6 +141,20 @@ def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
     return replace(tile, extents=tuple(extents))
 
 
+def _interleaved(stage: Stage, tile: Tile) -> Tile:
+    """Run a long elementwise body on vectors of several registers. Its steps then alternate between independent
+    chains, which keeps the processor busier than one chain after another does."""
+    cost, loop = sum(nest.cost for nest in stage.nests), tile.lanes[0] if tile.lanes else 0
+    if len(tile.lanes) != 1 or math.prod(tile.extents) > tile.extents[loop] or tile.width.bit_count() > 1:
+        return tile
+    if any(access.strides[loop] not in (0, 1) or access.jumps for access in stage.accesses):
+        return tile
+    width = tile.width * (2 if cost > 60 else 8 if stage.sizes[loop] >= 32 * tile.width else 4)
+    if cost < 12 or stage.sizes[loop] < width:
+        return tile
+    return replace(tile, width=width, extents=tuple(width if each == loop else 1 for each in range(len(stage.sizes))))
+
+
 def _bytes(accesses: list[Access], sizes: list[int] | tuple[int, ...]) -> int:
     return sum(access.footprint(sizes) * access.source.type.item_bytes for access in accesses if access.source)
 
@@ -176,50 +201,47 @@ def _contraction_blocking(stage: Stage, tile: Tile, rows: list[int], target: Tar
     row_bytes, chunks = _bytes(row_reads, one), list(sizes)
     panel_bytes = _bytes([access for access in main.reads if access not in row_reads], one)
     steps = math.prod(sizes[loop] for loop in main.reductions)
-    if panel_bytes <= target.l1_bytes // 2 or (panel_bytes <= target.l2_bytes // 2 and steps <= K["short"]):
+    if panel_bytes <= target.l1_bytes // 2 or (panel_bytes <= target.l2_bytes // 2 and steps <= _SHORT_STEPS):
         order = batch + rows + columns
         return _Blocking(order, order, order, chunks)
     is_cached = panel_bytes <= target.l2_bytes // 2
-    blocks = -(-(row_bytes + (_bytes([written], one) if is_cached else 0)) // int(target.l2_bytes * K["block"]))
-    by_columns = not is_cached and panel_bytes > row_bytes
+    blocks = -(-(row_bytes + (_bytes([written], one) if is_cached else 0)) // int(target.l2_bytes * _ROW_BLOCK))
     for loop in rows:
         chunks[loop] = _even_chunk(sizes[loop], tile.extents[loop], blocks)
         blocks = -(-blocks // -(-sizes[loop] // chunks[loop]))
-    order = batch + columns + rows
-    return _Blocking(
-        order, batch + rows + columns, order if by_columns or not is_cached else batch + rows + columns, chunks
-    )
+    by_columns, by_rows = batch + columns + rows, batch + rows + columns
+    if is_cached:
+        return _Blocking(by_columns, by_rows, by_rows, chunks)
+    return _Blocking(by_columns, by_columns if chunks == list(sizes) else by_rows, by_columns, chunks)
 
 
 def _prefetches(
     stage: Stage, tile: Tile, inner: int, rows: list[int], chunks: list[int], target: Target
-) -> list[Access]:
-    """Weights come from main memory, and the hardware alone does not fetch them early enough."""
-    main, sizes, found = stage.main, stage.sizes, list[Access]()
+) -> list[Prefetch]:
+    """Panels of weights come from main memory, and the hardware alone does not ask for them early enough."""
+    main, found = stage.main, []
     tiles = {loop: -(-chunks[loop] // tile.extents[loop]) for loop in rows}
     for access in main.reads:
-        assert access.source is not None
-        item, step = access.source.type.item_bytes, access.strides[inner]
-        if access.source.type.nbytes < K["cold"] or any(map(access.depends_on, rows)) or step <= 0:
+        is_panels = [jump.loop for jump in access.jumps] == list(tile.lanes) and access.strides[inner] > 0
+        if not is_panels or access.source is None or access.source.type.nbytes < target.l1_bytes:
             continue
-        length = step * math.prod(sizes[loop] for loop in main.reductions if access.strides[loop])
-        if step * item >= FAR_BYTES and not access.jumps:
-            if tile.lanes and access.strides[tile.lanes[0]] == 1 and sizes[inner] <= 64:
-                found.append(access.moved(K["side"] // item))
-        elif math.prod(tiles.values()) == 1:
-            found.append(access.moved(K["ahead"] // item))
-        elif access.jumps and len(access.jumps) == 1 and K["next"]:
-            # Each tile of rows fetches its share of the next panel.
-            loop, period, amount = access.jumps[0]
-            length, parts = period + amount, math.gcd(step, 1 << math.prod(tiles.values()).bit_length() - 1)
-            strides = [each // parts if at in main.reductions else each for at, each in enumerate(access.strides)]
-            jumps, share = list(access.jumps), length // parts
-            for row in reversed(rows):
-                strides[row] = share // tile.extents[row]
-                jumps += [Jump(row, chunks[row], -strides[row] * chunks[row])] if chunks[row] < sizes[row] else []
-                share *= tiles[row]
-            ahead = length * -(-tile.extents[loop] // period)
-            found.append(Access(access.source, access.offset + ahead, tuple(strides), tuple(jumps), access.base))
+        if math.prod(tiles.values()) == 1:
+            found.append(Prefetch(access.moved(_PREFETCH_BYTES // access.source.type.item_bytes), is_near=True))
+            continue
+        # While this panel is used again and again, each tile of rows fetches its share of the next.
+        loop, period, amount = access.jumps[0]
+        length, parts = (
+            period + amount,
+            math.gcd(access.strides[inner], 1 << math.prod(tiles.values()).bit_length() - 1),
+        )
+        strides = [each // parts if at in main.reductions else each for at, each in enumerate(access.strides)]
+        jumps, share = list(access.jumps), length // parts
+        for row in reversed(rows):
+            strides[row] = share // tile.extents[row]
+            jumps += [Jump(row, chunks[row], -strides[row] * chunks[row])] if chunks[row] < stage.sizes[row] else []
+            share *= tiles[row]
+        following = access.moved(length * -(-tile.extents[loop] // period))
+        found.append(Prefetch(following._replace(strides=tuple(strides), jumps=tuple(jumps)), is_near=False))
     return found
 
 
@@ -228,7 +250,7 @@ def schedule(stage: Stage, target: Target, alone: bool) -> tuple[Stage, Schedule
     stage, tile = _tiled(stage, target)
     sizes, written = stage.sizes, stage.writes[-1]
     reductions = reduction_order(stage.main, tile.lanes[0] if tile.lanes else None)
-    tile = _unrolled(stage, tile, reductions)
+    tile = _unrolled(stage, tile, reductions) if reductions else _interleaved(stage, tile)
     rows = _row_loops(stage, tile)
     blocking = _contraction_blocking(stage, tile, rows, target) if rows else _plain_blocking(stage, tile)
     cycles = tile.cycles

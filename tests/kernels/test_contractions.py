@@ -1,0 +1,75 @@
+"""Each way that the scheduler can run a contraction or a reduction, at sizes that leave tails."""
+
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from building import RNG, build, check, normal
+from jax import lax
+
+CPUS = [None, "baseline"]
+SHAPES = [
+    (1, 777, 1001),
+    (5, 2100, 700),
+    (127, 255, 129),
+    (300, 7, 530),
+    (701, 300, 3),
+    (30, 9001, 33),
+    (290, 6200, 270),
+]
+
+
+@pytest.mark.parametrize("bound", [(), (1,)])
+@pytest.mark.parametrize("equation", ["mk,kn", "mk,nk", "km,kn"])
+@pytest.mark.parametrize(("m", "k", "n"), SHAPES)
+def test_matmul(m, k, n, equation, bound):
+    sizes = {"m": m, "k": k, "n": n}
+    arrays = [normal(*(sizes[letter] for letter in operand)) for operand in equation.split(",")]
+    check(lambda a, b: jnp.einsum(f"{equation}->mn", a, b), arrays, bound=bound)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("bound", [(), (1,)])
+@pytest.mark.parametrize("dtypes", [(np.int8, np.int8), (np.uint8, np.int8), (np.int16, np.uint8)])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 256, 70), (33, 64, 41), (20, 1000, 19), (9, 37, 9)])
+def test_integer_matmul_is_exact_at_the_extremes(m, k, n, dtypes, bound, cpu):
+    def extreme(shape, dtype):
+        limits = np.iinfo(dtype)
+        return RNG.choice([limits.min, limits.max, 1, limits.max // 3], shape).astype(dtype)
+
+    arrays = [extreme((m, k), dtypes[0]), extreme((k, n), dtypes[1])]
+    built = check(lambda a, b: a.astype(jnp.int32) @ b.astype(jnp.int32), arrays, tolerance=0, bound=bound, cpu=cpu)
+    assert built.fired("pack_dot_words") or k % 4 or (m == 1 and not bound)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_narrow_weights_stay_narrow(dtype):
+    weights = normal(300, 256, dtype=dtype)
+    built = check(lambda x, w: x @ w.astype(jnp.float32), [normal(40, 300), weights], bound=(1,))
+    assert built.artifact.weights.size < 1.1 * weights.nbytes
+    assert built.workspace == 0
+
+
+@pytest.mark.parametrize("size", [7, 14, 19])
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 2), (2, 24)])
+def test_convolution(size, stride, groups):
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (stride, stride), "SAME", feature_group_count=groups)
+
+    check(convolve, [normal(2, 24, size, size), normal(48, 24 // groups, 3, 3)], bound=(1,))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1_000_003,), None), ((2001, 700), 0), ((3, 200_001), 1), ((77, 5, 13), (0, 2))]
+)
+def test_long_reductions(shape, axis):
+    built = check(lambda x: (x.sum(axis), x.max(axis)), [normal(*shape) + 1])
+    assert built.fired("split_reduction") == (np.prod(shape) > 500_000)
+
+
+@pytest.mark.parametrize("position", [0, 31, 32, 1000, 1002])
+def test_a_nan_anywhere_reaches_the_maximum(position):
+    x = normal(2, 1003)
+    x[1, position] = np.nan
+    (found,) = build(lambda x: x.max(1), [x]).results
+    np.testing.assert_array_equal(found, x.max(1))
