@@ -6,17 +6,22 @@ from stepwell.dialects import tensor
 from stepwell.ir import AffineMap, Builder, Operation, Type, Value, splat_of
 from stepwell.ir.affine import constant, dim
 from stepwell.ir.types import index, wrap_integer
-from stepwell.passes.to_linalg.scalars import signless
+from stepwell.passes.to_linalg.scalars import kind_of, signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import filled, generate
 
 
+def as_index(b: Builder, position: Value, element: Type) -> Value:
+    """An integer that had the type `element`."""
+    if position.type is index:
+        return position
+    return b.value("arith.index_cast" if kind_of(element) == "signed" else "arith.index_castui", [position], index)
+
+
 def clamped(b: Builder, position: Value, element: Type, least: int, greatest: int) -> Value:
-    """An integer that had the type `element`, as an index from `least`, which is at most 0, to `greatest`."""
-    unsigned = element.is_unsigned or element.width == 1
-    if position.type is not index:
-        position = b.value("arith.index_castui" if unsigned else "arith.index_cast", [position], index)
-    if unsigned:
+    """Likewise, but from `least`, which is at most 0, to `greatest`."""
+    position = as_index(b, position, element)
+    if kind_of(element) != "signed":
         return b.value("arith.minui", [position, b.constant(greatest)])
     return b.value("arith.minsi", [b.value("arith.maxsi", [position, b.constant(least)]), b.constant(greatest)])
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import scf
-from stepwell.ir import Builder, Value
+from stepwell.ir import Builder, Value, splat_of
 
 Body = Callable[..., Sequence[Value]]
 
@@ -62,7 +62,9 @@ def values(b: Builder, *numbers: Number) -> list[Value]:
 
 
 def offsets(*numbers: Number) -> list[int | Value]:
-    return [x.value if isinstance(x, Int) else x for x in numbers]
+    """The other way round: a constant becomes a Python integer."""
+    plain = [x.value if isinstance(x, Int) else x for x in numbers]
+    return [x if isinstance(x, int) or splat_of(x) is None else int(splat_of(x)) for x in plain]
 
 
 def load(b: Builder, source: Value, *position: Number) -> Value:

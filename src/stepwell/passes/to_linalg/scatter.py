@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value
+from stepwell.ir.types import i1
 from stepwell.passes.to_linalg import scalars
-from stepwell.passes.to_linalg.indexing import clamped
+from stepwell.passes.to_linalg.indexing import as_index, clamped
 from stepwell.passes.to_linalg.loops import Int, Number, load, nest, offsets, store, when
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import converted, filled, identity
 
 _VECTOR_WINDOW = 16
 """A window of this many elements is updated by a `linalg.generic`."""
+
+Combine = Callable[[Builder, Sequence[Value], Sequence[Value]], list[Value]]
 
 
 class _Scatter:
@@ -45,28 +48,48 @@ class _Scatter:
         return nest(self.b, ranges, self.inputs, self._one_window)
 
     def _start(self, place: list[Int]) -> list[Int]:
-        """Where a window starts. Far-off starts are brought just out of range, so that nothing overflows."""
         b, numbers, at = self.b, self.numbers, self.numbers.index_vector_dim
         start = [Int(b, b.constant(0))] * len(self.shape)
         for component, axis in enumerate(numbers.scatter_dims_to_operand_dims):
             position: list[Number] = [*place[:at], component, *place[at:]]
             found = load(b, self.scope[self.indices], *position[: self.indices.type.rank])
-            start[axis] = Int(b, clamped(b, found, self.indices.type.element, -self.extent[axis], self.shape[axis]))
+            start[axis] = Int(b, as_index(b, found, self.indices.type.element))
         for axis, source in zip(numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True):
             start[axis] = place[source - (source > at)]
         return start
 
     def _one_window(self, place: list[Int], *results: Value) -> list[Value]:
-        start, indexed = self._start(place), self.numbers.scatter_dims_to_operand_dims
-        tests = [(start[axis] >= 0) & (start[axis] <= self.shape[axis] - self.extent[axis]) for axis in indexed]
-        update = self._by_slices if math.prod(self.extent) >= _VECTOR_WINDOW else self._by_elements
-        if not tests:
-            return update(place, start, results)
-        inside = reduce(Int.__and__, tests)
-        updated = when(self.b, inside, results, lambda *carried: update(place, start, carried))
+        """A window that is not wholly in range is moved into range, and there it changes nothing: there is no branch.
+
+        Only if it may overhang an edge does another loop follow, over the part that is in range.
+        """
+        b, indexed = self.b, self.numbers.scatter_dims_to_operand_dims
+        start = self._start(place)
+        safe, inside = list(start), Int(b, b.constant(True, i1))
+        for axis in indexed:
+            last = b.constant(self.shape[axis] - self.extent[axis])
+            safe[axis] = Int(b, b.value("arith.minui", [start[axis].value, last]))
+            inside &= safe[axis].equals(start[axis])
+
+        def guarded(inner: Builder, old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
+            pairs = zip(self._combine(inner, old, new), old, strict=True)
+            return [inner.value("arith.select", [inside.value, *pair]) for pair in pairs]
+
+        ranges: list[tuple[Number, Number]] = [(0, size) for size in self.extent]
+        if math.prod(self.extent) >= _VECTOR_WINDOW:
+            updated = self._by_slices(place, safe, results, guarded)
+        else:
+            updated = self._by_elements(place, safe, results, guarded, ranges)
         if all(self.extent[axis] == 1 for axis in indexed):
             return updated
-        return when(self.b, inside ^ 1, updated, lambda *carried: self._by_elements(place, start, carried, indexed))
+        for axis in indexed:
+            size, extent = self.shape[axis], self.extent[axis]
+            start[axis] = Int(b, clamped(b, start[axis].value, self.indices.type.element, -extent, size))
+            ranges[axis] = (0 - start[axis]).at_least(0), (size - start[axis]).at_most(extent)
+        return when(b, inside ^ 1, updated, lambda *rest: self._by_elements(place, start, rest, self._combine, ranges))
+
+    def _combine(self, b: Builder, old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
+        return self.scope.call(b, self.op.regions[0], [*old, *new])
 
     def _update_position(self, place: Sequence[Number], within: Sequence[Number]) -> list[Number]:
         rest = iter(place)
@@ -74,34 +97,34 @@ class _Scatter:
         return [within[self.target_of[axis]] if axis in self.target_of else next(rest) for axis in axes]
 
     def _by_elements(
-        self, place: list[Int], start: list[Int], results: Sequence[Value], overhanging: Sequence[int] = ()
+        self,
+        place: list[Int],
+        start: list[Int],
+        results: Sequence[Value],
+        combine: Combine,
+        ranges: Sequence[tuple[Number, Number]],
     ) -> list[Value]:
-        """Along the `overhanging` axes, only that part of the window which is in range is used."""
         b = self.b
-        ranges: list[tuple[Number, Number]] = [(0, size) for size in self.extent]
-        for axis in overhanging:
-            ranges[axis] = (0 - start[axis]).at_least(0), (self.shape[axis] - start[axis]).at_most(self.extent[axis])
 
         def update(within: list[Int], *carried: Value) -> list[Value]:
             target = [first + i for first, i in zip(start, within, strict=True)]
             source = self._update_position(place, within)
-            elements = [load(b, x, *target) for x in carried] + [load(b, x, *source) for x in self.updates]
-            combined = self.scope.call(b, self.op.regions[0], elements)
+            combined = combine(b, [load(b, x, *target) for x in carried], [load(b, x, *source) for x in self.updates])
             return [store(b, x, result, *target) for x, result in zip(combined, carried, strict=True)]
 
         return nest(b, ranges, results, update)
 
-    def _by_slices(self, place: list[Int], start: list[Int], results: Sequence[Value]) -> list[Value]:
+    def _by_slices(self, place: list[Int], start: list[Int], results: Sequence[Value], combine: Combine) -> list[Value]:
         b, count, rank = self.b, len(results), len(self.shape)
         source = offsets(*self._update_position(place, [0] * rank))
         sizes = [size if axis in self.target_of else 1 for axis, size in enumerate(self.updates[0].shape)]
         new = [tensor.reshape(b, tensor.extract_slice(b, x, source, sizes), self.extent) for x in self.updates]
         old = [tensor.extract_slice(b, x, offsets(*start), self.extent) for x in results]
 
-        def combine(inner: Builder, *elements: Value) -> list[Value]:
-            return self.scope.call(inner, self.op.regions[0], [*elements[count:], *elements[:count]])
+        def body(inner: Builder, *elements: Value) -> list[Value]:
+            return combine(inner, elements[count:], elements[:count])
 
-        combined = linalg.generic(b, new, old, [identity(rank)] * (2 * count), ["parallel"] * rank, combine).results
+        combined = linalg.generic(b, new, old, [identity(rank)] * (2 * count), ["parallel"] * rank, body).results
         pairs = zip(combined, results, strict=True)
         return [tensor.insert_slice(b, x, result, offsets(*start), self.extent) for x, result in pairs]
 

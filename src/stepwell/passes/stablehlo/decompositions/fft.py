@@ -70,17 +70,18 @@ def _radices(n: int) -> list[int]:
 
 
 def _by_stages(planes: Array, sign: int) -> Array:
-    """Between stages the axis is (inputs still to be combined, frequencies so far), so no final shuffle is needed."""
+    """Between stages the layout is (inputs still to be combined, frequencies so far, batch): each is one plain matmul."""
     _, batch, n = planes.shape
-    done = 1
+    planes, done = planes.swap_axes(1, 2), batch
     for radix in _radices(n):
-        rest, table = n // done // radix, _table(radix, radix, radix, sign)
-        matrix = planes.like(np.array([[table.real, -table.imag], [table.imag, table.real]]))
-        planes = einsum("pqkr,qbrmd->pbmkd", matrix, planes.reshape(2, batch, radix, rest, done))
+        rest, table = n * batch // done // radix, _table(radix, radix, radix, sign)
+        matrix = planes.like(np.block([[table.real, -table.imag], [table.imag, table.real]]))
+        planes = einsum("kr,rm->km", matrix, planes.reshape(2 * radix, -1)).reshape(2, radix, rest, done)
+        planes = planes.swap_axes(1, 2)
         if rest > 1:
             planes = _times(planes, _table(rest, radix, rest * radix, sign)[..., None])
         done *= radix
-    return planes.reshape(2, batch, n)
+    return planes.reshape(2, n, batch).swap_axes(1, 2)
 
 
 def _by_convolution(planes: Array, sign: int) -> Array:
@@ -93,13 +94,26 @@ def _by_convolution(planes: Array, sign: int) -> Array:
     return _times(_by_stages(_times(spectrum, np.fft.fft(kernel) / size), _INVERSE)[:, :, :n], chirp)
 
 
+def _cosine_and_sine_sums(x: Array, count: int, sign: int) -> tuple[Array, Array]:
+    """For the first `count` frequencies of the last axis.
+
+    Elements j and n - j meet the same cosines and opposite sines. Pairing them first halves the work and the sums.
+    """
+    n, rows = x.shape[-1], x.reshape(-1, x.shape[-1])
+    terms = np.arange(n // 2 + 1)
+    table = _table(len(terms), count, n, sign) * np.where(2 * terms % n, 1, 0.5)[:, None]
+    low, high = rows[:, : len(terms)], concatenate([rows[:, :1], rows[:, n - n // 2 :].flip(1)], 1)
+    cosines = einsum("bj,jk->bk", low + high, x.like(table.real))
+    sines = einsum("bj,jk->bk", low - high, x.like(table.imag))
+    return cosines.reshape(*x.shape[:-1], count), sines.reshape(*x.shape[:-1], count)
+
+
 def _transform(planes: Array, axis: int, sign: int) -> Array:
     """Along one axis, without scaling."""
     n, moved = planes.shape[axis], planes.swap_axes(axis, -1)
     rows = moved.reshape(2, -1, n)
     if n <= _DIRECT_LENGTH:
-        table = _table(n, n, n, sign)
-        cosines, sines = (einsum("pbj,jk->pbk", rows, rows.like(part)) for part in (table.real, table.imag))
+        cosines, sines = _cosine_and_sine_sums(rows, n, sign)
         rows = cosines + sines.flip(0) * _signs(sines)
     else:
         rows = (_by_stages if max(_radices(n)) <= _DIRECT_LENGTH else _by_convolution)(rows, sign)
@@ -115,8 +129,7 @@ def _from_real(rows: Array) -> Array:
     n = rows.shape[1]
     half = n // 2
     if n <= _DIRECT_LENGTH:
-        table = _table(n, half + 1, n, _FORWARD)
-        return stack([einsum("bj,jk->bk", rows, rows.like(part)) for part in (table.real, table.imag)], 0)
+        return stack(_cosine_and_sine_sums(rows, half + 1, _FORWARD), 0)
     if n % 2:
         return _transform(stack([rows, zeros(rows.b, rows.shape, rows.element)], 0), -1, _FORWARD)[:, :, : half + 1]
     # The even samples as real parts and the odd as imaginary parts take one transform of half the length.
