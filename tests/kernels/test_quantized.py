@@ -156,7 +156,8 @@ LINALG = """
 func.func @main(%q: tensor<256x32x128xi4>, %s: tensor<256x32xREAL>, %z: tensor<256x32xREAL>, %x: tensor<32x128xREAL>)
     -> tensor<256xREAL> {
   %matrix = tensor.empty() : tensor<256x32x128xREAL>
-  %w = linalg.generic {indexing_maps = [#all, #group, #group, #all], iterator_types = ["parallel", "parallel", "parallel"]}
+  %w = linalg.generic {indexing_maps = [#all, #group, #group, #all],
+                       iterator_types = ["parallel", "parallel", "parallel"]}
       ins(%q, %s, %z : tensor<256x32x128xi4>, tensor<256x32xREAL>, tensor<256x32xREAL>)
       outs(%matrix : tensor<256x32x128xREAL>) {
   ^bb0(%value: i4, %scale: REAL, %zero: REAL, %out: REAL):

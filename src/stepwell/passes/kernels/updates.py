@@ -23,7 +23,7 @@ def _users(value: Value, block: Block) -> list[Operation]:
 def delay_updates(module: Operation, context: Context) -> None:
     """Move an update of a tensor below the other uses of that tensor, when nothing needs its result sooner.
 
-    %new = insert_slice %x into %old;  %y = extract_slice %old    ->    %y = extract_slice %old;  %new = insert_slice ...
+    %new = insert %x into %old;  %y = extract %old    ->    %y = extract %old;  %new = insert %x into %old
     """
     for function in functions(module):
         positions: dict[Block, dict[Operation, float]] = {}

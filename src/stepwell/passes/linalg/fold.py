@@ -47,9 +47,7 @@ def evaluate_body(nest: Nest, value: Value, fetch: Callable[[Value], NDArray[Any
         elif (array := fetch(access.source)) is None:
             return None
         else:
-            values[argument] = (
-                elements(array, access, nest.sizes) if any(array.strides) else array[(*[0] * array.ndim, ...)]
-            )
+            values[argument] = elements(array, access, nest.sizes) if any(array.strides) else np.asarray(array.flat[0])
     for op in (op for op in ops if not op.has("constant")):
         result = evaluate(op, [known(operand) for operand in op.operands]) if len(op.results) == 1 else None
         if result is None:

@@ -172,11 +172,11 @@ class _Graph:
         recipe = self.recipes.get(producer.op.result)
         expands = recipe is not None and 3 * recipe.bits <= 2 * value.type.width
         if reuse > 1:
-            expands |= (
-                recipe is not None and value.type.is_integer and recipe.bits <= value.type.width and cost <= _CHEAP
-            )
-            if recipe and expands and (recipe.is_weights or 1 == recipe.cost < recipe.bits) and consumer.is_contraction:
-                return None
+            if recipe is not None and consumer.is_contraction:
+                is_unpacking = value.type.is_integer and recipe.bits <= value.type.width <= 8
+                is_widening = expands and recipe.cost == 1 < recipe.bits
+                if is_widening or (recipe.is_weights and (expands or is_unpacking)):
+                    return None
             return Declined(f"each element would be computed {reuse} times")
         is_unary = sum(access.footprint(producer.sizes) == producer.points for access in producer.reads) <= 1
         is_cheap = cost <= (_CHEAP_EXPANSION if expands else _CHEAP if is_unary else 0)
