@@ -104,8 +104,6 @@ def _is_table(node: torch.fx.Node) -> bool:
 class _Graph:
     """One of PyTorch's graphs, with a variant for each set of shapes."""
 
-    _boxed_call = True
-
     def __init__(self, graph: torch.fx.GraphModule, _: Any, *, binds: bool, options: Mapping[str, Any]) -> None:
         for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
             node.target = torch.ops.aten.reshape.default  # The tensors that it is called with may have other strides.
@@ -113,6 +111,7 @@ class _Graph:
         context = TracingContext.try_get()
         state = context.fw_metadata.static_input_indices if binds and context and context.fw_metadata else ()
         self._graph, self._options = graph, options
+        self._boxed_call = True  # PyTorch then passes the inputs as one list.
         inputs = graph.graph.find_nodes(op="placeholder")
         self._watches: dict[int, _Watch | None] = dict.fromkeys(i for i in state if not _is_table(inputs[i]))
         self._variants: dict[Hashable, _Variant] = {}

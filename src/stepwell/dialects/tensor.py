@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.dialects import views
+from stepwell.dialects.arith import as_value
 from stepwell.dialects.constraints import (
     INTEGERS,
     TENSOR,
@@ -26,10 +27,27 @@ def empty(b: Builder, shape: Mixed, element: Type) -> Value:
     return b.value("tensor.empty", views.split_mixed(shape)[1], TensorType(views.shape_of(shape), element))
 
 
+def given_size(value: Value, axis: int) -> int | Value | None:
+    """The size of one dimension of a tensor or memref, if its type or the op that set the size tells."""
+    while value.shape[axis] == DYNAMIC:
+        if maker := value.made_by("tensor.empty", "tensor.generate", "memref.alloc", "memref.alloca"):
+            return maker.operands[value.shape[:axis].count(DYNAMIC)]
+        if maker := value.made_by("tensor.extract_slice", "memref.subview"):
+            sizes = mixed(maker, "sizes")
+            return sizes[(views.kept_dims(sizes, value.shape) or [])[axis]]
+        if maker := value.made_by("tensor.cast", "memref.cast", "tensor.insert", "tensor.insert_slice"):
+            value = maker.operands[0 if maker.name.endswith("cast") else 1]
+        elif value.owner is not None and value.owner.has("structured"):
+            value = value.owner.operands[value.position - len(value.owner.results)]
+        else:
+            return None
+    return value.shape[axis]
+
+
 def size(b: Builder, value: Value, axis: int) -> int | Value:
-    """The size of one dimension of a tensor or memref."""
-    if value.shape[axis] != DYNAMIC:
-        return value.shape[axis]
+    """The size of one dimension of a tensor or memref. It is an integer exactly when the type says it."""
+    if (given := given_size(value, axis)) is not None:
+        return given if value.shape[axis] != DYNAMIC else as_value(b, given)
     return b.value("memref.dim" if isinstance(value.type, MemRefType) else "tensor.dim", [value, b.constant(axis)])
 
 

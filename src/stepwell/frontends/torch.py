@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,9 +30,39 @@ _PIPELINE = (
 _CHECKS = ("_assert_tensor_metadata",)
 
 
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _layer_norm(
+    x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
+) -> tuple[torch.Tensor, ...]:
+    """torch-mlir's own takes the variance in f64, and the mean twice."""
+    axes, wide = list(range(x.dim() - len(shape), x.dim())), _widened(x)
+    mean = wide.mean(axes, keepdim=True)
+    centred = wide - mean
+    scale = torch.rsqrt((centred * centred).mean(axes, keepdim=True) + epsilon)
+    y = centred * scale if weight is None else centred * scale * weight
+    return tuple(each.to(x.dtype) for each in (y if bias is None else y + bias, mean, scale))
+
+
+def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Attention's softmax, which gives zeros for a row that is wholly masked, without a second look at the row."""
+    wide = _widened(x if dtype is None else x.to(dtype))
+    largest = wide.amax(axis, keepdim=True)
+    is_masked = largest == -math.inf
+    powers = torch.exp(wide - largest.masked_fill(is_masked, 0))
+    return (powers / powers.sum(axis, keepdim=True).masked_fill(is_masked, 1)).to(dtype or x.dtype)
+
+
 def decompositions() -> dict[Any, Any]:
-    """How to write the ops that torch-mlir lacks in terms of those that it has."""
-    return dict(get_decomposition_table())
+    """How to write some ops in terms of others: those that torch-mlir lacks, and those that it converts badly."""
+    aten = torch.ops.aten
+    return {
+        **get_decomposition_table(),
+        aten.native_layer_norm.default: _layer_norm,
+        aten._safe_softmax.default: _safe_softmax,
+    }
 
 
 def from_graph(graph: torch.fx.Graph, name: str) -> Text:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwell.dialects import linalg, memref, tensor, views
+from stepwell.dialects import memref, tensor, views
 from stepwell.dialects.arith import as_value
 from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.views import SLICE_LISTS, Mixed, mixed
@@ -121,13 +121,9 @@ def make_empty_static(op: Operation, b: Builder) -> Outcome:
     """empty(%c4) : tensor<?xf32> -> cast(empty() : tensor<4xf32>)"""
     if not any(isinstance(known := splat_of(size), int) and known >= 0 for size in op.operands):
         return None
-    given = _allocated_sizes(op)
+    given = tensor.sizes(b, op.result)
     sizes = [x if isinstance(y, int) and y < 0 else y for x, y in zip(given, _with_constants(given), strict=True)]
     return tensor.cast(b, tensor.empty(b, sizes, op.result.type.element), op.result.type)
-
-
-def _allocated_sizes(op: Operation) -> list[int | Value]:
-    return views.merge_mixed([None if size == DYNAMIC else size for size in op.result.shape], op.operands)
 
 
 @rewrite("tensor.dim", "memref.dim")
@@ -136,18 +132,8 @@ def fold_dim(op: Operation, b: Builder) -> Outcome:
     source, axis = op.operands[0], splat_of(op.operands[1])
     if axis is None or not 0 <= axis < source.type.rank:
         return None
-    if source.shape[axis] != DYNAMIC:
-        return b.constant(source.shape[axis])
-    if maker := source.made_by("tensor.empty", "tensor.generate", "memref.alloc", "memref.alloca"):
-        return as_value(b, _allocated_sizes(maker)[axis])
-    if maker := source.made_by("tensor.extract_slice", "memref.subview"):
-        sizes = mixed(maker, "sizes")
-        return as_value(b, sizes[(views.kept_dims(sizes, source.shape) or [])[axis]])
-    if maker := source.made_by("tensor.cast", "memref.cast", "tensor.insert", "tensor.insert_slice"):
-        return as_value(b, tensor.size(b, maker.operands[0 if maker.name.endswith("cast") else 1], axis))
-    if source.owner is not None and linalg.is_structured(source.owner):
-        return as_value(b, tensor.size(b, linalg.outputs(source.owner)[source.position], axis))
-    return None
+    given = tensor.given_size(source, axis)
+    return None if given is None else as_value(b, given)
 
 
 @rewrite("tensor.rank", "memref.rank")
