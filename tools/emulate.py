@@ -19,6 +19,7 @@ from stepwell import abi, pipeline, target
 from stepwell.backend.machine import compile_object
 from stepwell.checking.cases import Case
 from stepwell.checking.files import Options, Status, check_file
+from stepwell.dtypes import dtype_named
 from stepwell.errors import RunError
 from stepwell.ir import Context
 from stepwell.runtime import native
@@ -59,7 +60,7 @@ class Emulator:
         entry = next(entry for entry in artifact.entries if entry.name == name)
         (self.folder / "program.o").write_bytes(artifact.code)
         self._cc("-shared", "program.o", "-lm", "-o", "program.so")
-        sizes = [math.prod(result.shape) * np.dtype(result.dtype).itemsize for result in entry.results]
+        sizes = [math.prod(result.shape) * dtype_named(result.dtype).itemsize for result in entry.results]
         blocks = [b"\xff" * entry.workspace_bytes, *(lay_out(s).tobytes() for s in (artifact.weights, artifact.state))]
         buffers = [*(np.asarray(argument).tobytes() for argument in arguments), *(b"\xff" * size for size in sizes)]
         message = b"".join(struct.pack("<q", len(block)) + block for block in (*blocks, *buffers))

@@ -7,8 +7,8 @@ import mmap
 import numpy as np
 
 from stepwell import abi
+from stepwell.dtypes import dtype_named
 from stepwell.errors import RunError
-from stepwell.runtime.arrays import dtype_named
 from stepwell.runtime.function import Program
 
 _mprotect = ctypes.CDLL(None).mprotect

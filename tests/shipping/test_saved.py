@@ -37,7 +37,7 @@ def test_a_new_process_gives_the_same_bits_without_the_compiler(module, path):
 import sys, numpy, stepwell
 module = stepwell.load(sys.argv[1])
 sys.stdout.buffer.write(module(numpy.frombuffer(sys.stdin.buffer.read(), "f4").reshape(3, 24)).tobytes())
-assert not [name for name in sys.modules if name.startswith(("stepwell.passes", "stepwell.ir", "stepwell.backend"))]
+assert not [name for name in sys.modules if name.startswith(("stepwell.passes", "stepwell.ir", "ml_dtypes"))]
 assert sys.argv[1] in open("/proc/self/maps").read()
 """
     assert subprocess.check_output([sys.executable, "-c", script, path], input=X.tobytes()) == module(X).tobytes()

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
-import ml_dtypes
 import numpy as np
 import xxhash
 
@@ -45,7 +44,7 @@ def capacity() -> int:
 @functools.cache
 def _compiler() -> bytes:
     """A hash of the compiler itself, so that no change to it meets an entry from before."""
-    digest = xxhash.xxh3_128(f"{llvmlite.__version__} {np.__version__} {ml_dtypes.__version__}".encode())
+    digest = xxhash.xxh3_128(f"{llvmlite.__version__} {np.__version__}".encode())
     for path in sorted(Path(stepwell.__file__).parent.rglob("*.py")):
         with contextlib.suppress(OSError):
             digest.update(path.read_bytes())

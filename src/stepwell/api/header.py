@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell import abi
-from stepwell.runtime.arrays import dtype_named, type_text
+from stepwell.dtypes import dtype_named
+from stepwell.runtime.arrays import type_text
 from stepwell.target import Target
 
 BAD_CONTEXT = -1
@@ -95,7 +96,7 @@ class Parameter:
 
     @property
     def description(self) -> str:
-        buffer, dtype = self.buffer, dtype_named(self.buffer.dtype)
+        buffer, dtype = self.buffer(self.buffer.dtype)
         notes = {
             "each a real and an imaginary part": dtype.kind == "c",
             "each 0 or 1": dtype.kind == "b",

@@ -15,6 +15,7 @@ from stepwell.api import limits, names
 from stepwell.api.recipe import Shapes, Variants
 from stepwell.dialects import func
 from stepwell.dialects.stepwell import ENCODING, RESULT
+from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, CompileError, Location, Origin
 from stepwell.frontends.sources import Text
 from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, types
@@ -198,7 +199,7 @@ def _constant_op(type_: Type) -> str:
 def _restore_unused(main: Operation, source: Text) -> None:
     attributes = func.argument_attributes(main)
     for unused in source.unused:
-        element = types.from_dtype(np.dtype(unused.dtype))
+        element = types.from_dtype(dtype_named(unused.dtype))
         if element is not None and main.location is not None:
             argument = main.body.add_argument(TensorType(unused.shape, element), unused.position)
             argument.location = Location(main.location.source, main.location.offset, Origin(unused.name))

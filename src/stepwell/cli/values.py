@@ -20,8 +20,8 @@ MAX_PRINTED = 1024
 
 _TYPED = re.compile(r"\s*(?:tensor<)?((?:[0-9]{1,18}x)*)(complex<f\d+>|[A-Za-z]\w*)>?\s*(?:=(.*))?", re.DOTALL)
 _BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
-_DTYPES = {
-    type_.text: type_.dtype
+_ELEMENTS = {
+    type_.text: type_
     for type_ in (
         *(types.IntegerType(width, prefix) for width in (1, 2, 4, 8, 16, 32, 64) for prefix in ("i", "si", "ui")),
         *types.FLOATS.values(),
@@ -42,9 +42,9 @@ def parse_input(text: str) -> Any:
         except (KeyError, ValueError):
             continue
     typed = _TYPED.fullmatch(text)
-    if typed is None or typed[2] not in _DTYPES:
+    if typed is None or typed[2] not in _ELEMENTS:
         raise ArgumentError(f"cannot read the input {text[:80]!r}: expected the like of 2x2xf32=1,2,3,4 or @x.npy")
-    shape, dtype, body = tuple(map(int, typed[1].split("x")[:-1])), _DTYPES[typed[2]], (typed[3] or "0").strip()
+    shape, dtype, body = tuple(map(int, typed[1].split("x")[:-1])), _ELEMENTS[typed[2]].dtype, (typed[3] or "0").strip()
     what = f"the input {typed[1]}{typed[2]}"
     elements = _raw(body[1:], dtype, what) if body.startswith("@") else _listed(body, typed[2], dtype, what)
     if elements.size == math.prod(shape) and len(shape) <= 64:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from stepwell.dialects.vector import (
     PROPERTIES,
     Dimension,
@@ -18,6 +16,7 @@ from stepwell.dialects.vector import (
     verify_inferred,
 )
 from stepwell.dialects.vector_memory import TRANSFERS, transfer_mask_type
+from stepwell.dtypes import float_info
 from stepwell.ir import Block, Builder, DialectAttribute, Operation, Region, Type, Value, VectorType, kinds, syntax
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
@@ -48,7 +47,7 @@ def neutral(kind: str, type_: Type) -> int | float:
         sign = 1 << (type_.element.width - 1)
         return {"mul": 1, "and": -1, "minui": -1, "minsi": sign - 1, "maxsi": -sign}.get(kind, 0)
     has_infinity = "FN" not in type_.element.text
-    greatest = math.inf if has_infinity else float(ml_dtypes.finfo(type_.dtype).max)  # type: ignore[no-untyped-call]
+    greatest = math.inf if has_infinity else float(float_info(type_.dtype).max)
     return {"add": -0.0, "mul": 1.0, "minimumf": greatest, "maximumf": -greatest}.get(kind, math.nan)
 
 
@@ -233,6 +232,8 @@ def _verify_contract(op: Operation) -> None:
     iteration_space(op)
     if set(maps[2].positions) != {loop for loop, kind in enumerate(iterators) if kind == "parallel"}:
         raise op.error("expects its accumulator to have the parallel loops and no others")
+    if not (set(maps[0].positions) & set(maps[1].positions)) - set(maps[2].positions):
+        raise op.error("expects a reduction loop that both operands have")
     _verify_kind(op, acc.type)
     verify_inferred(op)
 

@@ -10,8 +10,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
+
+from stepwell.dtypes import dtype_named
 
 DYNAMIC = -1
 """The size of a `?` dimension."""
@@ -115,7 +116,7 @@ class IntegerType(Type):
         if self.width == 1:
             return np.dtype(bool)
         if self.width in (2, 4):
-            return np.dtype(f"{sign}int{self.width}")
+            return dtype_named(f"{sign}int{self.width}")
         return np.dtype(f"{sign}int{8 * self.item_bytes}" if self.width <= 64 else object)
 
 
@@ -134,8 +135,7 @@ class FloatType(Type):
         self.text, self.width, self.exponent_bits, self.mantissa_bits, self._numpy = key
 
     def _dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = np.dtype(self._numpy)
-        return dtype
+        return dtype_named(self._numpy)
 
 
 class ComplexType(Type):
@@ -309,38 +309,35 @@ token = OpaqueType("!stablehlo.token")
 FLOATS = {
     row[0]: FloatType(*row)
     for row in (
-        ("f64", 64, 11, 52, np.float64),
-        ("f32", 32, 8, 23, np.float32),
-        ("tf32", 19, 8, 10, np.float32),
-        ("f16", 16, 5, 10, np.float16),
-        ("bf16", 16, 8, 7, ml_dtypes.bfloat16),
-        ("f8E3M4", 8, 3, 4, ml_dtypes.float8_e3m4),
-        ("f8E4M3", 8, 4, 3, ml_dtypes.float8_e4m3),
-        ("f8E4M3FN", 8, 4, 3, ml_dtypes.float8_e4m3fn),
-        ("f8E4M3FNUZ", 8, 4, 3, ml_dtypes.float8_e4m3fnuz),
-        ("f8E4M3B11FNUZ", 8, 4, 3, ml_dtypes.float8_e4m3b11fnuz),
-        ("f8E5M2", 8, 5, 2, ml_dtypes.float8_e5m2),
-        ("f8E5M2FNUZ", 8, 5, 2, ml_dtypes.float8_e5m2fnuz),
-        ("f8E8M0FNU", 8, 8, 0, ml_dtypes.float8_e8m0fnu),
-        ("f6E2M3FN", 6, 2, 3, ml_dtypes.float6_e2m3fn),
-        ("f6E3M2FN", 6, 3, 2, ml_dtypes.float6_e3m2fn),
-        ("f4E2M1FN", 4, 2, 1, ml_dtypes.float4_e2m1fn),
+        ("f64", 64, 11, 52, "float64"),
+        ("f32", 32, 8, 23, "float32"),
+        ("tf32", 19, 8, 10, "float32"),
+        ("f16", 16, 5, 10, "float16"),
+        ("bf16", 16, 8, 7, "bfloat16"),
+        ("f8E3M4", 8, 3, 4, "float8_e3m4"),
+        ("f8E4M3", 8, 4, 3, "float8_e4m3"),
+        ("f8E4M3FN", 8, 4, 3, "float8_e4m3fn"),
+        ("f8E4M3FNUZ", 8, 4, 3, "float8_e4m3fnuz"),
+        ("f8E4M3B11FNUZ", 8, 4, 3, "float8_e4m3b11fnuz"),
+        ("f8E5M2", 8, 5, 2, "float8_e5m2"),
+        ("f8E5M2FNUZ", 8, 5, 2, "float8_e5m2fnuz"),
+        ("f8E8M0FNU", 8, 8, 0, "float8_e8m0fnu"),
+        ("f6E2M3FN", 6, 2, 3, "float6_e2m3fn"),
+        ("f6E3M2FN", 6, 3, 2, "float6_e3m2fn"),
+        ("f4E2M1FN", 4, 2, 1, "float4_e2m1fn"),
     )
 }
 f64, f32, tf32, f16, bf16 = (FLOATS[name] for name in ("f64", "f32", "tf32", "f16", "bf16"))
 
-_BY_DTYPE: dict[np.dtype[Any], Type] = {
-    t.dtype: t
-    for t in (
-        i1,
-        *(IntegerType(width, prefix) for width in (2, 4, 8, 16, 32, 64) for prefix in ("i", "ui")),
-        *(t for t in FLOATS.values() if t is not tf32),
-        ComplexType(f32),
-        ComplexType(f64),
-    )
+_BY_DTYPE_NAME: dict[str, Type] = {
+    "bool": i1,
+    **{f"{u}int{width}": IntegerType(width, f"{u}i") for width in (2, 4, 8, 16, 32, 64) for u in ("", "u")},
+    **{t._numpy: t for t in FLOATS.values() if t is not tf32},
+    "complex64": ComplexType(f32),
+    "complex128": ComplexType(f64),
 }
 
 
 def from_dtype(dtype: np.dtype[Any]) -> Type | None:
     """The element type of a NumPy dtype, as StableHLO spells it."""
-    return _BY_DTYPE.get(dtype)
+    return _BY_DTYPE_NAME.get(dtype.name) if dtype.isnative else None

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from stepwell import dtypes
 from stepwell.ir.types import ComplexType, QuantizedType, Type, f32, f64, integer_range, tf32
 
 Array = Any
@@ -179,7 +179,7 @@ def finite_size(x: Array) -> Array:
 
 
 def float_info(type_: Type) -> Any:
-    return ml_dtypes.finfo(type_.dtype)  # type: ignore[no-untyped-call]
+    return dtypes.float_info(type_.dtype)
 
 
 def complex_from(real: Array, imaginary: Array) -> Array:

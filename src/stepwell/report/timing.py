@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell import abi
+from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError
 from stepwell.runtime import arrays
 
@@ -64,7 +65,7 @@ def _random(buffer: abi.Buffer, position: int, random: np.random.Generator) -> N
     what = f"{arrays.label(position, buffer.name)} is {arrays.type_text(buffer.shape, buffer.element)}"
     if arrays.DYNAMIC in buffer.shape:
         raise ArgumentError(f"{what}, whose size is dynamic: give it with --input")
-    dtype = arrays.dtype_named(buffer.dtype)
+    dtype = dtype_named(buffer.dtype)
     try:
         if dtype.kind == "b" or "int" in dtype.name:
             values = random.integers(0, 2 if dtype.name in ("bool", "int2", "uint2") else 8, buffer.shape, np.int8)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import re
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from stepwell.abi import Buffer
+from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError
 from stepwell.runtime.native import capsule_address
 
@@ -21,15 +20,15 @@ DYNAMIC = -1
 
 _DLPACK_UNSIGNED = 1
 _DLPACK_TYPES = {
-    4: ml_dtypes.bfloat16,
-    7: ml_dtypes.float8_e3m4,
-    8: ml_dtypes.float8_e4m3,
-    9: ml_dtypes.float8_e4m3b11fnuz,
-    10: ml_dtypes.float8_e4m3fn,
-    11: ml_dtypes.float8_e4m3fnuz,
-    12: ml_dtypes.float8_e5m2,
-    13: ml_dtypes.float8_e5m2fnuz,
-    14: ml_dtypes.float8_e8m0fnu,
+    4: "bfloat16",
+    7: "float8_e3m4",
+    8: "float8_e4m3",
+    9: "float8_e4m3b11fnuz",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
 }
 _DLPACK_TYPE_CODE = {False: 20, True: 52}
 """Where the type code is in a capsule's tensor, by whether the capsule is a versioned one."""
@@ -46,7 +45,7 @@ class _Disguised:
         capsule = self._tensor.__dlpack__(**options)
         code = ctypes.c_uint8.from_address(capsule_address(capsule) + _DLPACK_TYPE_CODE["versioned" in repr(capsule)])
         if code.value in _DLPACK_TYPES:
-            self.dtype, code.value = _DLPACK_TYPES[code.value], _DLPACK_UNSIGNED
+            self.dtype, code.value = dtype_named(_DLPACK_TYPES[code.value]), _DLPACK_UNSIGNED
         return capsule
 
 
@@ -57,12 +56,6 @@ def as_array(value: Any) -> NDArray[Any]:
     disguised = _Disguised(value)
     array = np.from_dlpack(disguised)
     return array if disguised.dtype is None else array.view(disguised.dtype)
-
-
-@functools.cache
-def dtype_named(name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(name)
-    return dtype
 
 
 def type_text(shape: Sequence[int], element: str) -> str:

@@ -5,6 +5,7 @@
 ; result or a tuple of them. Otherwise it returns an int: UNUSUAL (-1), NO_WORKSPACE (-2), or the entry's status.
 
 %array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; ..., 2: data, 3: rank, 4: shape, 7: dtype, 8: flags
+%dtype = type { i64, ptr, ptr, i8, i8, i8 }                   ; ..., 2: the scalar type, 5: the byte order
 %call = type [8 x ptr]                                        ; `struct call` of abi.py
 
 %buffer = type {
@@ -61,6 +62,18 @@ define internal i64 @field(ptr %buffer, i32 %number) {
   ret i64 %word
 }
 
+; An unpickled array has a dtype object of its own, so they are compared by what they hold.
+define internal i1 @same_dtype(ptr %dtype, ptr %wanted) {
+  %scalar = call i64 @field(ptr %dtype, i32 2)
+  %wanted_scalar = call i64 @field(ptr %wanted, i32 2)
+  %order.at = getelementptr %dtype, ptr %dtype, i32 0, i32 5
+  %order = load i8, ptr %order.at
+  %same_scalar = icmp eq i64 %scalar, %wanted_scalar
+  %native = icmp ne i8 %order, 62   ; '>'
+  %same = and i1 %same_scalar, %native
+  ret i1 %same
+}
+
 ; Whether an object is an ndarray, and no subclass, with a buffer's dtype, shape and flags.
 define internal i1 @fits(ptr %object, ptr %buffer) {
 entry:
@@ -86,7 +99,7 @@ header:
   %wanted_flags.word = call i64 @field(ptr %buffer, i32 4)
   %wanted_flags = trunc i64 %wanted_flags.word to i32
   %present_flags = and i32 %flags, %wanted_flags
-  %same_dtype = icmp eq ptr %dtype, %wanted_dtype
+  %same_dtype = call i1 @same_dtype(ptr %dtype, ptr %wanted_dtype)
   %same_rank = icmp eq i32 %rank, %wanted_rank
   %same_flags = icmp eq i32 %present_flags, %wanted_flags
   %same_type = and i1 %same_dtype, %same_rank

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell import abi
+from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, externs
 from stepwell.runtime.loader import Library, check_runnable
@@ -97,7 +98,7 @@ class Function:
             entry.polls,
         ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
-            dtype, shape = arrays.dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
+            dtype, shape = dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
             if dtype.hasobject:
                 raise RunError(f"@{entry.name} passes {buffer.element}, which no NumPy array can hold")
             size = math.prod(buffer.shape) * dtype.itemsize
@@ -152,7 +153,7 @@ class Function:
         """Arrays that call.ll accepts: dense, of the very dtype, and if they are written, writeable and apart."""
         plain = []
         for array, buffer in zip(given, self.entry.arguments, strict=True):
-            dtype, flags = arrays.dtype_named(buffer.dtype), array.flags
+            dtype, flags = dtype_named(buffer.dtype), array.flags
             usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
             if not usable or (buffer.written and not flags.writeable):
                 array = arrays.dense_copy(array)
@@ -184,7 +185,7 @@ class Function:
 
 
 def _kind(buffer: abi.Buffer) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    return buffer.shape, arrays.dtype_named(buffer.dtype)
+    return buffer.shape(buffer.dtype)
 
 
 def _decline(signature: object, values: tuple[Any, ...]) -> int:

@@ -11,11 +11,11 @@ import types
 import typing
 from typing import Any, BinaryIO
 
-import ml_dtypes  # noqa: F401  It teaches NumPy the names of its types.
 import numpy as np
 import xxhash
 
 from stepwell import abi, files
+from stepwell.dtypes import dtype_named
 from stepwell.errors import RunError
 from stepwell.runtime.memory import Block, Bytes, allocate
 from stepwell.target import Target
@@ -126,6 +126,6 @@ def _check(manifest: _Manifest) -> None:
     _ = manifest.target.architecture
     for entry in manifest.entries:
         for buffer in (*entry.arguments, *entry.results):
-            np.broadcast_to(np.empty((), buffer.dtype), buffer.shape)
+            np.broadcast_to(np.empty((), dtype_named(buffer.dtype)), buffer.shape)
             if buffer.donated_to is not None and buffer.donated_to >= len(entry.results):
                 raise ValueError("an argument is donated to no result")

@@ -1,0 +1,1 @@
+"""The passes, from StableHLO down to vectors."""
