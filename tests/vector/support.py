@@ -1,5 +1,9 @@
 """Runs a program on random inputs, in the reference interpreter or as native code."""
 
+import shutil
+import sys
+from pathlib import Path
+
 import numpy as np
 
 import stepwell
@@ -10,6 +14,7 @@ from stepwell.ir.types import i1, index
 from stepwell.reference.entry import find_function
 
 DYNAMIC_SIZE = 3
+IREE_OPT = shutil.which("iree-opt", path=Path(sys.executable).parent)
 
 
 def load(text):

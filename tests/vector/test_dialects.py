@@ -1,18 +1,15 @@
 """The vector and transform dialects print what upstream prints, and refuse invalid ops with a place."""
 
 import re
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from vector.support import load
+from vector.support import IREE_OPT, load
 
 from stepwell.errors import VerifyError
 from stepwell.ir import to_text
 
-IREE_OPT = shutil.which("iree-opt", path=Path(sys.executable).parent)
 EVERY_OP = (Path(__file__).parent / "syntax.mlir").read_text()
 
 

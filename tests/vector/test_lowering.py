@@ -8,7 +8,7 @@ from vector.support import assert_same, check_native, interpreted, load, random_
 
 import stepwell
 from stepwell.ir import Context, VectorType, apply_rewrites, to_text
-from stepwell.passes.vector import canonicalize, tidy
+from stepwell.passes.vector import canonicalize, lower_values, tidy
 from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.lower import vector_lower
 
@@ -47,6 +47,14 @@ def test_only_flat_back_end_ops_are_left(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_native_code_matches_the_reference(name):
     check_native(PROGRAMS[name])
+
+
+def test_contractions_too_large_to_unroll_become_loops(monkeypatch):
+    monkeypatch.setattr(lower_values, "_MOST_UNROLLED_PRODUCTS", 0)
+    module = load(PROGRAMS["contractions"])
+    vector_lower(module, Context())
+    assert module.walk("scf.for")
+    check_native(PROGRAMS["contractions"])
 
 
 @pytest.mark.parametrize(

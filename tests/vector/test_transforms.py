@@ -1,10 +1,11 @@
 """Transform scripts keep the values of structured ops, in the reference and as native code."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from vector.support import assert_same, check_native, interpreted, load, random_arguments
+from vector.support import IREE_OPT, assert_same, check_native, interpreted, load, random_arguments
 
 from stepwell.dialects import linalg
 from stepwell.errors import CompileError
@@ -157,3 +158,11 @@ def test_a_step_that_cannot_be_applied_is_an_error_at_its_line(steps, message):
 def test_a_module_without_a_script_is_an_error():
     with pytest.raises(CompileError, match="named_sequence @__transform_main' to run"):
         transformed(PROGRAMS["matmul"])
+
+
+@pytest.mark.skipif(IREE_OPT is None, reason="needs iree-opt")
+def test_upstream_accepts_what_the_scripts_make():
+    scripted = [with_script(text, make(the_op(text))) for text in PROGRAMS.values() for make in SCRIPTS.values()]
+    texts = "\n// -----\n".join(to_text(transformed(text)) for text in scripted)
+    done = subprocess.run([IREE_OPT, "--split-input-file"], input=texts, text=True, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, "")

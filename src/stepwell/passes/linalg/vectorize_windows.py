@@ -134,23 +134,29 @@ class _Convolution:
         leading = [*batch[:1], window.width, *batch[1:], *channels]
         self.image_loops, self.output_loops = [*leading, *self.summed], [*leading, *features]
         self.filter_loops = [*channels, *self.summed, *features]
-        self.is_contraction = bool(self.summed or features)
-        self.flatten = flatten and bool(channels) and not self.is_contraction
+        self.flatten = flatten and bool(channels) and not self.summed and not features
 
-    def _read(self, position: int, map_: AffineMap, loops: Sequence[int]) -> Value:
-        stored = list(map_.positions or ())
-        whole = self.space.read(self.op.operands[position], map_, stored)
-        return vector.transpose(self.b, whole, [stored.index(loop) for loop in loops])
-
-    def _read_image(self) -> Value:
+    def _image_map(self) -> tuple[AffineMap, list[int]]:
         """The sliding index counts as one more loop, as long as all the windows together."""
-        window, space, position = self.window, self.space, self.window.fold.factors[0].position
-        results = list(linalg.indexing_maps(self.op)[position].results)
+        window, space = self.window, self.space
+        results = list(linalg.indexing_maps(self.op)[window.fold.factors[0].position].results)
         span = results[window.axis].substitute([affine.dim(loop) - 1 for loop in range(len(space.sizes))]) + 1
         loop = space.add_loop(apply(self.b, span, space.extents), (span.evaluate([n for n, _ in space.sizes]), False))
         results[window.axis] = affine.dim(loop)
-        loops = [loop if x == window.width else x for x in self.image_loops]
-        return self._read(position, AffineMap(loop + 1, tuple(results)), loops)
+        return AffineMap(loop + 1, tuple(results)), [loop if x == window.width else x for x in self.image_loops]
+
+    def _read_operands(self) -> list[Value]:
+        """The image, the filter if there is one, and the output: each read as it is stored, then put in order."""
+        maps, (image, *filters) = linalg.indexing_maps(self.op), self.window.fold.factors
+        wanted = [
+            (image.position, *self._image_map()),
+            *((each.position, maps[each.position], [self.window.tap, *self.filter_loops]) for each in filters),
+            (-1, maps[-1], self.output_loops),
+        ]
+        stored = [map_.positions or () for _, map_, _ in wanted]
+        reads = [self.space.read(self.op.operands[n], map_, map_.positions or ()) for n, map_, _ in wanted]
+        rows = zip(reads, stored, wanted, strict=True)
+        return [vector.transpose(self.b, read, list(map(order.index, loops))) for read, order, (*_, loops) in rows]
 
     def _offsets(self, value: Value, start: int) -> list[int]:
         return [start if axis == self.width_axis else 0 for axis in range(value.type.rank)]
@@ -162,11 +168,7 @@ class _Convolution:
     def build(self) -> None:
         b, window, maps = self.b, self.window, linalg.indexing_maps(self.op)
         width, taps = self.space.sizes[window.width][0], range(self.space.sizes[window.tap][0])
-        image = self._read_image()
-        filters = [
-            self._read(f.position, maps[f.position], [window.tap, *self.filter_loops]) for f in window.fold.factors[1:]
-        ]
-        output = self._read(-1, maps[-1], self.output_loops)
+        image, *filters, output = self._read_operands()
         step = width if window.stride == 1 else 1
         starts = range(0, width, step)
         windows = [[self._slice(image, w * window.stride + k * window.dilation, step) for w in starts] for k in taps]
@@ -183,24 +185,31 @@ class _Convolution:
     def _accumulate(self, factors: list[Value], acc: Value) -> Value:
         b, fold, type_ = self.b, self.window.fold, acc.type
         if self.flatten:
-            image, weight = factors
-            count = image.type.size // math.prod(image.shape[: self.width_axis])
-            shape = (*image.shape[: self.width_axis], count)
-            image, acc = (vector.shape_cast(b, x, x.type.with_shape(shape)) for x in (image, acc))
-            weight = vector.shape_cast(b, weight, weight.type.with_shape([weight.type.size]))
-            mask = tuple(lane % weight.type.size for lane in range(count))
-            factors = [image, b.value("vector.shuffle", [weight, weight], mask=mask)]
+            shape = (*acc.shape[: self.width_axis], math.prod(acc.shape[self.width_axis :]))
+            factors[0], acc = (vector.shape_cast(b, x, x.type.with_shape(shape)) for x in (factors[0], acc))
         image, *weights = (factor.cast(b, value) for factor, value in zip(fold.factors, factors, strict=True))
         if not weights:
             return b.value(combiner(fold.kind, type_), [image, acc])
-        if self.is_contraction:
-            return self._contract(image, weights[0], acc)
+        (weight,) = weights
+        if self.summed:
+            return self._contract(image, weight, acc)
         if acc.type.rank == 1 and not self.filter_loops:
-            return b.value("vector.outerproduct", [image, weights[0], acc])
-        weight = vector.broadcast(b, weights[0], acc.type)
+            return b.value("vector.outerproduct", [image, weight, acc])
+        if self.flatten:
+            weight = vector.shape_cast(b, weight, weight.type.with_shape([weight.type.size]))
+            mask = tuple(lane % weight.type.size for lane in range(acc.shape[-1]))
+            weight = b.value("vector.shuffle", [weight, weight], mask=mask)
+        image, weight = self._for_each_feature(image), vector.broadcast(b, weight, acc.type)
         if type_.is_float:
             return vector.shape_cast(b, b.value("vector.fma", [image, weight, acc]), type_)
         return vector.shape_cast(b, b.value("arith.addi", [b.value("arith.muli", [image, weight]), acc]), type_)
+
+    def _for_each_feature(self, image: Value) -> Value:
+        """With a channel multiplier, the image is repeated along the output's last dimensions."""
+        features = self.output_loops[len(self.image_loops) :]
+        sizes = [*(self.space.sizes[loop] for loop in features), *vector.dimensions(image.type)]
+        repeated = vector.broadcast(self.b, image, vector.vector_of(sizes, image.type.element))
+        return vector.transpose(self.b, repeated, [*range(len(features), len(sizes)), *range(len(features))])
 
     def _contract(self, image: Value, weight: Value, acc: Value) -> Value:
         loops = [*self.output_loops, *self.summed]

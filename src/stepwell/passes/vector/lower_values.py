@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stepwell.dialects import vector
+from stepwell.dialects import scf, vector
 from stepwell.dialects.vector_reduce import combiner, iteration_space, neutral
-from stepwell.ir import Builder, Operation, Type, Value, VectorType
-from stepwell.ir.types import f32, f64, index, row_major
+from stepwell.ir import Builder, MemRefType, Operation, Type, Value, VectorType
+from stepwell.ir.types import f32, f64, i1, index, row_major
 from stepwell.passes.vector.indices import linear_index
 from stepwell.passes.vector.lanes import Lanes, concatenate, flat, lane, lanes, reshape, take, take_from_two
+
+_MOST_UNROLLED_PRODUCTS = 4096
 
 Lowering = Callable[[Operation, Builder, Value | None], Sequence[Value] | None]
 """Given an op and the mask of any `vector.mask` around it, returns what replaces it, or None to keep it."""
@@ -212,6 +215,41 @@ def _accumulate(b: Builder, kind: str, x: Value, y: Value, acc: Value) -> Value:
     return _combine(b, kind, _combine(b, "mul", x, y), acc)
 
 
+def _contract_in_loops(op: Operation, b: Builder, values: Sequence[Value]) -> Value:
+    """The operands, and any mask, go through memory. Each step updates one row of the accumulator."""
+    sizes = [size for size, _ in iteration_space(op)]
+    walks = [*(map_.positions for map_ in op["indexing_maps"]), range(len(sizes))][: len(values)]
+    strides = [dict(zip(walk, row_major(x.shape), strict=True)) for x, walk in zip(values, walks, strict=True)]
+    buffers = [b.value("memref.alloca", [[], []], MemRefType([x.type.size], x.type.element)) for x in values]
+    for value, buffer in zip(values, buffers, strict=True):
+        b.op("vector.store", [flat(b, value), buffer, b.constant(0)])
+    along = walks[2][-1]
+    outer = [loop for loop in range(len(sizes)) if loop != along]
+
+    def row(b: Builder, buffer: Value, start: Value, step: int) -> Value:
+        type_ = VectorType([sizes[along]], buffer.type.element)
+        if step == 1:
+            return b.value("vector.load", [buffer, start], type_)
+        if step == 0:
+            return vector.broadcast(b, b.value("memref.load", [buffer, start], type_.element), type_)
+        steps, on = b.constant(step * np.arange(type_.size), type_.with_element(index)), type_.with_element(i1)
+        return b.value("vector.gather", [buffer, start, steps, b.constant(1, on), b.constant(0, type_)], type_)
+
+    def nest(b: Builder, *point: Value) -> list[Value]:
+        if len(point) < len(outer):
+            return scf.for_(b, 0, sizes[outer[len(point)]], 1, [], lambda inner, i: nest(inner, *point, i))
+        starts = [linear_index(b, point, [each.get(loop, 0) for loop in outer]) for each in strides]
+        places = zip(buffers, starts, strides, strict=True)
+        x, y, acc, *mask = (row(b, buffer, start, each.get(along, 0)) for buffer, start, each in places)
+        total = _select(b, next(iter(mask), None), _accumulate(b, op["kind"], x, y, acc), acc)
+        b.op("vector.store", [total, buffers[2], starts[2]])
+        return []
+
+    nest(b)
+    result = b.value("vector.load", [buffers[2], b.constant(0)], op.result.type.with_shape([op.result.type.size]))
+    return reshape(b, result, op.result.shape)
+
+
 def _contract(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value]:
     """One multiply-add of the whole accumulator for each point of the reduction loops."""
     lhs, rhs, acc = op.operands
@@ -226,6 +264,8 @@ def _contract(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value]:
         return spread.transpose(order).reshape(-1, *acc.shape)
 
     lhs, rhs = _widen(b, lhs, element), _widen(b, rhs, element)
+    if math.prod(sizes) > _MOST_UNROLLED_PRODUCTS and acc.type.size > 1:
+        return [_contract_in_loops(op, b, [lhs, rhs, acc, *([mask] if mask else [])])]
     left, right = (steps(x, map_.positions) for x, map_ in zip((lhs, rhs), op["indexing_maps"], strict=False))
     active = steps(mask, range(len(sizes))) if mask else left
     if acc.type.size == 1:
