@@ -218,7 +218,7 @@ def _apply_pass(step: Operation, handles: Sequence[Handle], context: Context) ->
     pass_ = PASSES.get(step["pass_name"])
     if pass_ is None:
         raise step.error(
-            f"names the unknown pass '{step['pass_name']}': `stepwell opt --list` shows them", CompileError
+            f"names the unknown pass '{step['pass_name']}': see `stepwell opt --list-passes`", CompileError
         )
     options = {name.replace("-", "_"): value for name, value in step["options"].items()}
     for name in options.keys() - list(inspect.signature(pass_.function).parameters)[2:]:
