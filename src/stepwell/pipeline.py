@@ -37,6 +37,7 @@ from stepwell.passes.stablehlo.flatten import stablehlo_flatten
 from stepwell.passes.stablehlo.preprocess import stablehlo_preprocess
 from stepwell.passes.stablehlo.quantized import stablehlo_dequantize
 from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
+from stepwell.passes.stablehlo.restructure import stablehlo_restructure
 from stepwell.passes.to_linalg.convert import stablehlo_to_linalg
 from stepwell.passes.transform.interpreter import transform_apply_and_drop
 from stepwell.passes.vector.depthwise import vectorize_narrow_depthwise
@@ -56,6 +57,7 @@ PASSES: dict[str, list[Pass]] = {
         stablehlo_collectives,
         stablehlo_decompose,
         canonicalize,
+        stablehlo_restructure,
         cse,
         stablehlo_preprocess,
     ],

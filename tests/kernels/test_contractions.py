@@ -73,3 +73,14 @@ def test_a_nan_anywhere_reaches_the_maximum(position):
     x[1, position] = np.nan
     (found,) = build(lambda x: x.max(1), [x]).results
     np.testing.assert_array_equal(found, x.max(1))
+
+
+@pytest.mark.parametrize("padding", [((2, 2), (1, 3)), ((0, 0), (0, 5)), ((-1, 4), (3, -2))])
+@pytest.mark.parametrize(("dilation", "taps"), [((2, 2), (4, 3)), ((3, 1), (5, 2)), ((2, 4), (2, 5))])
+def test_transposed_convolution_skips_the_zeros(dilation, taps, padding):
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), padding, lhs_dilation=dilation, feature_group_count=2)
+
+    arrays = [normal(2, 6, 7, 5), normal(10, 3, *taps)]
+    assert check(convolve, arrays, bound=(1,)).fired("split_transposed_convolution")
+    assert "infinity" in check(convolve, arrays).reasons("split_transposed_convolution")

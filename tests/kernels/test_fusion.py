@@ -116,3 +116,11 @@ def test_carries_that_swap_places():
         return lax.fori_loop(0, 5, lambda _, s: (s[1], s[2] + s[0].T, s[0]), (a, b, c))
 
     check(rotate, [normal(9, 9) for _ in range(3)], donate=(0, 1, 2))
+
+
+def test_random_bits_are_made_in_one_pass():
+    def uniform(key):
+        return jax.random.uniform(jax.random.wrap_key_data(key), (300, 301))
+
+    built = check(uniform, [np.array([1, 2], np.uint32)], tolerance=0)
+    assert built.fired("unroll_short_loop")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.access import Access, Jump
+from stepwell.passes.linalg.nest import op_cost
 from stepwell.passes.linalg.registers import Tile, choose_tile, combiner, reduction_order
 from stepwell.target import Target
 
@@ -142,15 +143,16 @@ def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
 
 
 def _interleaved(stage: Stage, tile: Tile) -> Tile:
-    """Run a long elementwise body on vectors of several registers. Its steps then alternate between independent
+    """Run a body with a transcendental function on vectors of several registers. Its steps then alternate between independent
     chains, which keeps the processor busier than one chain after another does."""
     cost, loop = sum(nest.cost for nest in stage.nests), tile.lanes[0] if tile.lanes else 0
     if len(tile.lanes) != 1 or math.prod(tile.extents) > tile.extents[loop] or tile.width.bit_count() > 1:
         return tile
     if any(access.strides[loop] not in (0, 1) or access.jumps for access in stage.accesses):
         return tile
-    width = tile.width * (2 if cost > 60 else 8 if stage.sizes[loop] >= 32 * tile.width else 4)
-    if cost < 12 or stage.sizes[loop] < width:
+    has_function = any(op.name.startswith("math.") and op_cost(op) > 8 for nest in stage.nests for op in nest.ops)
+    width = tile.width * (2 if cost > 50 else 8 if cost <= 24 and stage.sizes[loop] >= 32 * tile.width else 4)
+    if not has_function or stage.sizes[loop] < width:
         return tile
     return replace(tile, width=width, extents=tuple(width if each == loop else 1 for each in range(len(stage.sizes))))
 
