@@ -185,7 +185,7 @@ class Function:
 
 
 def _kind(buffer: abi.Buffer) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    return buffer.shape(buffer.dtype)
+    return buffer.shape, dtype_named(buffer.dtype)
 
 
 def _decline(signature: object, values: tuple[Any, ...]) -> int:
