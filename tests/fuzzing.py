@@ -14,7 +14,7 @@ from stepwell.ir import Block, Builder, parse, to_text, verify
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.parser import Parser
 
-_LONGEST_SEED = 6000
+_LONGEST_SEED = 4000
 _BLOB = re.compile(r'dense<(?:"0x\w+"|\[[^>]{200,})> : (tensor<[^>]*?(complex)?(?:<\w+>)?>)')
 _ELEMENTS = ["i1", "i4", "i8", "ui8", "i32", "ui32", "i64", "ui64", "si32", "i128", "index", "f8E4M3FN", "bf16", "f16"]
 _ELEMENTS += ["tf32", "f32", "f64", "complex<f32>", "complex<f64>", "complex<f16>", "!quant.uniform<i8:f32, 0.5>"]
@@ -44,16 +44,23 @@ def _splat(found):
     return f"dense<{'(1.0, 1.0)' if found[2] else 1}> : {found[1]}"
 
 
+def _cases(text):
+    """The cases of a test file. Each function is one too, with the aliases that it may use."""
+    for case in re.split(r"(?m)^// -----.*$", text):
+        case = _BLOB.sub(_splat, re.sub(r"(?m)^\s*//.*\n", "", case))
+        aliases = "".join(re.findall(r"(?m)^[#!]\w+ = .*\n", case))
+        functions = [aliases + each for each in re.findall(r"(?ms)^func\.func .*?^}\n", case)]
+        yield from (each for each in (case, *functions) if len(each) <= _LONGEST_SEED)
+
+
 def seeds(paths):
-    """The valid programs in .mlir files and folders, each in its custom and its generic syntax."""
+    """The valid programs in .mlir files and folders, one for each set of ops, in custom and in generic syntax."""
     files = [file for path in map(Path, paths) for file in (sorted(path.rglob("*.mlir")) if path.is_dir() else [path])]
     by_ops = {}
-    for file in files:
-        for case in re.split(r"(?m)^// -----.*$", file.read_text(errors="replace")):
-            case = _BLOB.sub(_splat, re.sub(r"(?m)^\s*//.*\n", "", case))
-            key = frozenset(re.findall(r"\b[a-z]+\.[a-z_]+", case))
-            if len(case) <= _LONGEST_SEED and key not in by_ops and (module := valid(case)) is not None:
-                by_ops[key] = case, to_text(module, generic=True)
+    for case in (case for file in files for case in _cases(file.read_text(errors="replace"))):
+        key = frozenset(re.findall(r"\b[a-z]+\.[a-z_]+", case))
+        if key not in by_ops and (module := valid(case)) is not None:
+            by_ops[key] = case, to_text(module, generic=True)
     return [case for cases in by_ops.values() for case in cases]
 
 

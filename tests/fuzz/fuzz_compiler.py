@@ -23,24 +23,24 @@ from stepwell.api import prepare
 from stepwell.errors import VerifyError
 from stepwell.ir import Context, verify
 
-COMPILE_SECONDS, RUN_SECONDS, MEMORY_BYTES = 20, 2, 6 << 30
+CPU_SECONDS, RUN_SECONDS, MEMORY_BYTES = 10, 2, 4 << 30
 WARM_UP = "func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> { return %x : tensor<1xf32> }"
 
 
 def attempt(text, module):
     """What came of one program. A program may loop for ever, and one on memrefs may index out of bounds."""
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    signal.alarm(COMPILE_SECONDS)
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
     try:
         compiled = stepwell.compile(text, threads=1, cache=False)
-        for name, function in prepare.public_functions(module).items():
+        for name, function in prepare.public_functions(module).items() if is_small(module) else ():
             buffers = prepare.signature(function)
             arguments = [np.ones([3 if size < 0 else size for size in b.shape], b.dtype) for b in buffers]
             signal.signal(signal.SIGALRM, signal.default_int_handler)
             signal.alarm(RUN_SECONDS)
             if "memref" not in text:
                 compiled[name](*arguments)
-        signal.alarm(COMPILE_SECONDS)
+        signal.alarm(0)
         if "?" not in text:
             try:
                 pipeline.lower(module, Context(), "vector", lambda _, lowered: verify(lowered))
@@ -79,12 +79,7 @@ def main(output, seconds, *paths):
     seen, end = set(seeds), time.monotonic() + float(seconds)
     while time.monotonic() < end:
         text = fuzzing.mutate(rng.choice(seeds), rng)
-        if (
-            text not in seen
-            and "check." not in text
-            and (module := fuzzing.valid(text)) is not None
-            and is_small(module)
-        ):
+        if text not in seen and "check." not in text and (module := fuzzing.valid(text)) is not None:
             seen.add(text)
             outcome, _, kind = in_own_process(text, module).partition(" ")
             outcomes[outcome] += 1

@@ -53,3 +53,19 @@ def test_a_quantized_scalar_is_passed_as_its_storage():
     type_ = "!quant.uniform<i8:f32, 0.5>"
     text = f"func.func @main(%x: {type_}) -> {type_} {{ return %x : {type_} }}"
     assert compile_verifying_each_pass(text)(np.int8(-3)) == -3
+
+
+@pytest.mark.parametrize(
+    ("type_", "message"),
+    [
+        ("tensor<4x4x!quant.uniform<i8:f32:1, {0.5, 0.25}>>", "2 scales need an axis 1 of that size"),
+        ("tensor<2x!quant.uniform<i8:f32:1, {0.5, 0.25}>>", "2 scales need an axis 1 of that size"),
+        ("tensor<2x!quant.uniform<i8:f32, 0.5:300>>", "must be values of i8"),
+        ("tensor<2x!quant.uniform<i8<5:-5>:f32, 0.5>>", "in order"),
+        ("tensor<2x!quant.uniform<i8:f32, 0.0>>", "positive, finite scales"),
+        ("vector<2147483648xf32>", "beyond the limit of 65,536 elements"),
+    ],
+)
+def test_impossible_types_are_refused(type_, message):
+    with pytest.raises(stepwell.StepwellError, match=message):
+        stepwell.compile(f"func.func @main(%x: {type_}) -> {type_} {{ return %x : {type_} }}", cache=False)

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 from stepwell import abi
 from stepwell.errors import CompileError
-from stepwell.ir import Operation, Type
+from stepwell.ir import Operation, Type, VectorType
 
 MAX_TENSOR_BYTES = 1 << 40
 MAX_ARENA_BYTES = 1 << 40
 MAX_RANK = 32
+MAX_VECTOR_ELEMENTS = 1 << 16
 
 
 def check_types(module: Operation) -> None:
@@ -27,6 +28,8 @@ def check_types(module: Operation) -> None:
 def _check_type(type_: Type, op: Operation) -> None:
     if type_.rank > MAX_RANK:
         raise op.error(f"has a value of rank {type_.rank}, and the limit is {MAX_RANK}", CompileError)
+    if isinstance(type_, VectorType) and type_.size > MAX_VECTOR_ELEMENTS:
+        raise op.error(f"has a {type_}, which is beyond the limit of {MAX_VECTOR_ELEMENTS:,} elements", CompileError)
     if math.prod(size for size in type_.shape if size > 0) * type_.item_bytes > MAX_TENSOR_BYTES:
         raise op.error(f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB", CompileError)
 

@@ -98,6 +98,10 @@ class AttributeParser(Scanner):
             raise self.error(f"the rank {len(shape)} is over the limit of {MAX_RANK}", start)
         if element.element is not element or isinstance(element, FunctionType | types.TupleType):
             raise self.error(f"{element} cannot be the element of a {kind}", start)
+        if isinstance(element, types.QuantizedType) and element.axis is not None:
+            count = len(element.scales)
+            if not 0 <= element.axis < len(shape) or shape[element.axis] not in (count, types.DYNAMIC):
+                raise self.error(f"{count} scales need an axis {element.axis} of that size", start)
         if kind == "vector":
             if any(size <= 0 for size in shape) or not (element.is_float or element.is_integer):
                 raise self.error("a vector holds integers or floats, and its sizes are positive constants", start)
@@ -147,6 +151,7 @@ class AttributeParser(Scanner):
         def parameters() -> tuple[float, int]:
             return float(self.number(types.f64)), self.integer() if self.accept(":") else 0
 
+        start = self.position
         self.expect("<")
         found = self.require(_STORAGE, "a storage type")
         storage = types.IntegerType(int(found[2]), "ui" if found[1][0] == "u" else "i")
@@ -163,6 +168,11 @@ class AttributeParser(Scanner):
         pairs = [parameters()] if axis is None else self.list_of(parameters, "{}")
         self.expect(">")
         scales, zero_points = tuple(scale for scale, _ in pairs), tuple(zero for _, zero in pairs)
+        least, greatest = types.integer_range(storage)
+        if limits[0] > limits[1] or not all(least <= value <= greatest for value in (*limits, *zero_points)):
+            raise self.error(f"the limits, in order, and the zero points must be values of {storage}", start)
+        if not scales or not all(0 < scale < np.inf for scale in scales):
+            raise self.error("a quantized type needs positive, finite scales", start)
         return types.QuantizedType(storage, expressed, scales, zero_points, axis, limits)
 
     def number(self, type_: Type) -> Any:
