@@ -96,7 +96,7 @@ class Parameter:
 
     @property
     def description(self) -> str:
-        buffer, dtype = self.buffer(self.buffer.dtype)
+        buffer, dtype = self.buffer, dtype_named(self.buffer.dtype)
         notes = {
             "each a real and an imaginary part": dtype.kind == "c",
             "each 0 or 1": dtype.kind == "b",

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell import files
+from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError
 from stepwell.frontends.sources import identify
 
@@ -70,7 +71,7 @@ def _read_safetensors(name: str) -> dict[str, NDArray[Any]]:
         kind, shape, (start, _) = (header[key][field] for field in ("dtype", "shape", "data_offsets"))
         if kind not in _SAFETENSORS_TYPES or len(shape) > 64 or math.prod(filter(None, shape)) >> 48:
             raise ArgumentError(f"{name} holds {key!r} as {kind} of shape {shape}, which no NumPy array can be")
-        arrays[key] = np.ndarray(shape(_SAFETENSORS_TYPES[kind]), data, body + start)
+        arrays[key] = np.ndarray(shape, dtype_named(_SAFETENSORS_TYPES[kind]), data, body + start)
     return arrays
 
 
