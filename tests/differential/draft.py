@@ -61,8 +61,8 @@ def require(condition):
 
 
 class Draft:
-    def __init__(self, random):
-        self.random = random
+    def __init__(self, random, rules):
+        self.random, self.rules = random, rules
         self.data = np.random.default_rng(random.getrandbits(32))
         self.scale = random.choice(["tiny", "small", "small", "large", "large"])
         self.flavour = random.choice(["whole", "whole", "normal", "normal", "normal", "special"])

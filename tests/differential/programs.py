@@ -1,10 +1,11 @@
-"""Random valid StableHLO programs, with their arguments."""
+"""Random valid programs, with their arguments."""
 
 from dataclasses import dataclass
 
 from differential.draft import Draft
-from differential.rules import grow
-from differential.trial import Settings
+from differential.linalg_rules import LINALG_RULES
+from differential.rules import RULES, grow
+from differential.trial import CPUS, Settings
 from hypothesis import strategies
 
 from stepwell.dialects import func
@@ -19,8 +20,8 @@ class Program:
     settings: Settings
 
 
-def generate(random):
-    d = Draft(random)
+def generate(random, with_linalg=True):
+    d = Draft(random, RULES + LINALG_RULES if with_linalg and random.random() < 0.3 else RULES)
     grow(d, d.choice([2, 3, 4, 6, 8, 10, 14]))
     results = [d.recent(), *[x for x in d.pool if not x.uses or d.chance(0.1)][-4:]]
     results = results if d.chance(0.1) else list(dict.fromkeys(results))
@@ -34,7 +35,8 @@ def generate(random):
     func.set_signature(function, arg_attrs=_donations(d, results))
     verify(module)
     settings = Settings(
-        cpu="baseline" if d.chance(0.12) else None,
+        cpu=d.choice(CPUS),
+        small_caches=d.chance(0.3),
         quantize_activations=d.choice(["i8", "i16"]) if d.chance(0.1) and d.flavour != "special" else None,
         resume_from=d.choice(["stablehlo", "linalg", "vector"]) if d.chance(0.06) else None,
     )

@@ -24,7 +24,7 @@ def rule(weight):
 def grow(d, count):
     while count > 0:
         try:
-            made = d.choice(RULES)(d, d.recent())
+            made = d.choice(d.rules)(d, d.recent())
         except Unsuitable:
             made = []
         made = made if isinstance(made, list) else [made]

@@ -29,5 +29,5 @@ def test_native_code_matches_the_reference(program):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_xla_matches_the_reference(seed):
-    program = generate(random.Random(seed))
+    program = generate(random.Random(seed), with_linalg=False)
     assert xla_opinion(Call(program.module, "main", program.arguments)) == "XLA agrees with the reference"

@@ -2,14 +2,14 @@
 
 import re
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from differential.guarded import run_guarded
 
-from stepwell import pipeline
+from stepwell import backend, pipeline
 from stepwell.ir import Context, parse, to_text, verify
-from stepwell.target import resolve
+from stepwell.target import host, resolve
 from stepwell.verification.expectation import Call, Expectation
 
 
@@ -20,21 +20,36 @@ class Fault:
     detail: str
 
 
+CPUS = [None] * 6 + ["baseline", "x86_64 znver4", "x86_64 avx512", "aarch64 dotprod"]
+
+
 @dataclass(frozen=True)
 class Settings:
     cpu: str | None = None
+    """With an architecture, the kernels are scheduled for that CPU, and only their machine code is the host's."""
+    small_caches: bool = False
+    """So that small programs are blocked and packed as large ones are."""
     quantize_activations: str | None = None
     resume_from: str | None = None
     """A stage whose text is printed, and compiled from the top."""
 
+    @property
+    def is_foreign(self):
+        return " " in (self.cpu or "")
+
     def context(self):
-        return Context(resolve(None, self.cpu), self.quantize_activations)
+        target = resolve(*self.cpu.split()) if self.is_foreign else resolve(None, self.cpu)
+        target = replace(target, l1_bytes=2 << 10, l2_bytes=16 << 10) if self.small_caches else target
+        return Context(target, self.quantize_activations)
 
     def build(self, module):
+        context = self.context()
         if self.resume_from:
-            module = parse(pipeline.text(module, self.context(), self.resume_from))
+            module = parse(pipeline.text(module, context, self.resume_from))
             verify(module)
-        return pipeline.build(module, self.context())
+        pipeline.lower(module, context, "vector")
+        verify(module)
+        return backend.translate(module, host() if self.is_foreign else context.target).compile()
 
 
 def find_fault(text, arguments, settings):
