@@ -70,6 +70,13 @@ def test_weights_stay_packed(dtype, mode, cpu):
     assert built.artifact.weights.size < 1.25 * N * G * (K * ml_dtypes.iinfo(dtype).bits // 8 + 8)
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.uint8])
+def test_many_rows_share_a_dequantized_panel(dtype):
+    built = hold(grouped, operands(dtype, (3, 17)), None)
+    assert "dequantizing a panel" in built.artifact.kernels[-1].schedule
+    assert built.workspace == 0
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("rows", [(), (40,)])
 def test_weights_as_arguments(rows, mode):

@@ -27,7 +27,14 @@ from stepwell.passes.linalg.access import Access, Jump
 from stepwell.passes.linalg.fold import elements
 from stepwell.passes.linalg.nest import Nest, Output, read
 from stepwell.passes.linalg.parts import Draft, dense_access
-from stepwell.passes.linalg.registers import Tile, choose_tile, is_scattered, is_transposed_row, reduction_order
+from stepwell.passes.linalg.registers import (
+    Tile,
+    choose_tile,
+    decoded_operand,
+    is_scattered,
+    is_transposed_row,
+    reduction_order,
+)
 from stepwell.passes.linalg.words import WordPacker, inline_into_reduction
 from stepwell.passes.linalg.write import rewrite_as, write
 from stepwell.target import Target
@@ -162,6 +169,8 @@ class _Packer:
         panel = tile.extents[loop] if loop in nest.parallel else nest.sizes[loop]
         if loop in nest.parallel and math.prod(tile.extents) == panel and panel % (2 * tile.width) == 0:
             panel = 2 * tile.width  # With one row, several streams keep more of the memory system busy.
+        if loop in nest.parallel and decoded_operand(nest, loop):
+            panel = min(nest.sizes[loop], tile.width * self.context.target.registers // 8)
         for values in _in_step(nest, [value for number, value in enumerate(nest.inputs) if number in tile.repack]):
             _pack(nest, values, loop, panel, self.constants)
         rows = _scattered_rows(nest, tile, self.context.target)

@@ -16,7 +16,7 @@ from stepwell.ir import Operation, Value, VectorType, constant_of
 from stepwell.ir.types import index
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, Output, is_array, op_cost
-from stepwell.passes.linalg.parts import loop_dependences
+from stepwell.passes.linalg.parts import loop_dependences, needed_for
 from stepwell.target import Target
 
 COMBINERS = {
@@ -41,6 +41,7 @@ _MOST_ROWS = 7
 """More rows than an L1 set has ways would evict one another whenever their stride is a power of two."""
 _REPACK_REUSE = 20
 _ROW_REUSE = 256
+_DECODED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -189,17 +190,21 @@ class _Shape:
 def _search(shape: _Shape) -> tuple[float, int, int]:
     """The cycles for the whole of loops a and b, and the best unrolling of each."""
 
+    def spilled(a: int, b: int) -> int:
+        live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] + shape.live[0] if a > 1 else 1)
+        return max(0, a * b * shape.accumulators + live - shape.registers)
+
     def cycles(a: int, b: int) -> float:
         copies = (1, a, b, a * b)
         tables = (shape.arithmetic, shape.loads, shape.stalls)
         arithmetic, loads, stalls = (sum(map(operator.mul, table, copies)) for table in tables)
+        loads += spilled(a, b) * (1 + max(a, b))
         step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 1) / 4, shape.latency)
         return (step + stalls + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 8
 
     best = (math.inf, 1, 1)
     for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(_MOST_ROWS, shape.units[1]) + 1)):
-        live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] + shape.live[0] if a > 1 else 1)
-        if (a, b) != (1, 1) and a * b * shape.accumulators + live > shape.registers:
+        if spilled(a, b) and a * b > 1 and 4 * a * b * shape.accumulators > shape.registers + 2:
             continue
         if shape.period % a and a % shape.period and a < shape.units[0]:
             continue
@@ -332,6 +337,23 @@ class _Reduction:
         cycles *= math.prod(counts[each] for each in nest.parallel if each not in (a, b))
         numbers = tuple(number for number, value in enumerate(nest.inputs) if value in repack)
         return Tile(tuple(extents), (loop,), width, cycles + sum(repack.values()), numbers)
+
+
+def decoded_operand(nest: Nest, loop: int) -> Value | None:
+    """An operand of a product that takes work to compute, and that so many rows use that it is best stored first."""
+    total = combiner(nest, nest.outputs[0]) if len(nest.outputs) == 1 else None
+    product = next(filter(None, (x.made_by("arith.mulf") for x in total.operands)), None) if total else None
+    if product is None or product not in nest.ops:
+        return None
+    depends = loop_dependences(nest)
+    for operand, other in (product.operands, product.operands[::-1]):
+        loops = depends.get(operand, frozenset())
+        if loops != {loop, *nest.reductions} or loop in depends.get(other, ()):
+            continue
+        rows = math.prod(size for each, size in enumerate(nest.sizes) if each not in loops)
+        if rows >= _DECODED_ROWS and sum(map(op_cost, needed_for(nest, [operand])[1])) > 1:
+            return operand
+    return None
 
 
 def choose_tile(nests: Sequence[Nest], target: Target, may_repack: bool = False) -> Tile:

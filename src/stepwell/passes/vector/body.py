@@ -96,6 +96,12 @@ class Body:
             return [self._load(op, found)]
         if any(isinstance(x, Ramp) for x in found) and (ramp := self._on_ramps(op, found)) is not None:
             return [ramp]
+        if (
+            op.name == "arith.index_cast"
+            and isinstance(found[0], Value)
+            and (known := constant_of(found[0])) is not None
+        ):
+            return [code.constant(int(known), op.result.type)]
         operands, types = [self[x] for x in op.operands], [result.type for result in op.results]
         if self.lanes > 1 and any(isinstance(x.type, VectorType) for x in operands):
             if not op.has("elementwise"):

@@ -20,6 +20,7 @@ from stepwell.passes.linalg.specialize import fill_value
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.complex import split_complex
 from stepwell.passes.vector.emit import StageEmitter
+from stepwell.passes.vector.panels import find_panels
 from stepwell.passes.vector.schedule import Schedule, schedule, task_count
 from stepwell.target import Target
 
@@ -94,10 +95,19 @@ class _KernelEmitter:
         StageEmitter(self.code, stage, chosen, self._flatten, self.unstored).emit()
         return chosen
 
+    def _alone(self, stage: Stage) -> None:
+        if (panels := find_panels(stage)) is None:
+            self.descriptions.append(str(self._emit(stage, alone=True)))
+            return
+        schedules: list[Schedule] = []
+        panels.emit(self.code, lambda part: schedules.append(self._emit(part, alone=False)))
+        self.descriptions += [f"{panels.count} tasks, each dequantizing a panel", *map(str, schedules[:2])]
+
     def run(self) -> None:
         rows = find_rows(self.stages, self.target) if len(self.stages) > 1 else None
         if rows is None or isinstance(rows, Declined):
-            self.descriptions = [str(self._emit(stage, alone=True)) for stage in self.stages]
+            for stage in self.stages:
+                self._alone(stage)
         else:
             self._by_rows(rows)
 

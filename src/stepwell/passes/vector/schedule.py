@@ -143,8 +143,10 @@ def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
 
 
 def _interleaved(stage: Stage, tile: Tile) -> Tile:
-    """Run a body with a transcendental function on vectors of several registers. Its steps then alternate between independent
-    chains, which keeps the processor busier than one chain after another does."""
+    """Run a body with a transcendental function on vectors of several registers.
+
+    Its steps then alternate between independent chains, which keeps the processor busier than one after another does.
+    """
     cost, loop = sum(nest.cost for nest in stage.nests), tile.lanes[0] if tile.lanes else 0
     if len(tile.lanes) != 1 or math.prod(tile.extents) > tile.extents[loop] or tile.width.bit_count() > 1:
         return tile
