@@ -1,10 +1,13 @@
 """Dequantize-then-multiply, as people write it: exactly, and with rounded activations."""
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
 from building import RNG, build, normal
+
+import stepwell
 
 MODES = {None: 1e-5, "i16": 5e-3, "i8": 5e-2}
 """The largest error, over the outputs' standard deviation."""
@@ -200,3 +203,23 @@ def test_linalg_in_any_float_type_is_rounded_once(real, dtype, mode):
     rounding = np.abs(expected).max() * float(ml_dtypes.finfo(dtype).eps) / 2 / expected.std()
     assert error(built.results[0], expected) < MODES[mode] + rounding
     assert built.fired(PASS) == (mode is not None)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("target", "cpu", "mode", "instruction"),
+    [
+        ("x86_64", "avx2", "i8", "vpmaddubsw"),
+        ("x86_64", "avx2", "i16", "vpmaddwd"),
+        ("x86_64", "znver4", "i8", "vpdpbusd"),
+        ("x86_64", "alderlake", "i8", "vpdpbusd"),
+        ("aarch64", "dotprod", "i8", "sdot"),
+    ],
+)
+def test_products_use_the_targets_dot_instruction(target, cpu, mode, instruction, dtype):
+    arrays = operands(dtype, (1,))
+    lowered = jax.jit(lambda *xs: grouped(jnp, jnp.float32, *xs)).lower(*arrays)
+    module = stepwell.compile(
+        lowered, bind=dict(enumerate(arrays[:3])), target=target, cpu=cpu, quantize_activations=mode
+    )
+    assert instruction in module.ir("asm")

@@ -166,7 +166,8 @@ class _Dot:
         if "avx512vnni" in features or ("avxvnni" in features and self.lanes < 16):
             pairs = self.pairs if self.unsigned else self._move_signs()
             return self._chain(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", pairs)
-        batch = 32767 // (2 * 128 * max(1, self.largest or 255))  # How many results of pmaddubsw fit in 16 bits.
+        largest_product = (128 if self.unsigned else 127) * max(1, self.largest or 255)
+        batch = 32767 // (2 * largest_product)  # How many results of pmaddubsw fit in 16 bits.
         if not batch:
             return None
         halves = f"<{2 * self.lanes} x i16>"
