@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwell.dialects import scf
-from stepwell.errors import CompileError
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Block, Operation, Value
 from stepwell.ir.passes import Context, register_pass
@@ -121,8 +120,6 @@ def _through_f32(op: Operation, operands: list[Lanes]) -> Lanes:
     if op.name in ("arith.sitofp", "arith.uitofp"):
         assert isinstance(wanted.element, FloatType)
         return narrow.from_integer(operands[0], op.name == "arith.sitofp", wanted.element)
-    if op.attributes.get("roundingmode") not in (None, "to_nearest_even"):
-        raise op.error(f"to {wanted.element} must round to nearest even, found {op['roundingmode']}", CompileError)
     wide = [narrow.widen(x) if narrow.is_narrow(x.type) else x for x in operands]
     if op.name in ("arith.extf", "arith.truncf"):
         result = wide[0]
@@ -134,18 +131,17 @@ def _through_f32(op: Operation, operands: list[Lanes]) -> Lanes:
     return narrow.narrow(result, wanted.element) if narrow.is_narrow(wanted) else result.to(wanted.element)
 
 
-def _expand(op: Operation, emitter: Emitter) -> list[Lanes] | None:
+def _expand(op: Operation, emitter: Emitter) -> Lanes | None:
     operands = [Lanes(emitter, value) for value in op.operands]
     x = operands[0]
     if op.name == "math.isnormal":
-        return [_is_normal(narrow.widen(x) if narrow.is_narrow(x.type) else x, x.format)]
+        return _is_normal(narrow.widen(x) if narrow.is_narrow(x.type) else x, x.format)
     if not _computes_on_narrow_floats(op):
-        result = _FORMULAS[op.name](*operands)
-        return None if result is None else [result]
-    is_cast = op.name in ("arith.extf", "arith.truncf") and "roundingmode" not in op.attributes
+        return _FORMULAS[op.name](*operands)
+    is_cast = op.name in ("arith.extf", "arith.truncf")
     if is_cast and emitter.has_half and {x.type.element, op.result.type.element} == {f16, f32}:
         return None
-    return [_through_f32(op, operands)]
+    return _through_f32(op, operands)
 
 
 def _is_wanted(op: Operation) -> bool:
@@ -173,6 +169,5 @@ def expand_math(module: Operation, context: Context) -> None:
         if b.block not in emitters:
             emitters[b.block] = Emitter(b, target.has_fma, bool(target.features & {"f16c", "neon"}))
         emitters[b.block].b = b
-        results = _expand(op, emitters[b.block])
-        if results is not None:
-            op.replace([result.value for result in results])
+        if (result := _expand(op, emitters[b.block])) is not None:
+            op.replace([result.value])

@@ -118,11 +118,6 @@ def _exact(x: Lanes) -> Lanes:
     return x.to(f32) if narrow.is_narrow(x.type) else x
 
 
-def convert_float(b: Builder, x: Value, type_: Type) -> Value:
-    """Any float as any other, with one rounding."""
-    return x if x.type is type_ else _exact(Lanes(Emitter(b), x)).to(type_).value
-
-
 def reduce_precision(b: Builder, x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
     """`x` rounded as a smaller format would hold it, with no subnormals if its exponent is shorter."""
     lanes = Lanes(Emitter(b), x)
