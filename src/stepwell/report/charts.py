@@ -15,7 +15,7 @@ from stepwell.report.stages import Temporary
 
 _WIDTH, _HEIGHT = 560, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 548, 16, 296
-_NUMBERED = 9
+_NUMBERED = 5
 """This many of the slowest kernels carry their number in the table."""
 
 
