@@ -56,6 +56,11 @@ def subview(
     return b.value("memref.subview", [source, *groups], type_, **attributes)
 
 
+def prefetch(b: Builder, source: Value, indices: Sequence[Value], locality: int) -> None:
+    """Ask for data that will be read. A `locality` of 3 brings it nearest."""
+    b.op("memref.prefetch", [source, indices], isWrite=False, localityHint=locality, isDataCache=True)
+
+
 def collapsed_type(source: MemRefType, groups: Reassociation) -> MemRefType:
     """The type of a `collapse_shape`, if each group is contiguous."""
     shape = views.collapsed_shape(source.shape, groups)
@@ -302,9 +307,9 @@ define(
     "memref.prefetch",
     "memref indices*",
     attributes={
-        "isWrite": _choice("write", "read").optional(False),
-        "localityHint": kinds.I32.optional(3),
-        "isDataCache": _choice("data", "instr").optional(True),
+        "isWrite": _choice("write", "read"),
+        "localityHint": kinds.I32,
+        "isDataCache": _choice("data", "instr"),
     },
     syntax="$memref[$indices], $isWrite, locality<$localityHint>, $isDataCache attr-dict : type($memref)",
     verify=_verify_prefetch,

@@ -88,7 +88,8 @@ def grouping(expanded: Sequence[int], collapsed: Sequence[int]) -> Reassociation
     groups: list[list[int]] = []
     axis = 0
     for wanted in collapsed:
-        group, product = [], 1
+        group: list[int] = []
+        product = 1
         while axis < len(expanded) and (not group or product != wanted):
             group.append(axis)
             product *= expanded[axis]

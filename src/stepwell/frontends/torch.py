@@ -23,10 +23,7 @@ try:
 except ImportError:
     raise CompileError("PyTorch programs need torch-mlir: pip install 'stepwell[torch]'") from None
 
-_PIPELINE = (
-    "builtin.module(func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline,"
-    " torch-backend-to-linalg-on-tensors-backend-pipeline)"
-)
+_TO_TORCH = "func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline"
 _CHECKS = ("_assert_tensor_metadata",)
 
 
@@ -72,16 +69,23 @@ def from_graph(graph: torch.fx.Graph, name: str) -> Text:
             raise CompileError(f"{node.target} needs PyTorch's random numbers: call model.eval(), or pass them in")
         if getattr(node.target, "__name__", "").startswith(_CHECKS):
             graph.erase_node(node)
+    text = _convert(graph, "linalg-on-tensors", name)
+    # For scans, sorts and scatters the way to Linalg ends in ops of torch-mlir's own, and StableHLO has standard ones.
+    return Text(name, _convert(graph, "stablehlo", name) if " tm_tensor." in text else text)
+
+
+def _convert(graph: torch.fx.Graph, dialect: str, name: str) -> str:
     context = ir.Context()
     torch_dialect.register_dialect(context)
+    pipeline = f"builtin.module({_TO_TORCH}, torch-backend-to-{dialect}-backend-pipeline)"
     try:
         importer = FxImporter(context=context)
         importer.import_stateless_graph(graph, func_name="main")
-        PassManager.parse(_PIPELINE, context).run(importer.module.operation)
+        PassManager.parse(pipeline, context).run(importer.module.operation)
     except (ir.MLIRError, AssertionError, KeyError, NotImplementedError, TypeError, ValueError) as error:
         reason = re.search(r"error: (.*)", str(error))
         raise CompileError(f"torch-mlir cannot convert {name}: {reason[1] if reason else error}") from None
-    return Text(name, importer.module.operation.get_asm())
+    return str(importer.module.operation.get_asm())
 
 
 def keep_inputs(graph: torch.fx.Graph, nodes: Sequence[torch.fx.Node]) -> None:

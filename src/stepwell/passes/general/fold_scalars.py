@@ -160,7 +160,7 @@ def fold_affine(op: Operation, b: Builder) -> Outcome:
         return b.constant((max if op.name == "affine.max" else min)(result.constant for result in results))
     if len(results) == 1 and results[0].is_simple:
         atom = results[0].terms[0][0]
-        return operands[atom.position + (counts[0] if atom.kind == "s" else 0)]
+        return operands[int(atom.position) + (counts[0] if atom.kind == "s" else 0)]
     if len(operands) == len(known):
         return None
     return b.value(op.name, operands, map=AffineMap(counts[0], results, counts[1]))

@@ -227,9 +227,9 @@ def _view(g: _Guard) -> None:
         g.require(0, "sle", size, "has a negative size")
         g.require(size, "sle", extent, _OUTSIDE)
     fixed = type_.item_bytes * math.prod(size for size in type_.shape if size != DYNAMIC)
-    size = g.compute(math.prod(map(dim, range(len(dynamic))), start=Affine() + fixed), *dynamic)
-    g.require(size, "sle", extent, _OUTSIDE)
-    g.replace_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, size))])
+    needed = g.compute(math.prod(map(dim, range(len(dynamic))), start=Affine() + fixed), *dynamic)
+    g.require(needed, "sle", extent, _OUTSIDE)
+    g.replace_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, needed))])
 
 
 def _reinterpretation(g: _Guard) -> None:

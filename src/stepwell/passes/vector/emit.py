@@ -16,6 +16,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
+from stepwell.dialects.memref import prefetch
 from stepwell.dialects.vector_reduce import neutral
 from stepwell.ir import Operation, Value, VectorType, constant_of
 from stepwell.ir.types import i1
@@ -283,7 +284,7 @@ class StageEmitter:
                 lines.setdefault((address.memref, *address.terms.items(), line), (address, is_near))
         for address, is_near in lines.values():
             position = self.code.index(address.terms, address.offset)
-            self.code.b.op("memref.prefetch", [address.memref, [position]], localityHint=3 if is_near else 2)
+            prefetch(self.code.b, address.memref, [position], locality=3 if is_near else 2)
 
     def _product(self, op: Operation) -> Operation | None:
         """The multiplication that a sum can take as a fused multiply-add."""
