@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
+import re
 from dataclasses import dataclass, field
 
 _EXCERPT_WIDTH = 160
@@ -18,13 +21,17 @@ class Origin:
     children: tuple[Origin, ...] = ()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Source:
     """A program's text, with its `#loc` aliases (which may be defined after their uses)."""
 
     name: str
     text: str
     aliases: dict[str, Origin] = field(default_factory=dict)
+
+    @functools.cached_property
+    def line_ends(self) -> list[int]:
+        return [found.start() for found in re.finditer("\n", self.text)]
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +44,7 @@ class Location:
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.offset) + 1
+        return bisect.bisect_left(self.source.line_ends, self.offset) + 1
 
     @property
     def column(self) -> int:

@@ -40,6 +40,8 @@ FAR_BYTES = 512
 _MOST_ROWS = 7
 """More rows than an L1 set has ways would evict one another whenever their stride is a power of two."""
 _REPACK_REUSE = 20
+_OVERLAPPED_STEPS = 24
+"""The processor overlaps one tile's reduction with the next one's when they are shorter than this."""
 _ROW_REUSE = 256
 _DECODED_ROWS = 20
 
@@ -190,6 +192,8 @@ class _Shape:
 def _search(shape: _Shape) -> tuple[float, int, int]:
     """The cycles for the whole of loops a and b, and the best unrolling of each."""
 
+    latency = shape.latency * min(1, shape.steps * (shape.units[0] if not shape.finish else 1) / _OVERLAPPED_STEPS)
+
     def spilled(a: int, b: int) -> int:
         live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] + shape.live[0] if a > 1 else 1)
         return max(0, a * b * shape.accumulators + live - shape.registers)
@@ -199,13 +203,15 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
         tables = (shape.arithmetic, shape.loads, shape.stalls)
         arithmetic, loads, stalls = (sum(map(operator.mul, table, copies)) for table in tables)
         loads += spilled(a, b) * (1 + max(a, b))
-        step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 1) / 4, shape.latency)
-        return (step + stalls + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 8
+        step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 1) / 4, latency)
+        return (step + stalls + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 2
 
     best = (math.inf, 1, 1)
     for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(_MOST_ROWS, shape.units[1]) + 1)):
         if spilled(a, b) and a * b > 1 and 4 * a * b * shape.accumulators > shape.registers + 2:
             continue
+        if shape.units[1] == 1 < a < shape.units[0] and a % 2:
+            continue  # An even count lets a product with one row share its panels with a product with many.
         if shape.period % a and a % shape.period and a < shape.units[0]:
             continue
         total = 0.0
@@ -313,6 +319,7 @@ class _Reduction:
         finish = (
             6.0 if loop in reductions else sum(0.5 if abs(x.strides[loop]) <= 1 else 3 * width for x in self.finishing)
         )
+        latency = max((3.6 + op_cost(op) if op.result.type.is_float else 1) if op else 6 for op in self.combiners)
         shape = _Shape(
             (counts[a], 1 if b is None else counts[b]),
             tuple(arithmetic),
@@ -320,7 +327,7 @@ class _Reduction:
             tuple(stalls),
             tuple(map(len, live)),
             len(nest.outputs),
-            max((3.6 + op_cost(op) if op.result.type.is_float else 1) if op else 6 for op in self.combiners),
+            latency * (self.target.registers // 16 if b is not None else 1),  # More registers come with more pipes.
             steps,
             0 if a in reductions else finish,
             self.target.registers - temporaries,

@@ -20,6 +20,7 @@ _MOST_TASKS = 64
 _BYTES_PER_CYCLE = 16
 _TRANSPOSE_BLOCK = 64
 _UNROLLED_OPS = 160
+_SMALL_WORK = 1 << 16
 _PREFETCH_BYTES = 2048
 _SHORT_STEPS = 128
 """With a reduction this short, writing the result in order matters more than reusing a panel."""
@@ -128,6 +129,7 @@ def _tiled(stage: Stage, target: Target) -> tuple[Stage, Tile]:
 def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
     """Unroll short reduction loops whole, and a long one a little if the tile alone is too little work."""
     extents = list(tile.extents)
+    is_small = stage.main.points * max(1, stage.main.cost) < _SMALL_WORK
     work = -(-math.prod(extents) // tile.width) * max(1, stage.main.cost)
     for loop in reversed(reductions if tile.lanes else ()):
         size = stage.sizes[loop]
@@ -137,7 +139,7 @@ def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
         if size <= 8 and work * size <= _UNROLLED_OPS * (8 if is_shift else 1):
             extents[loop], work = size, work * size
             continue
-        extents[loop] = next((n for n in (4, 2) if size % n == 0 and work * n <= 48), 1)
+        extents[loop] = next((n for n in (4, 2) if size % n == 0 and work * n <= (8 if is_small else 48)), 1)
         break
     return replace(tile, extents=tuple(extents))
 
