@@ -1,9 +1,10 @@
-"""Rules that write Linalg, tensor and scf ops as a person might, with maps and bodies that StableHLO never lowers to."""
+"""Rules that write Linalg, tensor and scf ops as a person might, in forms that StableHLO never lowers to."""
 
 import math
 
 from differential.draft import require
-from differential.rules import MOST_PRODUCTS, grow
+from differential.products import MOST_PRODUCTS
+from differential.rules import grow
 
 from stepwell.dialects import linalg, scf, tensor
 from stepwell.ir import AffineMap, affine

@@ -21,8 +21,11 @@ class Program:
 
 
 def generate(random, with_linalg=True):
-    d = Draft(random, RULES + LINALG_RULES if with_linalg and random.random() < 0.3 else RULES)
-    grow(d, d.choice([2, 3, 4, 6, 8, 10, 14]))
+    rules = RULES + LINALG_RULES if with_linalg and random.random() < 0.3 else RULES
+    if random.random() < 0.6:  # With few kinds of op, each meets the others and itself more often.
+        rules = random.sample(rules, random.choice([3, 5, 8]))
+    d = Draft(random, rules)
+    grow(d, d.choice([1, 2, 3] if d.scale == "huge" else [2, 3, 4, 6, 8, 10, 14]))
     results = [d.recent(), *[x for x in d.pool if not x.uses or d.chance(0.1)][-4:]]
     results = results if d.chance(0.1) else list(dict.fromkeys(results))
     d.b.op("func.return", results)

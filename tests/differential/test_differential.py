@@ -2,16 +2,19 @@
 
 import os
 import random
+from pathlib import Path
 
 import pytest
+from differential.draft import Draft
 from differential.programs import generate, programs
-from differential.trial import find_fault, xla_opinion
+from differential.trial import CPUS, Settings, find_fault, xla_opinion
 from hypothesis import HealthCheck, Phase, given, settings
 
-from stepwell.ir import to_text
+from stepwell.ir import parse, to_text
 from stepwell.verification.expectation import Call
 
-EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "200"))
+REGRESSIONS = Path(__file__).with_name("regressions.mlir").read_text().split("// -----")
 
 
 @settings(
@@ -31,3 +34,12 @@ def test_native_code_matches_the_reference(program):
 def test_xla_matches_the_reference(seed):
     program = generate(random.Random(seed), with_linalg=False)
     assert xla_opinion(Call(program.module, "main", program.arguments)) == "XLA agrees with the reference"
+
+
+@pytest.mark.parametrize("cpu", dict.fromkeys(CPUS))
+@pytest.mark.parametrize("text", REGRESSIONS, ids=range(len(REGRESSIONS)))
+def test_regressions(text, cpu):
+    d = Draft(random.Random(0), [])
+    d.flavour = "normal"
+    arguments = [d.array(x.shape, x.type.element) for x in parse(text).body.first.body.arguments]
+    assert find_fault(text, arguments, Settings(cpu)) is None
