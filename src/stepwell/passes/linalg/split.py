@@ -19,7 +19,7 @@ _MANY_POINTS = 1 << 18
 _FEW_RESULTS = 8
 _STRIP_ROWS = 32
 """How many far-apart rows the memory system can stream side by side."""
-_CACHED_STEPS = 2048
+_CACHED_STEPS = 1536
 """With this many steps, a panel and a few tiles of rows fit in L2."""
 _MOST_PIECES = 64
 
@@ -37,8 +37,9 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
         rows = max(_STRIP_ROWS, 8 * nest.points // footprint) * size // steps
         if nest.points <= 8 * footprint and size >= 2 * rows > 0:
             return rows
-    if nest.is_contraction and steps > 3 * _CACHED_STEPS and nest.points > 8 * footprint:
-        return -(-size // min(_MOST_PIECES, steps * 2 // _CACHED_STEPS))
+    if nest.is_contraction and steps > 2 * _CACHED_STEPS and nest.points > 8 * footprint:
+        least = min(_MOST_PIECES, -(-steps // _CACHED_STEPS))
+        return -(-size // next((count for count in range(least, 2 * least) if size % count == 0), least))
     return None
 
 
