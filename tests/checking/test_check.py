@@ -110,3 +110,11 @@ def test_the_reference_passes_the_interpreter_tests():
     files = [path for folder in ("interpret", "math", "quantized") for path in (CONFORMANCE / folder).rglob("*.mlir")]
     outcomes = {path.name: check_file(path, Options(reference=True)) for path in files}
     assert {name: outcome.detail for name, outcome in outcomes.items() if outcome.status >= Status.APART} == {}
+
+
+@pytest.mark.parametrize(("listed", "exit_code"), [("bad.mlir", 0), ("other.mlir", 1)])
+def test_only_known_misses_are_forgiven(tmp_path, listed, exit_code):
+    (tmp_path / "bad.mlir").write_text(ROOTS.replace("EXPECTED", "2.5"))
+    (tmp_path / "known.txt").write_text(f"# A comment.\n{listed}\n")
+    result = CliRunner().invoke(command, ["--reference", "--known-misses", str(tmp_path / "known.txt"), str(tmp_path)])
+    assert (result.exit_code, "1 failed" in result.output) == (exit_code, True)

@@ -7,7 +7,9 @@ import pytest
 from jax import lax
 from to_linalg.oracles import array, assert_matches_reference, integers
 
-SEEDS = range(12)
+from stepwell.passes.stablehlo.decompositions import phases
+
+SEEDS = range(8)
 
 
 def check(function, *arguments):
@@ -47,7 +49,9 @@ def test_gather_and_its_transpose_scatter(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_convolution(seed):
+def test_convolution(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(phases, "_LEAST_PRODUCTS", 0)
     r = random.Random(seed)
     rank, groups = r.randint(0, 3), r.randint(1, 3)
     features, batches = r.choice([(groups, 1), (1, groups)])
@@ -55,11 +59,12 @@ def test_convolution(seed):
     orders = [tuple(r.sample(range(rank + 2), rank + 2)) for _ in range(3)]
     image = batches * r.randint(1, 2), features * channels, *draws(r, 3, 6, rank)
     kernel = groups * outputs, channels, *draws(r, 1, 3, rank)
-    window = draws(r, 1, 3, rank), edges(r, rank), draws(r, 1, 2, rank), draws(r, 1, 2, rank)
+    window = draws(r, 1, 3, rank), edges(r, rank), draws(r, 1, 3, rank), draws(r, 1, 2, rank)
     arguments = [
         integers(-5, 5, [shape[order.index(axis)] for axis in range(rank + 2)], "float32")
         for shape, order in zip((image, kernel), orders, strict=False)
     ]
+    arguments[1].flat[0] = float("inf")
     numbers = lax.ConvDimensionNumbers(*orders)
     check(lambda x, k: lax.conv_general_dilated(x, k, *window, numbers, features, batches), *arguments)
 

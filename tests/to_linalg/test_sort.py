@@ -56,3 +56,9 @@ def test_top_k(dtype, count):
 
 def test_approximate_top_k():
     assert_matches_jax(lambda x: (lax.approx_max_k(x, 3), lax.approx_min_k(x, 2, 0)), array((6, 40)))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn"])
+def test_small_floats(dtype):
+    x = np.array([np.nan, 1, -1, 0, -0.0, 2, -np.nan, 0.5, -3, 4] * 12).astype(dtype)
+    assert_matches_jax(lambda x: (jnp.argsort(x), jnp.argsort(x[:9])), x)

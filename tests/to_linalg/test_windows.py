@@ -107,3 +107,18 @@ def test_dot_converts_each_operand_by_its_own_type(left, right, result):
         return lax.dot_general(x, y, (((0, 3), (2, 0)), ((1,), (3,))), preferred_element_type=result)
 
     assert_matches_jax(function, array((3, 2, 5, 4), left), array((4, 7, 3, 2), right), tolerance=1e-6)
+
+
+def test_windows_of_nothing_but_padding():
+    def function(empty, kernel):
+        pooled = lax.reduce_window(empty, 1.0, lax.max, (1, 1, 2), (1, 1, 1), [(0, 0), (0, 0), (2, 1)])
+        return pooled, lax.conv_general_dilated(empty, kernel, (1,), [(2, 2)])
+
+    assert_matches_jax(function, array((2, 3, 0)), array((4, 3, 2)))
+
+
+def test_transposed_convolution():
+    def function(x, kernel):
+        return lax.conv_transpose(x, kernel, (2, 3), "SAME")
+
+    assert_matches_jax(function, array((2, 9, 8, 16)), array((3, 2, 16, 24)), tolerance=1e-5)

@@ -7,6 +7,7 @@ import os
 import textwrap
 from collections import Counter
 from pathlib import Path
+from typing import TextIO
 
 import click
 
@@ -19,7 +20,15 @@ _FILE_SECONDS = 300
 @click.option("--reference", is_flag=True, help="Run on the NumPy reference rather than on native code.")
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU, which this machine must be able to run.")
 @click.option("--verbose", "-v", is_flag=True, help="List the skipped files too.")
-def command(paths: tuple[Path, ...], jobs: int | None, reference: bool, cpu: str | None, verbose: bool) -> None:
+@click.option("--known-misses", type=click.File(errors="replace"), help="Names of files that may fail, one a line.")
+def command(
+    paths: tuple[Path, ...],
+    jobs: int | None,
+    reference: bool,
+    cpu: str | None,
+    verbose: bool,
+    known_misses: TextIO | None,
+) -> None:
     """Run StableHLO's test files, or folders of them, on native code.
 
     Constants are passed as arguments, so that nothing is folded. A contraction or FFT that misses its check is counted
@@ -57,5 +66,6 @@ def command(paths: tuple[Path, ...], jobs: int | None, reference: bool, cpu: str
     }
     rest = "".join(f", {counts[status]} {note}" for status, note in notes.items() if counts[status])
     click.echo(f"{passed} of {passed + missed} files passed{rest}")
-    if missed:
+    known = {line.strip() for line in known_misses or ()}
+    if counts[Status.CRASHED] or any(o.status is Status.FAILED and f.name not in known for f, o in outcomes.items()):
         raise SystemExit(1)

@@ -70,7 +70,7 @@ def _radices(n: int) -> list[int]:
 
 
 def _by_stages(planes: Array, sign: int) -> Array:
-    """Between stages the layout is (inputs still to be combined, frequencies so far, batch): each is one plain matmul."""
+    """The layout is (inputs still to be combined, frequencies so far, batch), so a stage is one plain matmul."""
     _, batch, n = planes.shape
     planes, done = planes.swap_axes(1, 2), batch
     for radix in _radices(n):
