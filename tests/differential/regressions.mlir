@@ -6,3 +6,16 @@ func.func @main(%x: tensor<2x4x3x2xcomplex<f64>>, %fill: tensor<complex<f64>>) -
       : (tensor<2x4x3x2xcomplex<f64>>, tensor<complex<f64>>) -> tensor<2x4x3x3xcomplex<f64>>
   return %0 : tensor<2x4x3x3xcomplex<f64>>
 }
+
+// -----
+
+// %t is made in its place in the concatenation, updated elsewhere, and needed after the update has taken that place.
+func.func @main(%x: tensor<8x5xf32>, %row: tensor<1x5xf32>, %i: tensor<f32>) -> (tensor<9x5xf32>, tensor<8x5xf32>) {
+  %t = stablehlo.tanh %x : tensor<8x5xf32>
+  %at = stablehlo.convert %i : (tensor<f32>) -> tensor<i32>
+  %u = stablehlo.dynamic_update_slice %t, %row, %at, %at
+      : (tensor<8x5xf32>, tensor<1x5xf32>, tensor<i32>, tensor<i32>) -> tensor<8x5xf32>
+  %c = stablehlo.concatenate %row, %u, dim = 0 : (tensor<1x5xf32>, tensor<8x5xf32>) -> tensor<9x5xf32>
+  %m = stablehlo.subtract %t, %x : tensor<8x5xf32>
+  return %c, %m : tensor<9x5xf32>, tensor<8x5xf32>
+}

@@ -226,8 +226,10 @@ def _insert_slice(state: Bufferizer, op: Operation, b: Builder) -> None:
     else:
         whole = state.assembly_view(b, op, assembly)
         whole.buffer.reserved = op is not assembly.inserts[-1]
+    if (slot := state.slots.get(op)) is not None and not state.stored(b, source).is_same(slot):
+        state.evict(b, state.conflicts(slot.buffer, op, lambda _: True))
     state.deliver(b, [source], [_slice(state, op, b, whole).without_units(source.shape)])
-    if (slot := state.slots.get(op)) is not None:
+    if slot is not None:
         state.merge(slot.buffer, whole.buffer)
     state.place(op.result, whole)
 

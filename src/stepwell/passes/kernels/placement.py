@@ -151,6 +151,13 @@ class Placement:
         buffer.tensors = [x for x in buffer.tensors if self._uses[x] and self._uses[x][0] >= now]
         return [x for x in buffer.tensors if self.is_needed_after(x, now) or (x in op.operands and not is_harmless(x))]
 
+    def evict(self, b: Builder, tensors: Sequence[Value]) -> None:
+        """Move tensors out of a buffer that is about to be written."""
+        for value in tensors:
+            view = self._views[value]
+            view.buffer.tensors.remove(value)
+            self.place(value, self.duplicate(b, view))
+
     def merge(self, slot: Buffer, whole: Buffer) -> None:
         """From now on, the tensors in a slot are views of the whole."""
         slot.writable = False
@@ -203,9 +210,7 @@ class Placement:
             conflicts = self.conflicts(view.buffer, op, lambda x: is_harmless(x, view))
             movable = all(x is not value and x.home is op.parent and x not in op.captures() for x in conflicts)
             if movable and 2 * sum(self._views[x].size for x in conflicts) <= view.size:
-                for other in conflicts:  # Slices of the old contents are cheaper to save than the whole is to copy.
-                    view.buffer.tensors.remove(other)
-                    self.place(other, self.duplicate(b, self._views[other]))
+                self.evict(b, conflicts)  # Slices of the old contents are cheaper to save than the whole is to copy.
                 return view
         fresh = self.fresh(b, op, result) if result.type.is_static else self.allocate_like(b, view)
         copy(b, view, fresh)
