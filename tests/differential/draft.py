@@ -49,6 +49,7 @@ SIZES = {
     ],
     "huge": [1, 2, 3, 7, 16, 33, 128, 257, 512, 1000, 1025, 4096, 7001, 65536, 300_007, 600_000],
 }
+SCALES = ["tiny"] * 4 + ["small"] * 8 + ["large"] * 7 + ["huge"]
 MOST_ELEMENTS = {"tiny": 600, "small": 12_000, "large": 150_000, "huge": 700_000}
 
 
@@ -62,10 +63,10 @@ def require(condition):
 
 
 class Draft:
-    def __init__(self, random, rules):
+    def __init__(self, random, rules, scales=SCALES):
         self.random, self.rules = random, rules
         self.data = np.random.default_rng(random.getrandbits(32))
-        self.scale = random.choice(["tiny"] * 4 + ["small"] * 8 + ["large"] * 7 + ["huge"])
+        self.scale = random.choice(scales)
         self.flavour = random.choice(["whole", "whole", "normal", "normal", "normal", "special"])
         self.favourite = random.choice(RARE if self.chance(0.25) else COMMON)
         self.entry = Block()

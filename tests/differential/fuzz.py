@@ -4,6 +4,7 @@ python -m differential.fuzz 0 20000            try these seeds
 python -m differential.fuzz 17 18 --explain    reduce each fault, name its pass, ask XLA, and write a reproducer
 """
 
+import functools
 import random
 from collections import Counter
 
@@ -21,8 +22,8 @@ from stepwell.verification.reduce import reduce_call
 SECONDS = 120
 
 
-def _try_seed(seed):
-    program = generate(random.Random(seed))
+def _try_seed(seed, buffers_only):
+    program = generate(random.Random(seed), buffers_only=buffers_only)
     return find_fault(to_text(program.module), program.arguments, program.settings)
 
 
@@ -38,8 +39,8 @@ def _fault(outcome):
     return Fault("lost", outcome.reason) if isinstance(outcome, Lost) else outcome
 
 
-def _explain(seed, kind, ask_xla):
-    program, worker = generate(random.Random(seed)), Worker(_try_text, SECONDS)
+def _explain(program, kind, ask_xla):
+    worker = Worker(_try_text, SECONDS)
 
     def fault_of(call):
         worker.send((to_text(call.module), call.arguments, program.settings))
@@ -74,16 +75,19 @@ def _explain(seed, kind, ask_xla):
 @click.option("--jobs", "-j", default=1)
 @click.option("--explain", is_flag=True)
 @click.option("--xla/--no-xla", default=True)
-def main(first, stop, jobs, explain, xla):
+@click.option("--buffers-only", is_flag=True, help="Many more programs, but only as far as bufferization.")
+def main(first, stop, jobs, explain, xla, buffers_only):
     kinds = Counter()
     for seed, outcome in tqdm(
-        run_apart(_try_seed, range(first, stop), jobs, SECONDS), total=stop - first, disable=None
+        run_apart(functools.partial(_try_seed, buffers_only=buffers_only), range(first, stop), jobs, SECONDS),
+        total=stop - first,
+        disable=None,
     ):
         if fault := _fault(outcome):
             kinds[fault.kind] += 1
             tqdm.write(f"seed {seed}: {fault.kind}: {fault.detail.splitlines()[-1][:200]}")
             if explain:
-                tqdm.write(_explain(seed, fault.kind, xla))
+                tqdm.write(_explain(generate(random.Random(seed), buffers_only=buffers_only), fault.kind, xla))
     click.echo(f"{stop - first} programs, {kinds.total()} faults {dict(kinds) or ''}")
     raise SystemExit(bool(kinds))
 

@@ -12,6 +12,10 @@ from stepwell.dialects import func
 from stepwell.ir import Block, Builder, Operation, Region, TypedInt, erase_dead, verify
 from stepwell.ir.types import i32
 
+_ABOUT_BUFFERS = """binary binary unary concatenate concatenate rotate_halves pad slice_ reshape transpose reverse dot reduce
+    dynamic_slice dynamic_update_slice dynamic_update_slice loop loop branch branch oddities generic move_slice for_loop"""
+BUFFER_RULES = [{rule.__name__: rule for rule in RULES + LINALG_RULES}[name] for name in _ABOUT_BUFFERS.split()]
+
 
 @dataclass
 class Program:
@@ -20,11 +24,12 @@ class Program:
     settings: Settings
 
 
-def generate(random, with_linalg=True):
+def generate(random, with_linalg=True, buffers_only=False):
+    """With `buffers_only`, a tiny program of updates and views, to be interpreted once it has its buffers."""
     rules = RULES + LINALG_RULES if with_linalg and random.random() < 0.3 else RULES
     if random.random() < 0.6:  # With few kinds of op, each meets the others and itself more often.
         rules = random.sample(rules, random.choice([3, 5, 8]))
-    d = Draft(random, rules)
+    d = Draft(random, random.sample(BUFFER_RULES, 12), ["tiny"]) if buffers_only else Draft(random, rules)
     grow(d, d.choice([1, 2, 3] if d.scale == "huge" else [2, 3, 4, 6, 8, 10, 14]))
     results = [d.recent(), *[x for x in d.pool if not x.uses or d.chance(0.1)][-4:]]
     results = results if d.chance(0.1) else list(dict.fromkeys(results))
@@ -43,7 +48,7 @@ def generate(random, with_linalg=True):
         quantize_activations=d.choice(["i8", "i16"]) if d.chance(0.1) and d.flavour != "special" else None,
         resume_from=d.choice(["stablehlo", "linalg", "vector"]) if d.chance(0.06) else None,
     )
-    return Program(module, [array for _, array in used], settings)
+    return Program(module, [array for _, array in used], Settings(interpret=True) if buffers_only else settings)
 
 
 def _donations(d, results):

@@ -33,6 +33,9 @@ class Settings:
     resume_from: str | None = None
     """A stage whose text is printed, and compiled from the top."""
 
+    interpret: bool = False
+    """Stop after the Linalg stage and run that on the reference, which takes a fraction of the time."""
+
     @property
     def is_foreign(self):
         return " " in (self.cpu or "")
@@ -58,6 +61,12 @@ def find_fault(text, arguments, settings):
     verify(call.module)
     try:
         expectation = Expectation(call, settings.quantize_activations)
+        if settings.interpret:
+            lowered = call.module.clone()
+            pipeline.lower(lowered, settings.context(), "linalg")
+            verify(lowered)
+            difference = expectation.difference(call.interpret(lowered))
+            return difference and Fault("wrong values", f"output {difference.output}: {difference.description}")
         artifact = settings.build(call.module.clone())
         for threads, at_start in ((1, False), (3, True)):
             if difference := expectation.difference(run_guarded(artifact, arguments, threads, at_start)):
