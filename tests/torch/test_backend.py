@@ -89,6 +89,23 @@ def test_mutation_aliases_and_other_types():
     assert ours.tolist() == theirs.tolist()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: (x.cumsum(1), (x > 0).cumsum(0), x.cumprod(0)),
+        lambda x, i: (x.index_put((i,), x[:2]), x.index_put((i,), x[:2], accumulate=True), x[i], x[:, i]),
+        lambda x, i: (*x.sqrt().sort(dim=1, stable=True), *x.topk(2), *i.sort(descending=True), i % 3),
+        lambda x, i: nn.functional.gelu(x, approximate="tanh"),
+        lambda x, i: (i + 200).to(torch.uint8) // 3,
+        lambda x, i: nn.functional.scaled_dot_product_attention(*[x[None, None]] * 3, x[:, :4].tril(-1) != 0),
+    ],
+    ids=["cumsum", "negative-indices", "sort", "gelu", "unsigned-division", "wholly-masked-row"],
+)
+def test_ops_that_torch_mlir_needs_help_with(function):
+    x, i = torch.randn(4, 11), torch.tensor([-1, 1])
+    torch.testing.assert_close(torch.compile(function, backend="stepwell")(x, i), function(x, i), equal_nan=True)
+
+
 def test_an_index_outside_an_embedding_is_an_error():
     table = nn.Embedding(10, 4)
     compiled = torch.compile(table, backend="stepwell")

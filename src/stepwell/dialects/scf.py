@@ -42,6 +42,18 @@ def for_(
     return b.op("scf.for", [*bounds, *inits], types, regions=[_yielding(b, [type_, *types], fill)]).results
 
 
+def nest(b: Builder, bounds: Sequence[views.Mixed], inits: Sequence[Value], fill: Fill) -> list[Value]:
+    """A loop for each (lower, upper, step). `fill(b, counters, *carried)` returns the next values."""
+
+    def loops(outer: Builder, counters: list[Value], carried: Sequence[Value]) -> list[Value]:
+        if len(counters) == len(bounds):
+            return list(fill(outer, counters, *carried) or ())
+        lower, upper, step = bounds[len(counters)]
+        return for_(outer, lower, upper, step, carried, lambda inner, i, *values: loops(inner, [*counters, i], values))
+
+    return loops(b, [], inits)
+
+
 def if_(b: Builder, condition: Value, types: Sequence[Type], then: Fill, otherwise: Fill | None = None) -> list[Value]:
     """`then(b)` and `otherwise(b)` return values of the `types`."""
     regions = [_yielding(b, (), then), Region() if otherwise is None else _yielding(b, (), otherwise)]

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 
 from stepwell.errors import CompileError
@@ -23,7 +24,10 @@ try:
 except ImportError:
     raise CompileError("PyTorch programs need torch-mlir: pip install 'stepwell[torch]'") from None
 
-_TO_TORCH = "func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline"
+_PIPELINE = (
+    "builtin.module(func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline,"
+    " torch-backend-to-linalg-on-tensors-backend-pipeline)"
+)
 _CHECKS = ("_assert_tensor_metadata",)
 
 
@@ -52,13 +56,24 @@ def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) 
     return (powers / powers.sum(axis, keepdim=True).masked_fill(is_masked, 1)).to(dtype or x.dtype)
 
 
+def _rounded_quotient(x: torch.Tensor, y: Any, *, rounding_mode: str | None = None) -> Any:
+    """torch-mlir crashes on this for unsigned bytes."""
+    if rounding_mode is None or torch.result_type(x, y) != torch.uint8:
+        return NotImplemented
+    wide_x, wide_y = (each.int() if isinstance(each, torch.Tensor) else each for each in (x, y))
+    return torch.div(wide_x, wide_y, rounding_mode=rounding_mode).to(torch.uint8)
+
+
 def decompositions() -> dict[Any, Any]:
     """How to write some ops in terms of others: those that torch-mlir lacks, and those that it converts badly."""
     aten = torch.ops.aten
     return {
         **get_decomposition_table(),
         aten.native_layer_norm.default: _layer_norm,
+        **get_decompositions([aten.gelu, aten.gelu_backward]),  # torch-mlir's tanh form has a constant of few digits.
         aten._safe_softmax.default: _safe_softmax,
+        aten.sort.stable: lambda x, *, stable, dim=-1, descending=False: aten.sort.default(x, dim, descending),
+        aten.div.Tensor_mode: _rounded_quotient,
     }
 
 
@@ -69,23 +84,21 @@ def from_graph(graph: torch.fx.Graph, name: str) -> Text:
             raise CompileError(f"{node.target} needs PyTorch's random numbers: call model.eval(), or pass them in")
         if getattr(node.target, "__name__", "").startswith(_CHECKS):
             graph.erase_node(node)
-    text = _convert(graph, "linalg-on-tensors", name)
-    # For scans, sorts and scatters the way to Linalg ends in ops of torch-mlir's own, and StableHLO has standard ones.
-    return Text(name, _convert(graph, "stablehlo", name) if " tm_tensor." in text else text)
-
-
-def _convert(graph: torch.fx.Graph, dialect: str, name: str) -> str:
     context = ir.Context()
     torch_dialect.register_dialect(context)
-    pipeline = f"builtin.module({_TO_TORCH}, torch-backend-to-{dialect}-backend-pipeline)"
     try:
         importer = FxImporter(context=context)
         importer.import_stateless_graph(graph, func_name="main")
-        PassManager.parse(pipeline, context).run(importer.module.operation)
+        PassManager.parse(_PIPELINE, context).run(importer.module.operation)
     except (ir.MLIRError, AssertionError, KeyError, NotImplementedError, TypeError, ValueError) as error:
         reason = re.search(r"error: (.*)", str(error))
         raise CompileError(f"torch-mlir cannot convert {name}: {reason[1] if reason else error}") from None
-    return str(importer.module.operation.get_asm())
+    module = importer.module.operation
+    if " tm_tensor." not in (text := module.get_asm()):
+        return Text(name, text)
+    from stepwell.frontends.torch_ops import standard_text
+
+    return Text(name, standard_text(module.get_asm(print_generic_op_form=True), name))
 
 
 def keep_inputs(graph: torch.fx.Graph, nodes: Sequence[torch.fx.Node]) -> None:

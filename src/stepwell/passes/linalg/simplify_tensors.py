@@ -169,28 +169,13 @@ def _strided_slice(op: Operation, b: Builder) -> list[Value] | None:
     def read(inner: Builder, indices: list[Value]) -> Value:
         return inner.value("tensor.extract", [op.operands[0], place(inner, indices)])
 
-    def write(inner: Builder, indices: list[Value], carried: Sequence[Value]) -> list[Value]:
+    def write(inner: Builder, indices: list[Value], *carried: Value) -> list[Value]:
         element = inner.value("tensor.extract", [op.operands[0], indices])
         return [inner.value("tensor.insert", [element, *carried, place(inner, indices)])]
 
     if is_read:
         return [_generated(b, [sizes[axis] for axis in kept], op.result.type, read)]
-    return _nest(b, [(0, sizes[axis], 1) for axis in kept], [], op.operands[1:2], write)
-
-
-def _nest(
-    b: Builder,
-    bounds: Sequence[Mixed],
-    counters: list[Value],
-    carried: Sequence[Value],
-    fill: Callable[[Builder, list[Value], Sequence[Value]], list[Value]],
-) -> list[Value]:
-    if not bounds:
-        return fill(b, counters, carried)
-    lower, upper, step = bounds[0]
-    return scf.for_(
-        b, lower, upper, step, carried, lambda inner, i, *values: _nest(inner, bounds[1:], [*counters, i], values, fill)
-    )
+    return scf.nest(b, [(0, sizes[axis], 1) for axis in kept], op.operands[1:2], write)
 
 
 def _forall(op: Operation, b: Builder) -> list[Value] | None:
@@ -198,7 +183,7 @@ def _forall(op: Operation, b: Builder) -> list[Value] | None:
     if not op.results:
         return None
 
-    def fill(inner: Builder, counters: list[Value], carried: Sequence[Value]) -> list[Value]:
+    def fill(inner: Builder, counters: list[Value], *carried: Value) -> list[Value]:
         mapping = dict(zip(op.body.arguments, [*counters, *carried], strict=True))
         *ops, end = op.body.ops
         for each in ops:
@@ -210,7 +195,7 @@ def _forall(op: Operation, b: Builder) -> list[Value] | None:
             latest[shared] = inner.value("tensor.insert_slice", [source, latest[shared], *rest], **insert.attributes)
         return list(latest.values())
 
-    return _nest(b, list(zip(*scf.forall_bounds(op), strict=True)), [], op.group("outputs"), fill)
+    return scf.nest(b, list(zip(*scf.forall_bounds(op), strict=True)), op.group("outputs"), fill)
 
 
 def _softmax(op: Operation, b: Builder) -> list[Value]:
