@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def replacing(path: AnyPath) -> Iterator[Path]:
             yield Path(path)
             return
         final = Path(os.path.realpath(path))
-        temporary = final.with_name(f".{secrets.token_hex(8)}.tmp")
+        temporary = final.with_name(f".{os.urandom(8).hex()}.tmp")
         try:
             yield temporary
             temporary.replace(final)

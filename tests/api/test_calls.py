@@ -285,7 +285,7 @@ def test_a_thousand_modules_leak_neither_memory_nor_threads(tmp_path, monkeypatc
 
 
 INTERRUPTED = """
-import signal, sys, stepwell
+import signal, sys, numpy, stepwell
 module = stepwell.compile(sys.argv[1])
 for _ in range(2):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook does before each cell
@@ -294,6 +294,10 @@ for _ in range(2):
         module(1)
     except KeyboardInterrupt:
         print(module(8), flush=True)
+goal = numpy.array(1, "i4")
+signal.signal(signal.SIGINT, lambda *_: goal.fill(8))  # It does not raise, so the call starts again.
+print("ready", flush=True)
+print(module(goal), flush=True)
 """
 
 
@@ -303,7 +307,7 @@ def test_ctrl_c_stops_an_endless_loop():
     ) as child:
         watchdog = threading.Timer(120, child.kill)
         watchdog.start()
-        for _ in range(2):
+        for _ in range(3):
             assert child.stdout.readline() == "ready\n"
             threading.Timer(0.3, child.send_signal, [signal.SIGINT]).start()
             assert child.stdout.readline() == "8\n"

@@ -100,6 +100,8 @@ def from_bytes(data: bytes, name: str) -> Text:
 
 def _from_text(text: str, name: str) -> Text:
     text = text.removeprefix("\ufeff")
+    if not text or text.isspace():
+        raise ParseError(f"{name} is empty")
     _refuse_mistake(text[:256].encode(errors="replace"), name)
     return Text(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
 
