@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from stepwell.dialects.stablehlo import DotDimensions
@@ -37,6 +38,8 @@ def cholesky(op: Operation, operand: Array) -> Array:
         return [u.put(1, j, where(column > j, row / pivot, where(column.equals(j), pivot, 0)))]
 
     (u,) = for_loop(a.b, a.shape[1], [zeros(a.b, a.shape, a.element)], next_row)
+    last = u[:, -1:, -1:].real  # NaN from any pivot reaches the last.
+    u = where(last.equals(last), u, math.nan)
     return (u.swap_axes(1, 2) if op["lower"] else u).reshape(*operand.shape).astype(operand.element)
 
 
