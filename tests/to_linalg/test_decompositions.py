@@ -131,4 +131,4 @@ def test_composite():
 def test_cholesky_of_an_indefinite_matrix_is_nan():
     x = np.stack([np.diag([4, -1, 9]), np.diag([4, 1, 9])]).astype("float32")
     text = program("stablehlo.cholesky", "2x3x3xf32", "2x3x3xf32", "lower = true")
-    assert_same(native(text, x), [np.stack([np.full((3, 3), np.nan), np.diag([2, 1, 3])]).astype("float32")])
+    assert_same(native(text, x), [np.stack([np.tril(np.full((3, 3), np.nan)), np.diag([2, 1, 3])]).astype("float32")])

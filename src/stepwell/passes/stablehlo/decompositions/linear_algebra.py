@@ -39,7 +39,7 @@ def cholesky(op: Operation, operand: Array) -> Array:
 
     (u,) = for_loop(a.b, a.shape[1], [zeros(a.b, a.shape, a.element)], next_row)
     last = u[:, -1:, -1:].real  # NaN from any pivot reaches the last.
-    u = where(last.equals(last), u, math.nan)
+    u = where(last.equals(last) | (iota(a.b, a.shape, 1) > iota(a.b, a.shape, 2)), u, math.nan)
     return (u.swap_axes(1, 2) if op["lower"] else u).reshape(*operand.shape).astype(operand.element)
 
 
