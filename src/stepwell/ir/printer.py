@@ -193,7 +193,7 @@ class Printer:
         implicit = owner.definition.implicit_terminator if owner and not generic else None
         self.write("{")
         for number, block in enumerate(region.blocks):
-            if number or (arguments and block.arguments):
+            if number or (arguments and block.arguments) or (generic and block.first is None):
                 self.newline()
                 self.write(
                     self.successor(block) + (f"({self.arguments(block.arguments)}):" if block.arguments else ":")

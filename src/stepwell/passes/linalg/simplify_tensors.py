@@ -21,6 +21,7 @@ from stepwell.ir import (
     Type,
     Value,
     register_pass,
+    splat_of,
 )
 from stepwell.ir.affine import dim
 from stepwell.ir.types import index
@@ -179,8 +180,8 @@ def _strided_slice(op: Operation, b: Builder) -> list[Value] | None:
 
 
 def _forall(op: Operation, b: Builder) -> list[Value] | None:
-    """A parallel loop on tensors becomes loops that insert each slice in turn."""
-    if not op.results:
+    """A parallel loop on tensors, or of unknown length, becomes loops that insert each slice in turn."""
+    if not op.results and all(splat_of(bound) is not None for bound in op.operands):
         return None
 
     def fill(inner: Builder, counters: list[Value], *carried: Value) -> list[Value]:
