@@ -12,8 +12,9 @@ from stepwell.dialects import func
 from stepwell.ir import Block, Builder, Operation, Region, TypedInt, erase_dead, verify
 from stepwell.ir.types import i32
 
-_ABOUT_BUFFERS = """binary binary unary concatenate concatenate rotate_halves pad slice_ reshape transpose reverse dot reduce
-    dynamic_slice dynamic_update_slice dynamic_update_slice loop loop branch branch oddities generic move_slice for_loop"""
+_ABOUT_BUFFERS = """binary binary unary concatenate concatenate rotate_halves pad slice_ reshape transpose reverse
+dot reduce dynamic_slice dynamic_update_slice dynamic_update_slice loop loop branch branch oddities generic move_slice
+for_loop"""
 BUFFER_RULES = [{rule.__name__: rule for rule in RULES + LINALG_RULES}[name] for name in _ABOUT_BUFFERS.split()]
 
 

@@ -19,3 +19,20 @@ func.func @main(%x: tensor<8x5xf32>, %row: tensor<1x5xf32>, %i: tensor<f32>) -> 
   %m = stablehlo.subtract %t, %x : tensor<8x5xf32>
   return %c, %m : tensor<9x5xf32>, tensor<8x5xf32>
 }
+
+// -----
+
+// One splat is read twice, so the second read was merged into the first after that had become a scalar.
+func.func @main(%x: tensor<5xf32>) -> tensor<5xf32> {
+  %three = arith.constant dense<3.0> : tensor<5xf32>
+  %0 = linalg.generic {
+    indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>, affine_map<(i) -> (i)>],
+    iterator_types = ["parallel"]
+  } ins(%three, %x : tensor<5xf32>, tensor<5xf32>) outs(%three : tensor<5xf32>) {
+  ^bb0(%a: f32, %b: f32, %c: f32):
+    %product = arith.mulf %a, %b : f32
+    %sum = arith.addf %product, %c : f32
+    linalg.yield %sum : f32
+  } -> tensor<5xf32>
+  return %0 : tensor<5xf32>
+}

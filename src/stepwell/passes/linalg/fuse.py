@@ -125,7 +125,8 @@ class _Graph:
         for value, access in list(nest.inputs.items()):
             if first.setdefault(access, value) is not value:
                 _substitute(nest, value, first[access])
-            elif (source := access.source) is not None and source.made_by("arith.constant"):
+        for access, value in first.items():
+            if (source := access.source) is not None and source.made_by("arith.constant"):
                 if source not in self._scalars:
                     self._scalars[source] = scalar_of(source) if isinstance(source.type, TensorType) else source
                 if (scalar := self._scalars[source]) is not None:
@@ -245,7 +246,7 @@ def linalg_fuse(module: Operation, context: Context) -> None:
             if nest.reductions:
                 graph.align(nest)
         for nest in kept:
-            if nest.op.name != "linalg.fill":
+            if nest.op.name != "linalg.fill" or not nest.op.operands[1].made_by("tensor.empty"):
                 op = rewrite_as(nest)
                 if nest.reductions and any(inner.name == "arith.select" for inner in nest.ops):
                     apply_rewrites(op, [sink_select], context)
