@@ -37,11 +37,15 @@ def _for(f: Function, op: Operation) -> Sequence[str]:
     else:
         f.branch(f.emit(f"{less} {f[lower]}, {f[upper]}"), body, end, f.flatten([lower, *inits]))
     index, *_ = arguments = f.place(body)
-    if not f.is_kernel and not any(outer.name == "scf.for" for outer in op.ancestors()):
+    if not f.is_kernel and not any(outer.name in ("scf.for", "scf.forall") for outer in op.ancestors()):
         _poll(f)
     carried = f.inline(op.body, arguments)
     following = f.emit(f"add {'nsw ' * f.is_kernel}{llvm_type(lower.type)} {index}, {f[step]}")
-    f.branch(f.emit(f"{less} {following}, {f[upper]}"), body, end, [following, *carried])
+    if f.is_kernel or splat_of(step) == 1:
+        continues = f.emit(f"{less} {following}, {f[upper]}")
+    else:  # The step after the last may wrap around.
+        continues = f.emit(f"icmp ult {f.typed(step)}, {f.emit(f'sub {f.typed(upper)}, {index}')}")
+    f.branch(continues, body, end, [following, *carried])
     return f.place(end)
 
 

@@ -131,6 +131,15 @@ def _prefetch(f: Function, op: Operation) -> None:
     f.call("llvm.prefetch.p0", "void", [f"ptr {pointer}", "i32 0", f"i32 {op['localityHint']}", "i32 1"])
 
 
+def _carried_around(op: Operation) -> list[Value]:
+    """The values that could take something that an op makes to its next run."""
+    if op.parent is None or (region := op.parent.parent) is None or region.parent is None:
+        return []
+    if region.parent.name in _LOOPS:
+        return [value for each in region.parent.regions for value in each.entry.arguments]
+    return [] if op.parent is region.entry else [value for block in region.blocks[1:] for value in block.arguments]
+
+
 @translates("memref.alloc", "memref.alloca")
 def _allocate(f: Function, op: Operation) -> Sequence[str]:
     """Each allocation in the text has one place: on the stack in a kernel, and otherwise in the workspace."""
@@ -139,9 +148,7 @@ def _allocate(f: Function, op: Operation) -> Sequence[str]:
     known = [splat_of(size) for size in op.operands]
     if None in known or type_.has_layout:
         raise op.error("needs sizes that are known when the program is compiled, and no layout", CompileError)
-    if any(
-        loop.name in _LOOPS and any(isinstance(r.type, MemRefType) for r in loop.results) for loop in op.ancestors()
-    ):
+    if any(isinstance(value.type, MemRefType) for outer in (op, *op.ancestors()) for value in _carried_around(outer)):
         raise op.error("cannot be compiled inside a loop that carries a memref", CompileError)
     shape = [max(0, known.pop(0)) if size == DYNAMIC else size for size in type_.shape]
     size = type_.with_shape(shape).nbytes

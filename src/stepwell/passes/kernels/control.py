@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from stepwell.dialects.arith import as_value
 from stepwell.errors import CompileError
 from stepwell.ir import Block, Builder, MemRefType, Operation, Region, Value
 from stepwell.passes.kernels.placement import Placement, is_tensor, only_as
@@ -31,6 +32,13 @@ def _finish(state: Placement, op: Operation, views: Views) -> None:
         block.arguments = _scalars(block.arguments)
 
 
+def _require_same_sizes(b: Builder, source: View, target: View) -> None:
+    for sizes in zip(source.shape, target.shape, strict=True):
+        if sizes[0] != sizes[1]:
+            holds = b.value("arith.cmpi", [as_value(b, size) for size in sizes], predicate="eq")
+            b.op("cf.assert", [holds], msg="a tensor that a loop carries must keep its size")
+
+
 def terminator(state: Placement, op: Operation, b: Builder) -> None:
     if op.successors:
         _branch(state, op, b)
@@ -39,6 +47,8 @@ def terminator(state: Placement, op: Operation, b: Builder) -> None:
         for value, target in zip(op.operands, targets, strict=True):
             if isinstance(value.type, MemRefType) and target is not None:
                 b.op("memref.copy", [value, target.memref(b)])
+            elif target is not None and not value.type.is_static:
+                _require_same_sizes(b, state.view(b, value), target)
         state.deliver(b, op.operands, targets)
         op.set_operands([value for value, target in zip(op.operands, targets, strict=True) if target is None])
 

@@ -75,7 +75,7 @@ def _runs(block: Block) -> Iterator[list[Nest]]:
 
 
 def _is_private(root: Value, ops: set[Operation]) -> bool:
-    """Whether only these ops use an allocation."""
+    """Whether only these ops use an allocation, and it is made anew each time that they run."""
     pending = [root]
     while pending:
         for user in pending.pop().uses:
@@ -83,7 +83,7 @@ def _is_private(root: Value, ops: set[Operation]) -> bool:
                 pending.append(user.result)
             elif user not in ops:
                 return False
-    return root.made_by("memref.alloc") is not None
+    return root.made_by("memref.alloc") is not None and all(op.parent is root.home for op in ops)
 
 
 class _Kernel:

@@ -13,8 +13,13 @@ from stepwell.passes.kernels.liveness import FOREVER, Timeline
 
 
 def _lifetime(alloc: Operation, timeline: Timeline) -> tuple[int, int] | None:
-    """From the first use to the last, through every view. None if it escapes through control flow."""
+    """From the first use to the last, through every view.
+
+    None if it escapes through control flow, or if each iteration of a parallel loop needs its own.
+    """
     assert alloc.parent is not None
+    if any(outer.name == "scf.forall" for outer in alloc.ancestors()):
+        return None
     first, last, pending = FOREVER, 0, [alloc.result]
     while pending:
         for user in pending.pop().uses:

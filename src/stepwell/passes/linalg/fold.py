@@ -13,7 +13,7 @@ from stepwell.dialects.func import functions
 from stepwell.ir import Builder, Context, Dense, Operation, TensorType, Value, constant_of, erase_dead, register_pass
 from stepwell.passes.general.arithmetic import evaluate
 from stepwell.passes.linalg.access import Access
-from stepwell.passes.linalg.nest import Nest, is_static_view, read
+from stepwell.passes.linalg.nest import Nest, is_array, is_static_view, read
 from stepwell.passes.linalg.parts import needed_for
 
 _DEEPEST = 12
@@ -49,7 +49,8 @@ def evaluate_body(nest: Nest, value: Value, fetch: Callable[[Value], NDArray[Any
         else:
             values[argument] = elements(array, access, nest.sizes) if any(array.strides) else np.asarray(array.flat[0])
     for op in (op for op in ops if not op.has("constant")):
-        result = evaluate(op, [known(operand) for operand in op.operands]) if len(op.results) == 1 else None
+        is_scalar = len(op.results) == 1 and not any(map(is_array, op.operands))
+        result = evaluate(op, [known(operand) for operand in op.operands]) if is_scalar else None
         if result is None:
             return None
         values[op.result] = result

@@ -35,8 +35,9 @@ def _of_tensor(tensor: Value, depth: int) -> Range | None:
         sample = dense.data.flat[:_SAMPLE]
         if int(sample.max()) - int(sample.min()) < 16 or dense.type.element.width > 8:
             return Range(int(dense.data.min()), int(dense.data.max()))
-    elif (op := tensor.owner) is not None and linalg.is_structured(op) and "reduction" not in linalg.iterator_types(op):
-        return range_of(op.body.terminator.operands[tensor.position], None, depth + 1)
+    elif (op := tensor.owner) is not None and linalg.is_structured(op):
+        is_wholly_written = linalg.indexing_maps(op)[tensor.position - len(op.results)].is_permutation
+        return range_of(op.body.terminator.operands[tensor.position], None, depth + 1) if is_wholly_written else None
     return None
 
 
@@ -71,13 +72,13 @@ def _of_op(value: Value, nest: Nest | None, depth: int) -> Range | None:
 
 
 def range_of(value: Value, nest: Nest | None, depth: int = 0) -> Range:
-    """Bounds on an integer, read as signed."""
+    """Bounds on an integer, read as signed. A single bit is 0 or 1."""
     whole, found = Range(*integer_range(value.type)), None
     if (known := constant_of(value)) is not None:
         found = Range(int(known), int(known))
     elif depth < _DEEPEST and nest is not None and value in nest.inputs:
         source = nest.inputs[value].source
         found = None if source is None else _of_tensor(source, depth)
-    elif depth < _DEEPEST:
+    elif depth < _DEEPEST and value.type.width > 1:
         found = _of_op(value, nest, depth)
     return found if found is not None and found.within(*whole) else whole

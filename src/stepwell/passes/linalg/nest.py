@@ -256,7 +256,8 @@ def read(op: Operation) -> Nest | None:
     *ops, terminator = op.body.ops
     if 0 in all_sizes or not terminator.operands or any(o.regions and o.walk("linalg.index") for o in ops):
         return None
-    if not all(inner.is_pure or inner.name == "memref.load" for inner in ops):
+    # A nest on tensors may be moved, so it must not load from memory that a store could change.
+    if not all(inner.is_pure or (inner.name == "memref.load" and not op.results) for inner in ops):
         return None
     kept, walks = _walks(linalg.indexing_maps(op), tuple([operand.type for operand in op.operands]), all_sizes)
     sizes = tuple([all_sizes[loop] for loop in kept])

@@ -56,7 +56,7 @@ def _match(nest: Nest, value: Value, depends: dict[Value, frozenset[int]]) -> De
         else:
             offsets, terms = offsets + terms, []
             scales.append(other)
-    if op is None or op not in nest.ops:
+    if op is None or op not in nest.ops or (op.name == "arith.sitofp" and op.operands[0].type is i1):
         return None
     integer, zeros = op.operands[0], [(term, -sign) for term, sign in terms]
     bounds = range_of(integer, nest)
@@ -118,10 +118,10 @@ class _Activations:
 
 def _product(nest: Nest) -> Operation | None:
     """The multiplication of `accumulator + a * b`."""
-    total = nest.outputs[0].value.made_by("arith.addf")
-    if len(nest.outputs) != 1 or total is None or nest.outputs[0].accumulator not in total.operands:
+    total, accumulator = nest.outputs[0].value.made_by("arith.addf"), nest.outputs[0].accumulator
+    if len(nest.outputs) != 1 or total is None or accumulator is None or list(accumulator.uses) != [total]:
         return None
-    term = total.operands[total.operands[0] is nest.outputs[0].accumulator]
+    term = total.operands[total.operands[0] is accumulator]
     return _without_casts(term, nest).made_by("arith.mulf")
 
 

@@ -302,12 +302,9 @@ def inline_into_reduction(nest: Nest) -> Nest | None:
     while len(value.uses) == 1 and is_static_view(user := next(iter(value.uses))):
         value = user.result
     reader = read(next(iter(value.uses))) if len(value.uses) == 1 else None
-    if (
-        reader is None
-        or not reader.reductions
-        or reader.points != nest.points
-        or reader.op.parent is not nest.op.parent
-    ):
+    if reader is None or not reader.reductions or any(access.jumps for access in reader.accesses):
+        return None
+    if reader.points != nest.points or reader.op.parent is not nest.op.parent:
         return None
     reads = [value for value, access in reader.inputs.items() if access.source is nest.op.result]
     return reader if len(reads) == 1 and inline(reader, reads[0], nest) else None
