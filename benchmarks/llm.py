@@ -72,6 +72,7 @@ def turn(reader, tokens: list[int]) -> tuple[float, float]:
 
 
 def speed(model: str, bits: int, tokens: list[int], with_llama: bool, rounds: int) -> list[dict]:
+    click.echo(f"speed: {bits} bits", err=True)
     config, weights = smollm.load(model, bits)
     entrants = [
         ("stepwell", title(bits, rounding), rounding, Reader(model, bits, CONTEXT, quantize_activations=rounding))
@@ -104,6 +105,7 @@ def speed(model: str, bits: int, tokens: list[int], with_llama: bool, rounds: in
 
 def cost(model: str, bits: int, rounding: str | None) -> dict:
     """Runs the chat itself, from cold: its time to be ready, and what it holds once it has answered."""
+    click.echo(f"cost: {title(bits, rounding)}", err=True)
     options = [f"--model={model}", f"--bits={bits}", f"--max-tokens={PROMPT}", "--temperature=0"]
     options += [f"--quantize-activations={rounding}"] if rounding else []
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
@@ -120,6 +122,7 @@ def cost(model: str, bits: int, rounding: str | None) -> dict:
 
 def perplexity(model: str, bits: int, rounding: str | None, tokens: list[int]) -> dict:
     """Over windows that do not overlap, each read from an empty cache."""
+    click.echo(f"perplexity: {title(bits, rounding)}", err=True)
     config, weights = smollm.load(model, bits)
 
     def surprise(weights, cache, window, position):
