@@ -53,6 +53,7 @@ class Noisy(Rounding):
     def __init__(self, seed: int, product_error: float = 0.0) -> None:
         self.random = np.random.default_rng(seed)
         self.product_error = product_error
+        self.anything = (np.nan, 0.0, np.inf)[seed % 3]
 
     def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
         """`exact`, give or take `error`. Where the error is not finite, anything may come out."""
@@ -60,7 +61,7 @@ class Noisy(Rounding):
         def part(x: Array) -> Array:
             sign = self.random.choice([-1.0, 1.0], np.shape(exact))
             moved = np.where(error == 0, x, x + sign * self.random.uniform(0.5, 1.5, np.shape(exact)) * error)
-            moved = np.where(np.isfinite(error), moved, self.random.choice([np.nan, np.inf, 0.0], np.shape(exact)))
+            moved = np.where(np.isfinite(error), moved, self.anything)
             return np.where(np.isnan(moved) | ~np.isfinite(error), np.copysign(moved, sign), moved)
 
         return narrow(complex_from(part(exact.real), part(exact.imag)) if type_.is_complex else part(exact), type_)
