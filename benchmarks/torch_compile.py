@@ -1,6 +1,8 @@
 """Races `torch.compile(backend="stepwell")` against eager PyTorch, on unmodified Hugging Face models.
 
 python -m benchmarks.torch_compile [NAME...]
+
+Both use as many threads as PyTorch does, which OMP_NUM_THREADS sets.
 """
 
 import statistics
@@ -44,7 +46,9 @@ def main(names):
     for name in names:
         loader, repository, inputs = MODELS[name]
         model = loader.from_pretrained(repository).eval()
-        compiled = torch.compile(model, backend="stepwell", options={"cache": False})
+        compiled = torch.compile(
+            model, backend="stepwell", options={"cache": False, "threads": torch.get_num_threads()}
+        )
         first = seconds(compiled, inputs)
         expected = model(*inputs)[0]
         error = ((compiled(*inputs)[0] - expected).abs().max() / expected.abs().max()).item()
