@@ -1,5 +1,7 @@
 """The reference agrees with XLA on the ops whose expected values are hard to write by hand."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,6 +65,16 @@ def test_random_bits(algorithm, dtype):
 )
 def test_floats(function, argument):
     assert_agrees(function, argument, tolerance=2e-4)
+
+
+def test_long_windows():
+    x = random.integers(-9, 9, (3, 1001, 2)).astype(np.float32)
+    pooled = functools.partial(
+        lax.reduce_window, window_dimensions=(1, 300, 1), window_strides=(2, 1, 1), padding="SAME"
+    )
+    assert_agrees(
+        lambda x: (jnp.cumsum(x, 1), lax.cummax(x, 1, reverse=True), pooled(x, 0.0, lax.add)), x, tolerance=1e-9
+    )
 
 
 def test_symbolic_sizes():

@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from stepwell.errors import RunError
 from stepwell.ir import Operation
 from stepwell.reference.entry import call, find_function
 from stepwell.reference.machine import Machine, Rounding
@@ -30,4 +31,8 @@ def run(
 
     The `options` are `Machine`'s.
     """
-    return call(Machine(module, vscale, **options), find_function(module, function), arrays)
+    chosen = find_function(module, function)
+    try:
+        return call(Machine(module, vscale, **options), chosen, arrays)
+    except MemoryError:
+        raise chosen.error("needs more memory than the reference interpreter can get", RunError) from None

@@ -99,6 +99,16 @@ def _for(m: Machine, op: Operation, lower: Array, upper: Array, step: Array, *in
     return carried
 
 
+@meaning("scf.parallel")
+def _parallel(m: Machine, op: Operation, *operands: Any) -> list[Any]:
+    bounds = (m.group(op, name) for name in ("lowerBound", "upperBound", "step"))
+    totals, end = m.group(op, "initVals"), op.body.terminator
+    for point in itertools.product(*(range(*each) for each in zip(*bounds, strict=True))):
+        terms = m.block(op.body, [*map(np.int64, point)])
+        totals = [m.region(region, pair)[0] for region, *pair in zip(end.regions, totals, terms, strict=True)]
+    return list(totals)
+
+
 @meaning("scf.forall")
 def _forall(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     """The iterations run last to first, so that one that depends on an earlier one shows."""

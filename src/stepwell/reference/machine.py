@@ -104,9 +104,7 @@ class Machine:
         return self.get(op.group(name))
 
     def shape(self, type_: Type) -> tuple[int, ...]:
-        if isinstance(type_, VectorType):
-            return tuple(n * self.vscale if s else n for n, s in zip(type_.shape, type_.scalable, strict=True))
-        return type_.shape
+        return type_.lanes(self.vscale) if isinstance(type_, VectorType) else type_.shape
 
     def call(self, name: str, arguments: Sequence[Any]) -> list[Any]:
         function = self.symbols[name]

@@ -61,6 +61,7 @@ class Noisy(Rounding):
         def part(x: Array) -> Array:
             sign = self.random.choice([-1.0, 1.0], np.shape(exact))
             moved = np.where(error == 0, x, x + sign * self.random.uniform(0.5, 1.5, np.shape(exact)) * error)
+            moved = np.where((np.abs(x) < error) & (self.anything == 0), 0.0, moved)  # It may cancel exactly.
             moved = np.where(np.isfinite(error), moved, self.anything)
             return np.where(np.isnan(moved) | ~np.isfinite(error), np.copysign(moved, sign), moved)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -84,7 +84,40 @@ def _reduce_window(m: Machine, op: Operation, *operands: Array) -> list[Array]:
 def reduce_window(m: Machine, op: Operation, region: Region, w: Window) -> list[Array]:
     count, promoted = len(op.results), _promoted(m, op.operands, region)
     arrays = [windows(x, fill, w) for x, fill in zip(promoted[:count], promoted[count:], strict=True)]
+    size = math.prod(w.dimensions)
+    if size > _LONGEST_SEQUENTIAL_FOLD and size in w.dimensions and arrays[0].size:
+        axis = w.dimensions.index(size)
+        if w.strides[axis] == w.window_dilations[axis] == 1:
+            return _fold_sliding(m, region, arrays, promoted[count:], axis)
     return _fold(m, region, arrays, promoted[count:], promoted[0].ndim)
+
+
+def _fold_sliding(
+    m: Machine, region: Region, arrays: Sequence[Array], initial: Sequence[Array], axis: int
+) -> list[Array]:
+    """Long windows that slide along one axis, as JAX's cumulative sums do, from runs of 1, 2, 4... elements."""
+    rank, type_ = arrays[0].ndim // 2, region.entry.arguments[0].type
+    size, count = arrays[0].shape[rank + axis], arrays[0].shape[axis]
+    views = [np.moveaxis(x.squeeze(tuple(rank + a for a in range(rank) if a != axis)), axis, -2) for x in arrays]
+    lines = [np.concatenate([x[..., 0], x[..., -1, 1:]], -1) for x in views]
+
+    def slide(
+        combine: Callable[[list[Array]], list[Array]], runs: list[Array], results: Sequence[Array]
+    ) -> list[Array]:
+        for run in (1 << level for level in range(size.bit_length())):
+            if size & run:
+                results = combine([*results, *(x[..., size % run :][..., :count] for x in runs)])
+            runs = combine([*(x[..., :-run] for x in runs), *(x[..., run:] for x in runs)])
+        return [np.moveaxis(x, -1, axis) for x in results]
+
+    if not _is_float_sum(region):
+        return slide(functools.partial(m.lanes, region), lines, initial)
+
+    def add_up(prepare: Callable[[Array], Array]) -> Array:
+        line, start = (prepare(widen(x, type_)) for x in (lines[0], initial[0]))
+        return slide(lambda pair: [pair[0] + pair[1]], [line], [start])[0]
+
+    return [m.rounding.total(add_up(np.asarray), type_, lambda: add_up(finite_size), size)]
 
 
 def _combine_at(
