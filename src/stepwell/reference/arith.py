@@ -226,8 +226,9 @@ def _packed_dot(m: Machine, op: Operation, *operands: Array) -> Array:
     def parts(words: Array, kind: str) -> Array:
         return np.array(words, np.int32)[..., None].view(f"{kind}{op['bits'] // 8}").astype(np.int64)
 
-    pairs = zip(m.group(op, "lhs"), m.group(op, "rhs"), strict=True)
-    products = np.stack([parts(x, "u" if op["lhs_unsigned"] else "i") * parts(y, "i") for x, y in pairs])
-    if op["largest_product"] is not None and np.abs(products).max() > op["largest_product"]:
-        raise ValueError(f"a product is {np.abs(products).max()}, and the op promises {op['largest_product']} at most")
+    left = [parts(x, "u" if op["lhs_unsigned"] else "i") for x in m.group(op, "lhs")]
+    largest = max(np.abs(x).max() for x in left)
+    if op["largest_lhs"] is not None and largest > op["largest_lhs"]:
+        raise ValueError(f"a part of lhs is {largest}, and the op promises {op['largest_lhs']} at most")
+    products = np.stack([x * parts(y, "i") for x, y in zip(left, m.group(op, "rhs"), strict=True)])
     return narrow(products.sum((0, -1)), op.result.type)
