@@ -40,7 +40,7 @@ class Guarded:
         return (np.delete(self.inside, slice(self.start, self.start + self.bytes.size)) == 0xFF).all()
 
 
-def run_guarded(artifact, arguments, threads, at_start):
+def run_guarded(artifact, arguments, in_place, threads, at_start):
     program, (entry,) = Program(artifact, threads), artifact.entries
     inputs = [Guarded(x.nbytes, at_start).hold(x, b.written) for x, b in zip(arguments, entry.arguments, strict=True)]
     donors = {b.donated_to: x for x, b in zip(inputs, entry.arguments, strict=True)}
@@ -59,5 +59,5 @@ def run_guarded(artifact, arguments, threads, at_start):
     if status := function(buffers.ctypes.data, call.ctypes.data):
         raise RunError(f"the call ended with status {status}")
     assert all(x.is_clean_around() for x in (*inputs, *outputs, workspace)), "the code wrote outside a buffer"
-    pairs = zip(outputs, entry.results, strict=True)
+    pairs = [*zip(outputs, entry.results, strict=True), *((inputs[i], entry.arguments[i]) for i in in_place)]
     return [x.bytes.copy().view(dtype_named(b.dtype)).reshape(b.shape) for x, b in pairs]

@@ -77,28 +77,28 @@ def generic(d, x):
     return linalg.generic(d.b, [y for y, _ in inputs], [y for y, _ in outputs], maps, iterators, body).results
 
 
-def _box(d, x, sizes=None, counter=None):
+def box(d, x, sizes=None, counter=None):
     """Offsets, sizes and strides inside `x`. A counter, which is 0, 1 or 2, may be an offset."""
-    box = []
+    axes = []
     for axis, whole in enumerate(x.shape):
         size = sizes[axis] if sizes else d.choice([whole, 1, d.between(1, whole)])
         stride = 2 if 2 * size <= whole and d.chance(0.3) else 1
         spare = whole - (size - 1) * stride - 1
-        box.append((counter if counter and spare >= 2 else d.between(0, spare), size, stride))
-    return [list(each) for each in zip(*box, strict=True)]
+        axes.append((counter if counter and spare >= 2 else d.between(0, spare), size, stride))
+    return [list(each) for each in zip(*axes, strict=True)]
 
 
 def move_slice(d, x, counter=None):
     """Take a slice, perhaps change it, and put it back, there or elsewhere."""
     x = _plain(d, x)
     require(x.shape)
-    offsets, sizes, strides = box = _box(d, x, counter=counter)
+    offsets, sizes, strides = same = box(d, x, counter=counter)
     shape = [size for size in sizes if size != 1] if d.chance(0.4) else sizes
     part = tensor.extract_slice(d.b, x, offsets, sizes, strides, shape)
     d.pool.append(part)
     if d.chance(0.7):
         part = d.op("add", part, d.operand(shape, x.type.element))
-    return tensor.insert_slice(d.b, part, x, *(box if d.chance(0.5) else _box(d, x, sizes, counter)))
+    return tensor.insert_slice(d.b, part, x, *(same if d.chance(0.5) else box(d, x, sizes, counter)))
 
 
 def for_loop(d, x):

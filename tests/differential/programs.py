@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from differential.draft import Draft
 from differential.linalg_rules import LINALG_RULES
+from differential.memrefs import write_memref_program
 from differential.rules import RULES, grow
 from differential.trial import CPUS, Settings
 from hypothesis import strategies
@@ -31,9 +32,13 @@ def generate(random, with_linalg=True, buffers_only=False):
     if random.random() < 0.6:  # With few kinds of op, each meets the others and itself more often.
         rules = random.sample(rules, random.choice([3, 5, 8]))
     d = Draft(random, random.sample(BUFFER_RULES, 12), ["tiny"]) if buffers_only else Draft(random, rules)
-    grow(d, d.choice([1, 2, 3] if d.scale == "huge" else [2, 3, 4, 6, 8, 10, 14]))
-    results = [d.recent(), *[x for x in d.pool if not x.uses or d.chance(0.1)][-4:]]
-    results = results if d.chance(0.1) else list(dict.fromkeys(results))
+    results = []
+    if with_linalg and d.scale in ("tiny", "small") and d.chance(0.15):
+        write_memref_program(d)
+    else:
+        grow(d, d.choice([1, 2, 3] if d.scale == "huge" else [2, 3, 4, 6, 8, 10, 14]))
+        results = [d.recent(), *[x for x in d.pool if not x.uses or d.chance(0.1)][-4:]]
+        results = results if d.chance(0.1) else list(dict.fromkeys(results))
     d.b.op("func.return", results)
 
     module = Operation("builtin.module", regions=[Region(Block())])

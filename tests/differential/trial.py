@@ -69,7 +69,7 @@ def find_fault(text, arguments, settings):
             return difference and Fault("wrong values", f"output {difference.output}: {difference.description}")
         artifact = settings.build(call.module.clone())
         for threads, at_start in ((1, False), (3, True)):
-            if difference := expectation.difference(run_guarded(artifact, arguments, threads, at_start)):
+            if difference := expectation.difference(run_guarded(artifact, arguments, call.in_place, threads, at_start)):
                 return Fault(
                     "wrong values", f"on {threads} threads, output {difference.output}: {difference.description}"
                 )
