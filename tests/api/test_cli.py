@@ -64,7 +64,7 @@ def test_run_prints_its_results():
     ],
 )
 def test_values_read_as_they_print(text, expected):
-    assert_array_equal(values.parse_input(text), expected, strict=True)
+    assert_array_equal(values.parse_inputs([text])[0], expected, strict=True)
     assert values.show(expected) == text
 
 

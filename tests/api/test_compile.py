@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 
 import stepwell
 from stepwell import StepwellError
-from stepwell.api import names
+from stepwell.api import names, shapes
 from stepwell.errors import ArgumentError, CompileError, ParseError
 
 W0, W1, X, EXPECTED = samples.mlp_arrays()
@@ -210,6 +210,28 @@ def test_dynamic_shapes_are_compiled_once_each():
     assert "2x24" in module.ir("stablehlo")
     with pytest.raises(ArgumentError, match=r"must be float32 of shape \(\?, 24\), but is float32 of shape \(24, 3\)"):
         module(X.T)
+
+
+def test_shapes_share_equal_weights_and_the_oldest_are_forgotten(monkeypatch):
+    monkeypatch.setattr(shapes, "REMEMBERED_WEIGHT_BYTES", 1)
+    text = samples.function(
+        "%w: tensor<64xf32>, %x: tensor<?xf32>",
+        "tensor<?xf32>",
+        "  %0 = stablehlo.concatenate %w, %x, dim = 0 : (tensor<64xf32>, tensor<?xf32>) -> tensor<?xf32>\n"
+        "  return %0 : tensor<?xf32>",
+    )
+    main = stepwell.compile(text, bind={0: W0[0]})["main"]
+    shared = [main.select([W0[1, :size]]) for size in (1, 2, 3)]
+    assert len({id(function.program.artifact.weights) for function in shared}) == 1
+    assert main.select([W0[1, :1]]) is shared[0]
+
+    def make(sizes):
+        return stepwell.compile(text, bind={0: W0[sizes[0][0]]})["main"].select([W0[1]])
+
+    apart = shapes.ByShape("main", main.arguments, make)
+    first, _, last = (apart.select([W0[1, :size]]) for size in (1, 2, 3))
+    assert apart.select([W0[1, :3]]) is last
+    assert apart.select([W0[1, :1]]) is not first
 
 
 def test_dynamic_shapes_that_do_not_agree():

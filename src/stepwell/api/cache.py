@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import os
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def get(name: str) -> abi.Artifact | None:
     except StepwellError:
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)
+        os.utime(path, (time.time(),) * 2)  # The default is a coarser clock.
     return artifact
 
 

@@ -7,9 +7,12 @@ from typing import Any
 from stepwell import files
 from stepwell.api.module import Module
 from stepwell.api.recipe import Recipe
+from stepwell.errors import ArgumentError
 from stepwell.runtime import arrays, externs, swm
 from stepwell.runtime.loader import check_runnable
 from stepwell.runtime.threads import thread_count
+
+_MAX_VSCALE = 1024
 
 
 def compile(
@@ -46,21 +49,29 @@ def load(path: files.AnyPath, *, threads: int | None = None) -> Module:
     return Module(artifact, threads)
 
 
-def interpret(source: Any, *values: Any) -> Any:
-    """Run `main`, or the only public function, on the NumPy reference interpreter."""
+def interpret(source: Any, *values: Any, function: str | None = None, vscale: int = 1) -> Any:
+    """Run a program on the NumPy reference interpreter.
+
+    function: a public function. By default `main`, or the only one.
+    vscale: how many times its written size a scalable dimension of a vector is.
+    """
     from stepwell import reference
     from stepwell.api import prepare
-    from stepwell.api.module import main_of
+    from stepwell.api.module import check_public, main_of
 
+    if type(vscale) is not int or not 1 <= vscale <= _MAX_VSCALE:
+        raise ArgumentError(f"vscale must be a whole number from 1 to {_MAX_VSCALE}, found {vscale!r}")
     module = prepare.parse(Recipe.of(source).source)
     functions = prepare.public_functions(module)
-    name = main_of(functions)
-    buffers = prepare.signature(functions[name])
+    name = main_of(functions) if function is None else function
+    check_public(name, list(functions))
+    buffers = prepare.signature(functions[name], vscale)
     arrays.check_count(name, buffers, values)
     results = reference.run(
         module,
         list(map(arrays.conform, values, buffers, range(len(buffers)))),
         name,
+        vscale,
         externs=lambda symbol: externs.resolve(symbol)[0],
     )
     return results[0] if len(results) == 1 else tuple(results)

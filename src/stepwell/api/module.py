@@ -6,8 +6,8 @@ import contextlib
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import xxhash
 
@@ -29,6 +29,11 @@ def main_of(names: Collection[str]) -> str:
     if "main" not in names and len(names) != 1:
         raise ArgumentError(f"the program has no function 'main': choose one of {', '.join(map(repr, names))}")
     return "main" if "main" in names else next(iter(names))
+
+
+def check_public(name: str, names: Sequence[str]) -> None:
+    if name not in names:
+        raise ArgumentError(f"the program has no public function {name!r}: it has {', '.join(map(repr, names))}")
 
 
 class Module:
@@ -78,6 +83,15 @@ class Module:
         signatures |= {name: function.arguments for name, function in self._dynamic.items()}
         return f"<stepwell.Module {', '.join(f'@{name}{arrays.signature_text(a)}' for name, a in signatures.items())}>"
 
+    def __iter__(self) -> Iterator[str]:
+        """The names of the public functions."""
+        return iter(self._names)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(
+            "a module cannot be pickled or copied: write it with `save`, and open it with stepwell.load"
+        )
+
     def __call__(self, *arrays: Any) -> Any:
         return self._main(*arrays)
 
@@ -86,10 +100,7 @@ class Module:
         return self[main_of(self._names)].__call__  # type: ignore[no-any-return, operator]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        if name not in self._names:
-            raise ArgumentError(
-                f"the program has no public function {name!r}: it has {', '.join(map(repr, self._names))}"
-            )
+        check_public(name, self._names)
         if name not in self._functions:
             function = self._function(name)
             if self._verify and self._recipe is not None:
@@ -115,6 +126,8 @@ class Module:
 
     def save(self, path: files.AnyPath) -> None:
         """Write a .swm file. A function with dynamic shapes is saved for the shapes that it has been called with."""
+        if str(path).endswith((".o", ".so")):
+            raise ArgumentError(f"`save` writes a .swm file: make a C library with `stepwell compile FILE -o {path}`")
         if self._dynamic:
             recipe, prepared = self._prepare_again()
             swm.write(recipe.build(prepared), path)

@@ -21,7 +21,7 @@ from stepwell.frontends.sources import Text
 from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, types
 from stepwell.runtime import arrays
 
-_SSA_NAME = re.compile(r"%(?!(?:arg)?[0-9]+\b)([\w$.\-]+)", re.ASCII)
+_SSA_NAME = re.compile(r"%(?!(?:arg)?[0-9]+\b)([\w$.\-]+)")
 
 
 @dataclasses.dataclass
@@ -62,15 +62,19 @@ def public_functions(module: Operation) -> dict[str, Operation]:
     return found
 
 
-def signature(function: Operation) -> tuple[abi.Buffer, ...]:
+def signature(function: Operation, vscale: int = 1) -> tuple[abi.Buffer, ...]:
     """The arguments as callers see them: the members of a tuple one by one, and no tokens."""
     pairs = zip(function.body.arguments, func.argument_attributes(function), strict=True)
     seen = [(each.get(ENCODING, value.type), _name(value)) for value, each in pairs if RESULT not in each]
     return tuple(
-        abi.Buffer(leaf.shape, leaf.element.text, leaf.dtype.name, name)
+        abi.Buffer(_shape(leaf, vscale), leaf.element.text, leaf.dtype.name, name)
         for type_, name in seen
         for leaf in _leaves(type_)
     )
+
+
+def _shape(type_: Type, vscale: int) -> tuple[int, ...]:
+    return type_.lanes(vscale) if isinstance(type_, types.VectorType) else type_.shape
 
 
 def _leaves(type_: Type) -> list[Type]:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from stepwell.api.module import Module
     from stepwell.frontends.sources import Text
 
+_STDIN = "<stdin>"
+
 file = click.argument("file")
 function = click.option("--function", metavar="NAME", help="The function. By default `main`, or the only public one.")
 inputs = click.option(
@@ -42,14 +44,33 @@ def read_source(path: str) -> Text:
     """The program in a file, or for `-` on standard input."""
     from stepwell.frontends import sources
 
-    return sources.from_bytes(sys.stdin.buffer.read(), "<stdin>") if path == "-" else sources.read(Path(path))
+    return sources.from_bytes(sys.stdin.buffer.read(), _STDIN) if path == "-" else sources.read(Path(path))
+
+
+def temporary_copy(data: bytes) -> Path:
+    """Standard input as a file that lasts as long as the command, to be mapped or read by another process."""
+    import tempfile
+
+    from stepwell import files
+
+    with files.reporting("copy", _STDIN):
+        copy = Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()), "stdin")
+        copy.write_bytes(data)
+    return copy
 
 
 def open_module(path: str, *, threads: int | None, cache: bool, **options: Any) -> Module:
     """Load a saved module, or compile a program with the `options` of `stepwell.compile`."""
     from stepwell.api import entry
     from stepwell.errors import ArgumentError
+    from stepwell.frontends.sources import from_bytes
+    from stepwell.runtime.swm import MAGIC
 
+    if path == "-":
+        data = sys.stdin.buffer.read()
+        if not data.startswith(MAGIC):
+            return entry.compile(from_bytes(data, _STDIN), threads=threads, cache=cache, **options)
+        path = str(temporary_copy(data))
     if not _is_saved(path):
         return entry.compile(read_source(path), threads=threads, cache=cache, **options)
     for name, value in options.items():
@@ -63,7 +84,7 @@ def _is_saved(path: str) -> bool:
     from stepwell.runtime.swm import MAGIC
 
     with files.reporting("read", path):
-        if path.endswith(".swm") or path == "-" or not Path(path).is_file():
+        if path.endswith(".swm") or not Path(path).is_file():
             return path.endswith(".swm")
         with open(path, "rb") as opened:
             return opened.read(len(MAGIC)) == MAGIC

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -34,9 +35,9 @@ def command(
     from stepwell.cli import values
 
     for text in outputs:
-        if text not in ("", "-") and not text.startswith("@"):
+        if text not in ("", "-") and not text.startswith(("@", "+")):
             raise ArgumentError(f"cannot write to {text!r}: expected @{text}, or - to print the result")
-    arguments = [values.parse_input(text) for text in inputs]
+    arguments = values.parse_inputs(inputs)
     module = options.open_module(file, **settings)
     outcome = (module if function is None else module[function.removeprefix("@")])(*arguments)
     results = outcome if isinstance(outcome, tuple) else (outcome,)
@@ -47,15 +48,17 @@ def command(
         if place in (None, "-"):
             click.echo(values.show(result, result.size) if place else values.show(result))
         elif place:
-            _write(place[1:], result)
+            _write(place[1:], result, appends=place[0] == "+")
 
 
-def _write(path: str, result: Any) -> None:
+def _write(path: str, result: Any, appends: bool) -> None:
     from stepwell import files
     from stepwell.frontends.weights import write_array
 
+    with files.reporting("read", path):
+        old = Path(path).read_bytes() if appends and Path(path).is_file() else b""
     if path.endswith(".bin"):
         with files.replacing(path) as temporary:
-            temporary.write_bytes(result.tobytes())
+            temporary.write_bytes(old + result.tobytes())
     else:
-        write_array(path, result)
+        write_array(path, result, after=old)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from stepwell import files
 from stepwell.errors import ArgumentError
-from stepwell.frontends.weights import read_array
+from stepwell.frontends.weights import read_arrays
 from stepwell.ir import types
 from stepwell.runtime.arrays import type_text
 
@@ -32,10 +33,26 @@ _ELEMENTS = {
 }
 
 
+def parse_inputs(texts: Iterable[str]) -> list[Any]:
+    """The arguments. Of a .npy file, `@x.npy` is the first array, `+x.npy` the next, and `*x.npy` all the rest."""
+    found: list[Any] = []
+    unread: dict[str, list[NDArray[Any]]] = {}
+    for text in texts:
+        mark, path = text[:1], text[1:]
+        if mark not in ("@", "*") and not (mark == "+" and path.endswith(".npy")):
+            found.append(parse_input(text))
+            continue
+        left = read_arrays(path) if mark == "@" or path not in unread else unread[path]
+        if not left:
+            raise ArgumentError(f"{path} has no more arrays for the input {text}")
+        count = len(left) if mark == "*" else 1
+        found += left[:count]
+        unread[path] = left[count:]
+    return found
+
+
 def parse_input(text: str) -> Any:
     """An array, or a bare number, which will take the type of its argument."""
-    if text.startswith("@"):
-        return read_array(text[1:])
     for read in (int, float, {"false": False, "true": True}.__getitem__):
         try:
             return read(text)

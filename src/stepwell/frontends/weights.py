@@ -75,18 +75,21 @@ def _read_safetensors(name: str) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def read_array(path: files.AnyPath) -> NDArray[Any]:
-    """The array of a .npy file."""
+def read_arrays(path: files.AnyPath) -> list[NDArray[Any]]:
+    """The arrays of a .npy file. Most have one, but more can be appended."""
+    found: list[NDArray[Any]] = []
     with files.reporting("read", path), open(path, "rb") as file:
         try:
-            array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+            while not found or file.peek(1):
+                found.append(np.lib.format.read_array(file, allow_pickle=False))
         except _NUMPY_ERRORS as error:
             raise ArgumentError(f"{os.fspath(path)} cannot be read as a .npy file: {error}") from None
-    return array
+    return found
 
 
-def write_array(path: files.AnyPath, array: NDArray[Any]) -> None:
+def write_array(path: files.AnyPath, array: NDArray[Any], after: bytes = b"") -> None:
     """Write a .npy file. The format has no names for ml_dtypes' types, so those are kept as bytes of their size."""
     is_named = array.dtype.type.__module__ == "numpy"
     with files.replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(after)
         np.save(file, array if is_named else array.view(f"V{array.itemsize}"))
