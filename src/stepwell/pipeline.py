@@ -12,6 +12,7 @@ from stepwell.passes.general.canonicalize import canonicalize
 from stepwell.passes.general.cse import cse
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
+from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
 from stepwell.passes.kernels.bufferize import bufferize
 from stepwell.passes.kernels.form import form_kernels
@@ -50,6 +51,7 @@ PASSES: dict[str, list[Pass]] = {
     "stablehlo": [
         transform_apply_and_drop,
         inline,
+        scf_parallel_to_for,
         stablehlo_flatten,
         stablehlo_refine_shapes,
         refine_types,

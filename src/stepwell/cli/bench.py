@@ -33,7 +33,7 @@ def command(
     from stepwell.cli import values
     from stepwell.report import text, timing
 
-    given = [values.parse_input(each) for each in inputs]
+    given = values.parse_inputs(inputs)
     start = time.perf_counter()
     module = options.open_module(file, **settings)
     called: Any = module[function.removeprefix("@") if function else main_of(module._names)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import textwrap
 from collections import Counter
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import TextIO
 
 import click
 
+from stepwell.cli import options
+
 _FILE_SECONDS = 300
 
 
 @click.command("check")
-@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--jobs", "-j", type=click.IntRange(min=1), help="Worker processes. By default, one for each core.")
 @click.option("--reference", is_flag=True, help="Run on the NumPy reference rather than on native code.")
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU, which this machine must be able to run.")
@@ -42,6 +45,7 @@ def command(
     from stepwell.target import resolve
 
     resolve(None, cpu)
+    paths = tuple(options.temporary_copy(sys.stdin.buffer.read()) if str(path) == "-" else path for path in paths)
     files = [file for path in paths for file in (sorted(path.rglob("*.mlir")) if path.is_dir() else [path])]
     if not files:
         raise ArgumentError(f"there are no .mlir files in {', '.join(map(str, paths))}")

@@ -39,7 +39,7 @@ def command(
 
     if output and os.path.realpath(output) == os.path.realpath(file):
         raise ArgumentError(f"{output} is the input: write to another file")
-    given = [values.parse_input(each) for each in inputs]
+    given = values.parse_inputs(inputs)
     recipe = Recipe.of(options.read_source(file), **settings)
     found = profile(recipe, function and function.removeprefix("@"), given, threads, seconds)
     click.echo(f"{text.kernel_table(found)}\n\n{text.summary(found)}\n{text.spread(found.timing)}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import io
 import pkgutil
 import re
 import sys
@@ -83,7 +84,7 @@ def parse_steps(text: str) -> list[Step]:
 def split(text: str) -> list[str]:
     """The parts between `// -----` lines. Each is padded so that its lines keep their numbers."""
     parts, lines = [], 0
-    for part in re.split(rf"(?m)^{SEPARATOR}[ \t]*$", text):
+    for part in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text):
         parts.append("\n" * lines + part)
         lines += part.count("\n")
     return parts
@@ -114,11 +115,27 @@ def _list_passes(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
         ctx.exit()
 
 
-@click.command("opt")
-@options.file
-@click.option("--passes", default="", metavar="LIST", help="The passes to run, in order: a,b{option=value},c.")
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with mlir-opt, a pass may be a flag: `--cse`, or `-cse`, or `--cse="option=value"`."""
+        known = registry()
+
+        def spelled(word: str) -> str:
+            name, _, settings = word.lstrip("-").partition("=")
+            return f"--passes={name}{{{settings}}}" if word.startswith("-") and name in known else word
+
+        return super().parse_args(ctx, list(map(spelled, args)))
+
+
+@click.command("opt", cls=_Command)
+@click.argument("file", default="-")
+@click.option("--passes", multiple=True, metavar="LIST", help="The passes to run, in order: a,b{option=value},c.")
+@click.option("-o", "output", default="-", metavar="OUT", help="Write the result to a file, unless a part fails.")
 @click.option("--split-input-file", is_flag=True, help=f"Treat the parts between `{SEPARATOR}` lines as files.")
-@click.option("--print-after-all", is_flag=True, help="Print the IR after each pass, to standard error.")
+@click.option(
+    "--print-after-all", "--mlir-print-ir-after-all", is_flag=True, help="Print the IR after each pass, to stderr."
+)
+@click.option("--allow-unregistered-dialect", is_flag=True, hidden=True, expose_value=False)  # They always are.
 @click.option("--remarks", is_flag=True, help="Say which rewrites fired, and why others declined, on standard error.")
 @click.option("--generic", "--mlir-print-op-generic", is_flag=True, help="Print every op in the generic form.")
 @click.option("--list-passes", is_flag=True, is_eager=True, expose_value=False, callback=_list_passes, help="And exit.")
@@ -127,7 +144,8 @@ def _list_passes(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 @options.quantize_activations
 def command(
     file: str,
-    passes: str,
+    passes: tuple[str, ...],
+    output: str,
     split_input_file: bool,
     print_after_all: bool,
     remarks: bool,
@@ -137,12 +155,12 @@ def command(
     quantize_activations: str | None,
 ) -> None:
     """Run passes on FILE by name, and print the result. With no passes, FILE is only verified and printed."""
-    from stepwell import ir
+    from stepwell import files, ir
     from stepwell.api import prepare
     from stepwell.frontends.sources import Text
     from stepwell.target import resolve
 
-    steps, source, chosen = parse_steps(passes), options.read_source(file), resolve(target, cpu)
+    steps, source, chosen = parse_steps(",".join(filter(None, passes))), options.read_source(file), resolve(target, cpu)
 
     def process(text: str) -> str:
         def show(step: Step) -> None:
@@ -159,13 +177,17 @@ def command(
                 click.echo(str(remark), err=True)
         return ir.to_text(module, generic=generic)
 
-    has_failed = False
+    has_failed, written = False, io.StringIO()
+    stream = None if output == "-" else written
     for number, text in enumerate(split(source.text) if split_input_file else [source.text]):
-        click.echo(f"\n{SEPARATOR}\n" if number else "", nl=False)
+        click.echo(f"\n{SEPARATOR}\n" if number else "", stream, nl=False)
         try:
-            click.echo(process(text), nl=False)
+            click.echo(process(text), stream, nl=False)
         except StepwellError as error:
             click.echo(f"error: {error}", err=True)
             has_failed = True
     if has_failed:
         sys.exit(1)
+    if stream:
+        with files.replacing(output) as temporary:
+            temporary.write_text(written.getvalue(), "utf-8")

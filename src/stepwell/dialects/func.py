@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from stepwell.dialects.stepwell import verify_abi
 from stepwell.ir import Block, Builder, Operation, Region, Type, kinds, symbols
 from stepwell.ir.definition import AttributeKind, define
 from stepwell.ir.literals import symbol_text
@@ -122,6 +123,7 @@ def _verify_function(op: Operation) -> None:
     type_ = op["function_type"]
     if len(argument_attributes(op)) != len(type_.inputs) or len(result_attributes(op)) != len(type_.results):
         raise op.error("needs one attribute dictionary for each argument and result")
+    verify_abi(op, [*(op["arg_attrs"] or ()), *(op["res_attrs"] or ())])
     if op.regions[0].blocks and tuple(argument.type for argument in op.body.arguments) != type_.inputs:
         raise op.error(f"has the type {type_}, which is not that of its arguments")
     for block in op.regions[0].blocks:

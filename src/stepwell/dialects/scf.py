@@ -161,7 +161,7 @@ def _print_for(p: Printer, op: Operation) -> None:
     p.attribute_dict(op)
 
 
-def _check_step(op: Operation, step: int | Value) -> None:
+def check_step(op: Operation, step: int | Value) -> None:
     known = splat_of(step) if isinstance(step, Value) else step
     if isinstance(known, int) and known <= 0:
         raise op.error(f"expects a positive step, found {known}")
@@ -173,7 +173,7 @@ def _verify_for(op: Operation) -> None:
     check_types(op, "its bounds and step", op.operands[:3], [counter.element] * 3)
     check_types(op, "its results", op.results, types)
     check_region(op, op.regions[0], [counter, *types], "scf.yield", types)
-    _check_step(op, op.operands[2])
+    check_step(op, op.operands[2])
     if "unsignedCmp" in op.attributes:
         raise op.error("with unsigned bounds is not supported: extend them with 'arith.index_castui'")
 
@@ -309,7 +309,7 @@ def _verify_forall(op: Operation) -> None:
     for names in FORALL_BOUNDS:
         views.check_mixed(op, *names, rank)
     for step in forall_bounds(op)[2]:
-        _check_step(op, step)
+        check_step(op, step)
     for type_ in types:
         TENSOR.check(op, type_)
     check_types(op, "its results", op.results, types)

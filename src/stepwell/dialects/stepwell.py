@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from stepwell.ir import MemRefType, Operation, Type, kinds
 from stepwell.ir.definition import define
 from stepwell.ir.types import ComplexType, i32
@@ -10,6 +13,8 @@ ENCODING = "stepwell.abi.encoding"
 """On an argument or result: the type that callers see, where lowering has changed it."""
 OUTPUT = "stepwell.abi.output"
 """On an argument: it is donated, and the result of this number is written into it."""
+ALIAS = "tf.aliasing_output"
+"""How JAX spells that."""
 RESULT = "stepwell.abi.result"
 """On a memref argument: the call provides it, and it is the result of this number."""
 KERNEL = "stepwell.kernel"
@@ -18,6 +23,16 @@ WORK = "stepwell.work"
 """On a kernel: its arithmetic operations and the bytes that it reads and writes."""
 SCHEDULE = "stepwell.schedule"
 """On a vectorised kernel: a description of the schedule that it was given."""
+
+
+def verify_abi(function: Operation, dictionaries: Iterable[dict[str, Any]]) -> None:
+    """Check the attributes of a function's arguments and results."""
+    for attributes in dictionaries:
+        for name in (ALIAS, OUTPUT, RESULT):
+            if not isinstance(number := attributes.get(name, 0), int) or isinstance(number, bool) or number < 0:
+                raise function.error(f"expects the number of a result as '{name}'")
+        if not isinstance(attributes.get(ENCODING, i32), Type):
+            raise function.error(f"expects a type as '{ENCODING}'")
 
 
 def _parts_type(op: Operation) -> list[Type]:

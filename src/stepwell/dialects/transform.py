@@ -55,6 +55,16 @@ def _print_sizes(p: Printer, op: Operation, static: str, scalable: str) -> None:
     p.write(kinds.show_list([f"[{size}]" if flag else size for size, flag in zip(op[static], flags, strict=True)]))
 
 
+def _parse_tile_sizes(p: Parser, state: ParseState, *names: str) -> None:
+    p.accept("tile_sizes")  # Older scripts leave it out.
+    _parse_sizes(p, state, *names)
+
+
+def _print_tile_sizes(p: Printer, op: Operation, *names: str) -> None:
+    p.write("tile_sizes ")
+    _print_sizes(p, op, *names)
+
+
 def _parse_angled(p: Parser, state: ParseState, *names: str) -> None:
     if p.accept("<"):
         PROPERTIES["properties"].parse(p, state, *names)
@@ -69,6 +79,7 @@ def _print_angled(p: Printer, op: Operation, *names: str) -> None:
 _DIRECTIVES = {
     **PROPERTIES,
     "sizes": Directive(_parse_sizes, _print_sizes),
+    "tile_sizes": Directive(_parse_tile_sizes, _print_tile_sizes),
     "angled": Directive(_parse_angled, _print_angled),
 }
 
@@ -239,8 +250,7 @@ _define(
     "structured.tile_using_for",
     "target dynamic_sizes* interchange* packed_tile_sizes? packed_interchange?",
     "tiled_linalg_op loops*",
-    "$target tile_sizes &sizes(static_sizes, scalable_sizes) {?interchange = $static_interchange?}"
-    " attr-dict : signature",
+    "$target &tile_sizes(static_sizes, scalable_sizes) {?interchange = $static_interchange?} attr-dict : signature",
     attributes={"static_sizes": _SIZES, "scalable_sizes": _SCALABLE, "static_interchange": _SIZES},
     verify=_verify_tile,
 )

@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"[-+]?(?:0x[0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-
 _ELEMENT = re.compile(rf"{_NUMBER.pattern}|true|false")
 _ELEMENTS_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
 _COMMENT = re.compile(r"//[^\n]*")
-_ALIAS = re.compile(r"[#!][A-Za-z_][\w$.\-]*", re.ASCII)
+_ALIAS = re.compile(r"[#!][^\W\d][\w$.\-]*")
 _STORAGE = re.compile(r"(ui|si|[iu])([1-9][0-9]?)")
 _NAMED_TYPES: dict[str, Type] = {"index": types.index, "none": types.OpaqueType("none"), **types.FLOATS}
 

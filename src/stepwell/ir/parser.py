@@ -15,10 +15,10 @@ from stepwell.ir.core import Block, Operation, Region, Value
 from stepwell.ir.definition import DEFINITIONS, SEGMENTS, UNREGISTERED, Definition
 from stepwell.ir.types import Type
 
-_VALUE = re.compile(r"(%[\w$.\-]+)(?:#([0-9]{1,9}))?", re.ASCII)
-_RESULT = re.compile(r"(%[\w$.\-]+)(?:\s*:\s*([0-9]{1,9}))?", re.ASCII)
-_LABEL = re.compile(r"\^[\w$.\-]+", re.ASCII)
-_ALIAS_DEFINITION = re.compile(r"([#!][A-Za-z_][\w$.\-]*)\s*=", re.ASCII)
+_VALUE = re.compile(r"(%[\w$.\-]+)(?:#([0-9]{1,9}))?")
+_RESULT = re.compile(r"(%[\w$.\-]+)(?:\s*:\s*([0-9]{1,9}))?")
+_LABEL = re.compile(r"\^[\w$.\-]+")
+_ALIAS_DEFINITION = re.compile(r"([#!][^\W\d][\w$.\-]*)\s*=")
 _UNKNOWN = types.OpaqueType("<<not yet defined>>")
 _BLOB_HEADER_BYTES = 4
 

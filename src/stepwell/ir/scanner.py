@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stepwell.errors import Location, ParseError, Source
 from stepwell.ir.attributes import SymbolRef
-from stepwell.ir.literals import BARE_NAME, unquote
+from stepwell.ir.literals import unquote
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ MAX_NESTING = 64
 _SPACE = re.compile(r"(?:\s+|//[^\n]*)*+")
 _INTEGER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,64}|[0-9]{1,64})")
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
+_WORD = re.compile(r"[^\W\d][\w$.]*")
+"""Letters of any alphabet are read. They are printed in quotes, as MLIR wants."""
 _WORD_CHARACTER = re.compile(r"[\w$.]")
 _BRACKET = re.compile(r'->|>=|[<>(){}\[\]]|"(?:[^"\\\n]++|\\.)*+"')
 _NEXT_TOKEN = re.compile(r'[%@#!^]?[\w$.]{1,40}|"[^"\n]{0,40}"?|\S')
@@ -87,7 +89,7 @@ class Scanner:
         return found
 
     def word(self) -> str:
-        return self.require(BARE_NAME, "a name")[0]
+        return self.require(_WORD, "a name")[0]
 
     def one_of(self, words: Sequence[str]) -> str:
         for word in words:

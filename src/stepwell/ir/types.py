@@ -261,6 +261,10 @@ class VectorType(Type):
     def with_shape(self, shape: Iterable[int]) -> Type:
         return VectorType(shape, self.element)
 
+    def lanes(self, vscale: int) -> tuple[int, ...]:
+        """Its shape on a machine with that `vscale`."""
+        return tuple(n * vscale if s else n for n, s in zip(self.shape, self.scalable, strict=True))
+
 
 class TupleType(Type):
     members: tuple[Type, ...]

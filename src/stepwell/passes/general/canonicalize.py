@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepwell.ir import Context, Operation, apply_rewrites, register_pass
 from stepwell.passes.general import fold_regions, fold_scalars, fold_views
+from stepwell.passes.general.cse import gather_constants
 from stepwell.passes.stablehlo import canonicalize as stablehlo
 from stepwell.passes.vector import canonicalize as vector
 
@@ -23,3 +24,4 @@ def canonicalize(module: Operation, context: Context) -> None:
     %n = addi %c2, %c2;  %y = extract_slice %x[0] [%n] [1] : tensor<4xf32>;  return %y    ->    return %x
     """
     apply_rewrites(module, REWRITES, context)
+    gather_constants(module)

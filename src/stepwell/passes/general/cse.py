@@ -69,6 +69,22 @@ class _Scopes:
                 op.replace(first.results)
 
 
+def gather_constants(root: Operation) -> None:
+    """Start each block with its scalar constants, once each, as MLIR's rewrite driver does."""
+    kept: dict[Block, dict[Hashable, Operation]] = {}
+    for op in root.walk("arith.constant"):
+        block = op.parent
+        if block is None or op.result.type is not op.result.type.element:
+            continue
+        known = kept.setdefault(block, {})
+        last = next(reversed(known.values()), None)
+        first = known.setdefault(_key(op, {}), op)
+        if first is not op:
+            op.replace(first.results)
+        elif op.previous is not last:
+            block.insert(op.detach(), last.next if last else block.first)
+
+
 @register_pass("cse")
 def cse(module: Operation, context: Context) -> None:
     """Compute once what pure ops compute twice, and erase what nothing needs.

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepwell.dialects import func
 from stepwell.dialects.stablehlo.constraints import types_of
-from stepwell.dialects.stepwell import OUTPUT
+from stepwell.dialects.stepwell import ALIAS, OUTPUT
 from stepwell.ir import Block, Builder, Context, Operation, Type, TypedInt, Value, register_pass
 from stepwell.ir.types import FunctionType, TupleType, i32, token
 
@@ -22,7 +22,7 @@ _HINT_CALLS = (
 )
 _TRANSFERS = ("stablehlo.send", "stablehlo.recv", "stablehlo.infeed", "stablehlo.outfeed")
 _TOKEN_MAKERS = ("stablehlo.after_all", "stablehlo.create_token")
-_ALIASES = ("tf.aliasing_output", OUTPUT)
+_ALIASES = (ALIAS, OUTPUT)
 
 
 def leaf_types(type_: Type) -> list[Type]:

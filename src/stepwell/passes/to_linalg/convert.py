@@ -6,7 +6,11 @@ from stepwell.errors import CompileError
 from stepwell.ir import Builder, Context, Operation, apply_rewrites, register_pass
 from stepwell.passes.general.fold_regions import drop_unused_operands
 from stepwell.passes.stablehlo import canonicalize
+from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
+from stepwell.passes.stablehlo.flatten import stablehlo_flatten
+from stepwell.passes.stablehlo.quantized import stablehlo_dequantize
+from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
 from stepwell.passes.to_linalg import (
     contractions,
     control,
@@ -29,6 +33,9 @@ RULES: dict[str, Rule] = {
     for name, rule in family.RULES.items()
 }
 
+_EARLIER = (stablehlo_flatten, stablehlo_refine_shapes, stablehlo_dequantize, stablehlo_collectives)
+"""The pipeline has run these already. They run here too, if need be, so that the pass can be used alone."""
+
 
 @register_pass("stablehlo-to-linalg")
 def stablehlo_to_linalg(module: Operation, context: Context) -> None:
@@ -45,10 +52,12 @@ def stablehlo_to_linalg(module: Operation, context: Context) -> None:
       linalg.yield %m : i8
     } -> tensor<4xi8>
     """
-    if any(map(is_source, module.walk())):
+    scope = Scope(RULES)
+    if sources := list(filter(is_source, module.walk())):
+        for earlier in _EARLIER if any(map(scope.obstacle, sources)) else ():
+            earlier(module, context)
         apply_rewrites(module, canonicalize.REWRITES, context)
         stablehlo_decompose(module, context)
-    scope = Scope(RULES)
     for inner in module.walk("builtin.module", "func.func"):
         inner.attributes = without_frontend(inner.attributes)
         if inner.name == "func.func":

@@ -93,17 +93,23 @@ class Scope:
         else:
             self.values.update(zip(op.results, results, strict=True))
 
-    def _apply_rule(self, b: Builder, op: Operation) -> Value | Sequence[Value]:
-        if op.name == "stablehlo.return":
-            return b.op("func.return", self.all(op.operands), ()).results
-        if op.name not in self.rules:
-            raise Unconvertible("is not supported")
+    def obstacle(self, op: Operation) -> str | None:
+        """Why no rule takes a StableHLO op as it stands."""
+        if op.name not in self.rules and op.name != "stablehlo.return":
+            return "is not supported"
         for value in (*op.operands, *op.results):
             type_ = value.type
             if DYNAMIC in type_.shape:
-                raise Unconvertible(f"needs static shapes, found {type_}")
+                return f"needs static shapes, found {type_}"
             if not isinstance(type_, TensorType) or not isinstance(type_.element, _NUMBERS):
-                raise Unconvertible(f"needs tensors of numbers, found {type_}")
+                return f"needs tensors of numbers, found {type_}"
+        return None
+
+    def _apply_rule(self, b: Builder, op: Operation) -> Value | Sequence[Value]:
+        if op.name == "stablehlo.return":
+            return b.op("func.return", self.all(op.operands), ()).results
+        if reason := self.obstacle(op):
+            raise Unconvertible(reason)
         if all(0 in result.type.shape for result in op.results) and op.is_pure:
             return [tensor.empty(b, result.shape, signless(result.type.element)) for result in op.results]
         return self.rules[op.name](op, b, self)

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepwell.dialects import func
-from stepwell.dialects.stepwell import ENCODING, OUTPUT
+from stepwell.dialects.stepwell import ALIAS, ENCODING, OUTPUT
 from stepwell.ir import Operation, Type, TypedInt
 from stepwell.ir.types import index
 from stepwell.passes.to_linalg.scalars import signless
-
-_ALIAS = "tf.aliasing_output"
 
 
 def without_frontend(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -22,8 +20,8 @@ def _described(types: Sequence[Type], dictionaries: list[dict[str, Any]]) -> tup
     for type_, attributes in zip(types, dictionaries, strict=True):
         if signless(type_) is not type_:
             attributes.setdefault(ENCODING, type_)
-        if _ALIAS in attributes:
-            attributes[OUTPUT] = TypedInt(attributes[_ALIAS], index)
+        if ALIAS in attributes:
+            attributes[OUTPUT] = TypedInt(attributes[ALIAS], index)
     kept = tuple(map(without_frontend, dictionaries))
     return kept if any(kept) else None
 

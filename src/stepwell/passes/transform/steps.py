@@ -15,7 +15,7 @@ from stepwell.ir import Block, Builder, Context, Declined, Operation, Region, Re
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.passes import PASSES, Pass
 from stepwell.passes.general import canonicalize
-from stepwell.passes.general.cse import cse
+from stepwell.passes.general.cse import cse, gather_constants
 from stepwell.passes.linalg.generalize import generalize
 from stepwell.passes.linalg.specialize import specialize
 from stepwell.passes.linalg.tile import tile
@@ -177,6 +177,7 @@ def _vectorize_children(step: Operation, handles: Sequence[Handle], context: Con
                 declined = vectorize(op, flatten_depthwise=step["flatten_1d_depthwise_conv"])
                 context.remark("vectorize", op, declined.reason if declined else None)
         apply_rewrites(root, rewrites, context)
+        gather_constants(root)
     return handles
 
 

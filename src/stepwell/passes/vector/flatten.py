@@ -25,6 +25,7 @@ from stepwell.ir import (
 )
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.types import row_major
+from stepwell.passes.general.cse import gather_constants
 from stepwell.passes.vector.canonicalize import CAST_FOLDS, known_in_bounds
 from stepwell.passes.vector.indices import linear_index
 
@@ -44,6 +45,7 @@ def vector_flatten_transfers(module: Operation, context: Context) -> None:
     """
     if module.walk(*TRANSFERS, "vector.shape_cast"):
         apply_rewrites(module, [flatten_transfer, *unit_dimension_rewrites()], context)
+        gather_constants(module)
 
 
 def _dense_rank(type_: MemRefType) -> int:
