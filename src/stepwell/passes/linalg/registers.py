@@ -80,7 +80,10 @@ def is_vectorizable(nest: Nest) -> bool:
     return all(
         op.has("constant")
         or op.name in ("complex.re", "complex.im", "complex.create", "affine.apply")
-        or ((op.has("elementwise") or op.name in ("memref.load", "tensor.extract")) and not _on_complex(op))
+        or (
+            (op.has("elementwise") or op.name in ("memref.load", "memref.store", "tensor.extract"))
+            and not _on_complex(op)
+        )
         for op in nest.ops
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwell.ir import Dense, MemRefType, Operation, Type, Value, VectorType, constant_of
 from stepwell.ir.types import index
-from stepwell.passes.vector.memory import Memory, broadcast, lane
+from stepwell.passes.vector.memory import Address, Memory, broadcast, lane
 
 
 class Ramp(NamedTuple):
@@ -92,6 +92,10 @@ class Body:
         if op.regions:
             return code.here(code.b.clone(op, {x: self[x] for x in (*op.operands, *op.captures())}).results)
         found = [values.get(x, x) for x in op.operands]
+        if op.name == "memref.store":  # Only into a flat memref, at an index that is linear in the loops.
+            start, offsets = found[2] if isinstance(found[2], Ramp) else (found[2], (0,))
+            self.memory.store(self[op.operands[0]], Address(op.operands[1], {start: 1}, 0), offsets)
+            return []
         if op.name == "memref.load":
             return [self._load(op, found)]
         if any(isinstance(x, Ramp) for x in found) and (ramp := self._on_ramps(op, found)) is not None:

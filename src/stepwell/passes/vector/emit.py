@@ -27,7 +27,7 @@ from stepwell.passes.linalg.registers import COMBINERS, SHUFFLED_SPAN, combiner
 from stepwell.passes.vector.body import Body, Lanes, Ramp
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.memory import Address, Memory, broadcast, shuffle
-from stepwell.passes.vector.schedule import Schedule
+from stepwell.passes.vector.schedule import Prefetch, Schedule
 
 _LINE_BYTES = 64
 
@@ -176,6 +176,7 @@ class StageEmitter:
         memory = Memory(code, code.depth if main.reductions else self.floor, self)
         if main.reductions:
             nests = nests[1:]
+            self._prefetch(self.schedule.awaited, points, [{}])
             for (number, output), value in self._reduction(memory, spans, points).items():
                 results[number][main.outputs[output].access] = value
         written = {access.source for access in self.stage.writes}
@@ -256,7 +257,7 @@ class StageEmitter:
         reordered = all(self.combiners)
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
-        self._prefetch(points, self._points(spans))
+        self._prefetch(self.schedule.prefetches, points, self._points(spans))
         for step in self._points(spans):
             copy = 0
             if self.reduces_lanes:
@@ -274,10 +275,10 @@ class StageEmitter:
                     accumulators[number, copy, position] = value
         return accumulators
 
-    def _prefetch(self, points: list[Point], steps: list[Point]) -> None:
+    def _prefetch(self, wanted: Sequence[Prefetch], points: list[Point], steps: list[Point]) -> None:
         """Ask for each cache line once."""
         lines: dict[Hashable, tuple[Address, bool]] = {}
-        for access, is_near in self.schedule.prefetches:
+        for access, is_near in wanted:
             for point, step in itertools.product(points if is_near else points[:1], steps):
                 address = self._address(access, {**point, **step})
                 line = address.offset * address.memref.type.item_bytes // _LINE_BYTES

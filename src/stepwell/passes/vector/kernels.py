@@ -20,6 +20,7 @@ from stepwell.passes.linalg.specialize import fill_value
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.complex import split_complex
 from stepwell.passes.vector.emit import StageEmitter
+from stepwell.passes.vector.overlap import overlapped
 from stepwell.passes.vector.panels import find_panels
 from stepwell.passes.vector.schedule import Schedule, schedule, task_count
 from stepwell.target import Target
@@ -85,13 +86,9 @@ class _KernelEmitter:
                 self.unstored.add(self._parts[source])
         return self._parts[source]
 
-    def _schedule(self, stage: Stage, alone: bool) -> tuple[Stage, Schedule]:
-        return schedule(
-            Stage([split_complex(nest, self.code, self._as_parts) for nest in stage.nests]), self.target, alone
-        )
-
     def _emit(self, stage: Stage, alone: bool) -> Schedule:
-        stage, chosen = self._schedule(stage, alone)
+        real = Stage([split_complex(nest, self.code, self._as_parts) for nest in stage.nests])
+        stage, chosen = schedule(real, self.target, alone)
         StageEmitter(self.code, stage, chosen, self._flatten, self.unstored).emit()
         return chosen
 
@@ -163,7 +160,7 @@ class _KernelEmitter:
 
             def emit(extent: int) -> None:
                 stages = self._restricted(rows, [*outer, start], extent, tiles)
-                schedules = [str(self._emit(stage, alone=False)) for stage in stages]
+                schedules = [str(self._emit(stage, alone=False)) for stage in overlapped(stages, self._flatten)]
                 self.descriptions = self.descriptions or [
                     f"{steps} steps of {extent} rows in {tasks} tasks",
                     *schedules,

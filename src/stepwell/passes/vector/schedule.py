@@ -48,6 +48,8 @@ class Schedule:
     threaded: bool
     prefetches: tuple[Prefetch, ...]
     """What each step of the reduction asks the memory system for."""
+    awaited: tuple[Prefetch, ...]
+    """What a tile asks for as it starts, to have it when the reduction is done."""
 
     @property
     def tasks(self) -> int:
@@ -144,6 +146,10 @@ def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
     return replace(tile, extents=tuple(extents))
 
 
+def has_function(stage: Stage) -> bool:
+    return any(op.name.startswith("math.") and op_cost(op) > 8 for nest in stage.nests for op in nest.ops)
+
+
 def _interleaved(stage: Stage, tile: Tile) -> Tile:
     """Run a body with a transcendental function on vectors of several registers.
 
@@ -154,9 +160,8 @@ def _interleaved(stage: Stage, tile: Tile) -> Tile:
         return tile
     if any(access.strides[loop] not in (0, 1) or access.jumps for access in stage.accesses):
         return tile
-    has_function = any(op.name.startswith("math.") and op_cost(op) > 8 for nest in stage.nests for op in nest.ops)
     width = tile.width * (2 if cost > 50 else 8 if cost <= 24 and stage.sizes[loop] >= 32 * tile.width else 4)
-    if not has_function or stage.sizes[loop] < width:
+    if not has_function(stage) or stage.sizes[loop] < width:
         return tile
     return replace(tile, width=width, extents=tuple(width if each == loop else 1 for each in range(len(stage.sizes))))
 
@@ -274,6 +279,15 @@ def schedule(stage: Stage, target: Target, alone: bool) -> tuple[Stage, Schedule
     prefetches = (
         _prefetches(stage, tile, looped[-1], rows, chunks, target) if reductions and tile.lanes and alone else []
     )
+    is_short = math.prod(sizes[loop] for loop in reductions) <= _SHORT_STEPS
+    finishing = [written, *(access for nest in stage.nests[1:] for access in nest.reads if access in stage.reads)]
+    awaited = tuple(
+        Prefetch(access, is_near=True)
+        for access in (finishing if is_short and rows and alone and tile.lanes[0] not in reductions else ())
+        if access.strides[tile.lanes[0]] == 1 and _bytes([access], sizes) > target.l2_bytes // 4
+    )
     threaded = wanted > 1 and bool(split)
     order = tuple(blocking.order)
-    return stage, Schedule(sizes, tile, order, tuple(reductions), tuple(chunks), split, threaded, tuple(prefetches))
+    return stage, Schedule(
+        sizes, tile, order, tuple(reductions), tuple(chunks), split, threaded, tuple(prefetches), awaited
+    )
