@@ -7,7 +7,7 @@ from stepwell.ir.core import Block, Operation, Region, Value, symbols
 from stepwell.ir.parser import parse
 from stepwell.ir.passes import Context, Pass, register_pass
 from stepwell.ir.printer import to_text
-from stepwell.ir.rewriter import Declined, Outcome, Rewrite, apply_rewrites, erase_dead, rewrite
+from stepwell.ir.rewriter import Declined, Outcome, Rewrite, apply_rewrites, erase_dead, reason_of, rewrite
 from stepwell.ir.types import DYNAMIC, MemRefType, TensorType, Type, VectorType
 from stepwell.ir.verifier import verify
 
@@ -15,5 +15,5 @@ __all__ = [
     "DYNAMIC", "UNIT", "Affine", "AffineMap", "Block", "Builder", "Context", "Declined", "Dense", "DenseArray",
     "DialectAttribute", "MemRefType", "Operation", "Outcome", "Pass", "Region", "Rewrite", "SymbolRef", "TensorType",
     "Type", "TypedFloat", "TypedInt", "Value", "VectorType", "apply_rewrites", "constant_of", "erase_dead", "parse",
-    "register_pass", "rewrite", "splat_of", "symbols", "to_text", "verify",
+    "reason_of", "register_pass", "rewrite", "splat_of", "symbols", "to_text", "verify",
 ]  # fmt: skip

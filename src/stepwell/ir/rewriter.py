@@ -24,6 +24,11 @@ class Declined:
     reason: str
 
 
+def reason_of(outcome: object) -> str | None:
+    """For a remark: why a rewrite declined, or None if it did not."""
+    return outcome.reason if isinstance(outcome, Declined) else None
+
+
 Outcome = Value | Sequence[Value] | Operation | Declined | None
 """The values or op that replace the op; the op itself if it changed in place; or None if it is of no concern."""
 

@@ -93,15 +93,14 @@ class Bufferizer(Placement):
             if op not in self.timeline.start:
                 continue
             handler = _structured if linalg.is_structured(op) else _HANDLERS.get(op.name)
+            on_tensors = any(map(is_tensor, (*op.operands, *op.results)))
             if op.name in control.HANDLERS:
                 control.HANDLERS[op.name](self, self.convert, op, Builder.before(op))
             elif op.has("terminator"):
                 control.terminator(self, op, Builder.before(op))
-            elif handler and (
-                op.regions or op.name.startswith("ml_") or any(map(is_tensor, (*op.operands, *op.results)))
-            ):
+            elif handler and (on_tensors or op.regions or op.name.startswith("ml_program.")):
                 handler(self, op, Builder.before(op))
-            elif any(map(is_tensor, (*op.operands, *op.results))):
+            elif on_tensors:
                 raise op.error("is not supported on tensors", CompileError)
             else:
                 for inner in (inner for region in op.regions for inner in region.blocks):
@@ -151,12 +150,8 @@ def _structured(state: Bufferizer, op: Operation, b: Builder) -> None:
             return True
 
         argument, destination = arguments[position], op.operands[position]
-        if (
-            (argument is None or not argument.uses)
-            and maps[position].positions is not None
-            and min(sizes, default=1) > 0
-            and result.type.is_static
-        ):
+        is_wholly_written = maps[position].positions is not None and min(sizes, default=1) > 0
+        if is_wholly_written and result.type.is_static and (argument is None or not argument.uses):
             view = state.fresh(b, op, result, is_harmless)
         else:
             view = state.updatable(b, op, destination, result, is_harmless)

@@ -58,7 +58,8 @@ def _branch(state: Placement, op: Operation, b: Builder) -> None:
     if not any(map(is_tensor, op.operands)):
         return
     assert op.parent is not None and op.parent.parent is not None
-    pending = op.operands[op.name != "cf.br" :]
+    flags = 0 if op.name == "cf.br" else 1
+    pending = op.operands[flags:]
     edges = []
     for successor in op.successors:
         edge = b.at_end(op.parent.parent.append(Block()))
@@ -67,8 +68,8 @@ def _branch(state: Placement, op: Operation, b: Builder) -> None:
         edge.op("cf.br", _scalars(values), successors=[successor])
         edges.append(edge.block)
     op.successors = edges
-    op.set_operands(op.operands[: op.name != "cf.br"])
-    if op.name != "cf.br":
+    op.set_operands(op.operands[:flags])
+    if flags:
         op.attributes["operandSegmentSizes"] = (1, 0, 0)
     if op.name == "cf.switch":
         op.attributes["case_operand_segments"] = (0,) * (len(edges) - 1)
@@ -115,14 +116,13 @@ def _while(state: Placement, convert: Convert, op: Operation, b: Builder) -> Non
     before, forwarded = op.body.arguments, op.body.terminator.operands[1:]
     results = [op.results[forwarded.index(argument)] if argument in forwarded else argument for argument in before]
     carried = _carried(state, op, b, op.operands, results)
-    views = [
-        None
-        if not is_tensor(value)
-        else carried[before.index(value)]
-        if value in before
-        else state.allocate(b, value.type)
-        for value in forwarded
-    ]
+
+    def place_of(value: Value) -> View | None:
+        if value in before:
+            return carried[before.index(value)]
+        return state.allocate(b, value.type) if is_tensor(value) else None
+
+    views = [place_of(value) for value in forwarded]
     _place_all(state, before, carried)
     convert_region(state, convert, op.regions[0], [None, *views])
     _place_all(state, op.regions[1].entry.arguments, views)

@@ -29,13 +29,10 @@ def _make_dense(b: Builder, argument: Value, returns: list[Operation]) -> None:
     strides = [dense if stride is None else stride for stride, dense in pairs]
     if min(strides, default=1) < 1 or (None in type_.strides and len(set(type_.strides)) > 1):
         raise CompileError(f"cannot take a {type_}: its strides must be positive, and all known or none", b.location)
-    span = (
-        (type_.offset or 0)
-        + 1
-        + sum(stride * max(size - 1, 0) for stride, size in zip(strides, type_.shape, strict=True))
-    )
-    storage = b.value("memref.alloc", [[], []], MemRefType([span], type_.element))
-    view = memref.reinterpret_cast(b, storage, type_.offset or 0, type_.shape, strides)
+    offset = type_.offset or 0
+    last = offset + sum(stride * max(size - 1, 0) for stride, size in zip(strides, type_.shape, strict=True))
+    storage = b.value("memref.alloc", [[], []], MemRefType([last + 1], type_.element))
+    view = memref.reinterpret_cast(b, storage, offset, type_.shape, strides)
     b.op("memref.copy", [argument, view])
     argument.replace_uses(tensor.cast(b, view, type_), users)
     for end in returns:

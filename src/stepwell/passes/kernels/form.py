@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL
-from stepwell.ir import Block, Context, Declined, Operation, Value, register_pass
+from stepwell.ir import Block, Context, Declined, Operation, Value, reason_of, register_pass
 from stepwell.passes.kernels.rows import find_rows
 from stepwell.passes.kernels.stages import into_stages
 from stepwell.passes.linalg.nest import Nest, is_static_view, read, underlying
@@ -84,7 +84,7 @@ class _Former:
             if key not in self.decisions:
                 self.decisions[key] = self._axes([*nests, nest], groups)
             axes = self.decisions[key]
-            self.context.remark("join_kernel", op, axes.reason if isinstance(axes, Declined) else None)
+            self.context.remark("join_kernel", op, reason_of(axes))
             if not isinstance(axes, Declined):
                 joined = _Group([*nests, nest], [*(each for group in groups for each in group.ops), *joined.ops], axes)
                 candidates = [group for group in candidates if group not in groups]

@@ -33,11 +33,9 @@ _DISTINCT = ("memref.alloc", "memref.alloca", "memref.get_global")
 def _identity(root: Value) -> Hashable | None:
     """Memrefs of different identities never overlap, unless both are only read. None if we cannot tell."""
     if root.owner is None:
-        return (
-            root
-            if root.home.parent_op and root.home.parent_op.name == "func.func" and root.home is root.home.parent_op.body
-            else None
-        )
+        holder = root.home.parent_op
+        is_parameter = holder is not None and holder.name == "func.func" and root.home is holder.body
+        return root if is_parameter else None
     if root.owner.name == "memref.get_global":
         return str(root.owner["name"])
     return root if root.owner.name in _DISTINCT else None
@@ -99,9 +97,8 @@ class _Kernel:
         ops, anchors = {nest.op for nest in nests}, dict[Hashable, int]()
         arrays = [access for nest in nests for access in nest.accesses if access.source and is_array(access.source)]
         for access in arrays:
-            anchors[access.source, access.base] = min(
-                access.offset, anchors.get((access.source, access.base), access.offset)
-            )
+            place = access.source, access.base
+            anchors[place] = min(access.offset, anchors.get(place, access.offset))
         written = {output.access.source for nest in nests[:-1] for output in nest.outputs}
         for value in dict.fromkeys(x for nest in nests for x in (*(a.source for a in nest.accesses), *nest.captures())):
             if value is None:
@@ -137,9 +134,9 @@ class _Kernel:
 
         def op_key(op: Operation) -> Hashable:
             results = tuple((number(result), result.type) for result in op.results)
-            return (
-                op if op.regions else (op.name, attribute_key(op.attributes), tuple(map(number, op.operands)), results)
-            )
+            if op.regions:
+                return op
+            return op.name, attribute_key(op.attributes), tuple(map(number, op.operands)), results
 
         def access_key(x: Access) -> Hashable:
             return number(x.source), x.offset, x.strides, x.jumps, tuple(number(value) for value, _ in x.base)

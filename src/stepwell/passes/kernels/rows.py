@@ -15,7 +15,11 @@ from stepwell.passes.kernels.stages import Stage
 from stepwell.target import Target
 
 _VECTOR_ROWS = 16
+"""When the rows lie along a vector's lanes, a tile is a multiple of this."""
+_REGISTER_ROWS = 6
+"""The rows of a contraction's register tile, usually."""
 _CONTRACTION_ROWS = 48
+_MOST_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,11 @@ def find_rows(stages: Sequence[Stage], target: Target) -> Rows | Declined:
     if is_column and (shared[tiled] or largest > target.l2_bytes):
         return Declined("the shared loop is the one along which the data is contiguous")
     if shared[tiled]:
-        unit, most = 6, min(_CONTRACTION_ROWS, max(6, target.l2_bytes // 4 // row_bytes))
+        unit, most = _REGISTER_ROWS, min(_CONTRACTION_ROWS, max(_REGISTER_ROWS, target.l2_bytes // 4 // row_bytes))
     else:
         unit = _VECTOR_ROWS if is_column else 1
-        most = max(unit, min(64, 1 << (target.l1_bytes // 2 // row_bytes).bit_length() >> 1))
+        power_of_two = 1 << (target.l1_bytes // 2 // row_bytes).bit_length() >> 1  # As many as fit in half of L1.
+        most = max(unit, min(_MOST_ROWS, power_of_two))
     most = min(most, sizes[-1], abi.MAX_STACK_BYTES * 3 // 4 // row_bytes)
     if most < min(unit if unit == _VECTOR_ROWS else 1, sizes[-1]):
         return Declined("a row does not fit on the stack")

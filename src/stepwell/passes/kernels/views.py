@@ -122,11 +122,8 @@ def copy(b: Builder, source: View, target: View) -> None:
     if not source.size or source.is_same(target):
         return
     read, written = source.memref(b), target.memref(b)
-    if (
-        not source.is_static
-        or not target.is_static
-        or (source.is_dense and target.is_dense and read.type.nbytes <= _MEMCPY_BYTES)
-    ):
+    is_short_run = source.is_dense and target.is_dense and read.type.nbytes <= _MEMCPY_BYTES
+    if is_short_run or not (source.is_static and target.is_static):
         b.op("memref.copy", [read, written])
         return
     rank = len(source.shape)

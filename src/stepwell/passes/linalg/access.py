@@ -135,9 +135,9 @@ def decompose(
 
     Where a loop runs over several axes, the answer is the split that would part them.
     """
-    return (
-        None if access.jumps else _decompose(access.offset, access.strides, tuple(sizes), tuple(shape), tuple(strides))
-    )
+    if access.jumps:
+        return None
+    return _decompose(access.offset, access.strides, tuple(sizes), tuple(shape), tuple(strides))
 
 
 @functools.lru_cache(maxsize=_CACHED)
@@ -158,10 +158,8 @@ def _decompose(
     indices = [Access(None, start, tuple(each[axis] for each in steps)) for axis, start in enumerate(starts)]
     for axis in reversed(axes):
         reach = [step * (size - 1) for step, size in zip(indices[axis].strides, sizes, strict=True)]
-        if (
-            starts[axis] + sum(r for r in reach if r < 0) < 0
-            or starts[axis] + sum(r for r in reach if r > 0) >= shape[axis]
-        ):
+        least, greatest = (starts[axis] + sum(extreme(distance, 0) for distance in reach) for extreme in (min, max))
+        if least < 0 or greatest >= shape[axis]:
             for loop, step in enumerate(indices[axis].strides):
                 inner = shape[axis] // abs(step) if step and shape[axis] % step == 0 else 0
                 if 1 < inner < sizes[loop] and sizes[loop] % inner == 0:

@@ -18,6 +18,7 @@ from stepwell.passes.linalg.parts import needed_for
 
 _DEEPEST = 12
 _FEW_BITS = 2048
+"""A result this small is folded even if it grows, unless it comes from an array of integers."""
 
 
 def elements(array: NDArray[Any], access: Access, sizes: Sequence[int]) -> NDArray[Any]:
@@ -32,13 +33,10 @@ def elements(array: NDArray[Any], access: Access, sizes: Sequence[int]) -> NDArr
 def evaluate_body(nest: Nest, value: Value, fetch: Callable[[Value], NDArray[Any] | None]) -> NDArray[Any] | None:
     """A value of a body at every iteration: an array with one axis, of the loop's size or of 1, for each loop."""
     inputs, ops = needed_for(nest, [value])
-    values: dict[Value, Any] = {}
+    values: dict[Value, NDArray[Any]] = {}
 
     def known(operand: Value) -> NDArray[Any]:
-        array: NDArray[Any] = (
-            values[operand] if operand in values else np.asarray(constant_of(operand), operand.type.dtype)
-        )
-        return array
+        return values[operand] if operand in values else np.asarray(constant_of(operand), operand.type.dtype)
 
     for argument, access in inputs.items():
         if access.source is None:
@@ -80,10 +78,9 @@ class _Folder:
     def _evaluate_nest(self, nest: Nest) -> NDArray[Any] | None:
         (output,) = nest.outputs
         array = evaluate_body(nest, output.value, self.evaluate)
-        order = sorted(nest.parallel, key=lambda loop: -output.access.strides[loop])
-        return (
-            None if array is None else np.broadcast_to(array, nest.sizes).transpose(order).reshape(nest.op.result.shape)
-        )
+        if array is None:
+            return None
+        return np.broadcast_to(array, nest.sizes).transpose(nest.stored_order).reshape(nest.op.result.shape)
 
     def evaluate(self, value: Value) -> NDArray[Any] | None:
         """The recursion is at most _DEEPEST deep."""
@@ -113,7 +110,7 @@ class _Folder:
         if not op.regions or not all(x in self.derived or constant_of(x) is not None for x in op.operands):
             return None
         nest = read(op)
-        if nest is None or nest.reductions or any(access.jumps for access in nest.accesses):
+        if nest is None or nest.reductions or nest.has_jumps:
             return None
         if any(constant_of(x) is None or isinstance(x.type, TensorType) for x in nest.captures()):
             return None

@@ -15,6 +15,7 @@ from stepwell.ir import (
     Value,
     apply_rewrites,
     erase_dead,
+    reason_of,
     register_pass,
 )
 from stepwell.passes.linalg.access import Access, Split, decompose
@@ -28,7 +29,11 @@ _CHEAP = 2
 """The cost of a body that is as cheap to run again as its result is to store and load."""
 _CHEAP_EXPANSION = 16
 """Likewise, when the inputs are much smaller than the result: a dequantization or a mask."""
+_EXPANDING_RATIO = 2 / 3
+"""How large, at most, such inputs are for each bit of the result."""
 _MOST_REPEATED_COST = 24
+"""What one reader may compute again in all. Work that saves no traffic counts `_REPEAT_PENALTY` times."""
+_REPEAT_PENALTY = 6
 _FEW_POINTS = 64
 
 
@@ -113,7 +118,7 @@ class _Graph:
         self._scalars: dict[Value, Value | None] = {}
         for op in function.walk():
             nest = read(op) if op.results and op.regions else None
-            if nest is not None and not any(access.jumps for access in nest.accesses):
+            if nest is not None and not nest.has_jumps:
                 self._add(nest)
             elif not is_static_view(op):
                 self.needed.update(underlying(x) for x in op.operands if isinstance(x.type, TensorType))
@@ -171,7 +176,7 @@ class _Graph:
         if is_only_use and (reuse <= 1 or consumer.points <= _FEW_POINTS):
             return None
         recipe = self.recipes.get(producer.op.result)
-        expands = recipe is not None and 3 * recipe.bits <= 2 * value.type.width
+        expands = recipe is not None and recipe.bits <= _EXPANDING_RATIO * value.type.width
         if reuse > 1:
             if recipe is not None and consumer.is_contraction:
                 is_unpacking = value.type.is_integer and recipe.bits <= value.type.width <= 8
@@ -183,7 +188,7 @@ class _Graph:
         is_cheap = cost <= (_CHEAP_EXPANSION if expands else _CHEAP if is_unary else 0)
         if not is_cheap or self.repeated.get(consumer, 0) + cost > _MOST_REPEATED_COST:
             return Declined("it has other uses, and costs more to compute again than to store")
-        self.repeated[consumer] = self.repeated.get(consumer, 0) + (cost if expands else 6 * cost)
+        self.repeated[consumer] = self.repeated.get(consumer, 0) + (cost if expands else _REPEAT_PENALTY * cost)
         return None
 
     def fuse(self, producer: Nest) -> bool:
@@ -197,7 +202,7 @@ class _Graph:
             declined = self._why_not(producer, consumer, value, len(reads) == 1)
             if declined is None and not inline(consumer, value, producer):
                 declined = Declined("the reader's loops do not follow its own")
-            self.context.remark("fuse_into_reader", producer.op, declined.reason if declined else None)
+            self.context.remark("fuse_into_reader", producer.op, reason_of(declined))
             self._note_reads(consumer)
             is_needed |= declined is not None
         return is_needed

@@ -11,6 +11,7 @@ from stepwell.passes.linalg.nest import Nest, underlying
 
 _DEEPEST = 8
 _SAMPLE = 4096
+"""Bytes are scanned whole only if this many of them could be 4-bit weights."""
 
 
 class Range(NamedTuple):
@@ -20,6 +21,11 @@ class Range(NamedTuple):
     @property
     def magnitude(self) -> int:
         return max(-self.low, self.high)
+
+    @property
+    def is_byte(self) -> bool:
+        """Whether it fits in eight bits, signed or not."""
+        return self.within(-128, 127) or self.within(0, 255)
 
     def within(self, low: int, high: int) -> bool:
         return low <= self.low and self.high <= high

@@ -62,6 +62,15 @@ class Nest:
         return _loops(self.outputs[0].access)[1]
 
     @property
+    def stored_order(self) -> list[int]:
+        """The parallel loops in the order of the first output's axes, outermost first."""
+        return sorted(self.parallel, key=lambda loop: -self.outputs[0].access.strides[loop])
+
+    @property
+    def has_jumps(self) -> bool:
+        return any(access.jumps for access in self.accesses)
+
+    @property
     def reads(self) -> list[Access]:
         """The inputs that are elements of arrays."""
         return [access for access in self.inputs.values() if access.source and is_array(access.source)]
@@ -94,18 +103,16 @@ class Nest:
 
     def fingerprint(self, numbers: dict[Value | None, int]) -> Hashable:
         """Equal for nests that cost the same. `numbers` tells apart the values that it meets, here and in others."""
-        accesses = [
-            (
-                numbers.setdefault(x.source, len(numbers)),
-                x.source and (x.source.type, constant_of(x.source) is None),
-                x[1:4],
-            )
-            for x in self.accesses
-        ]
+
+        def number(value: Value | None) -> int:
+            return numbers.setdefault(value, len(numbers))
+
+        def kind(source: Value | None) -> Hashable:
+            return source and (source.type, constant_of(source) is None)
+
+        accesses = [(number(x.source), kind(x.source), x.offset, x.strides, x.jumps) for x in self.accesses]
         numbers.update((value, len(numbers)) for value in self.inputs)
-        ops = [
-            (op.name, *[numbers.setdefault(x, len(numbers)) for x in (*op.operands, *op.results)]) for op in self.ops
-        ]
+        ops = [(op.name, *map(number, (*op.operands, *op.results))) for op in self.ops]
         return self.sizes, *accesses, *ops, *[result.type for op in self.ops for result in op.results]
 
     def remapped(self, sizes: Sequence[int], change: Callable[[Access], Access]) -> Nest:
@@ -113,6 +120,11 @@ class Nest:
         inputs = {value: change(access) for value, access in self.inputs.items()}
         outputs = [replace(output, access=change(output.access)) for output in self.outputs]
         return Nest(self.op, tuple(sizes), inputs, self.ops, outputs)
+
+    def over(self, loops: Sequence[int]) -> Nest:
+        """The same body with only these loops, in their order, less those of one iteration."""
+        kept = [loop for loop in loops if self.sizes[loop] > 1]
+        return self.remapped([self.sizes[loop] for loop in kept], lambda access: access.over(kept))
 
     def split(self, loop: int, inner: int) -> Nest:
         sizes = (*self.sizes[:loop], self.sizes[loop] // inner, inner, *self.sizes[loop + 1 :])

@@ -13,13 +13,13 @@ from stepwell.dialects.func import functions
 from stepwell.ir import (
     Builder,
     Context,
-    Declined,
     Dense,
     Operation,
     TensorType,
     Value,
     constant_of,
     erase_dead,
+    reason_of,
     register_pass,
 )
 from stepwell.ir.types import row_major
@@ -182,7 +182,7 @@ class _Packer:
 
     def _note(self, rewrite: str, op: Operation, outcome: object) -> None:
         if outcome is not None:
-            self.context.remark(rewrite, op, outcome.reason if isinstance(outcome, Declined) else None)
+            self.context.remark(rewrite, op, reason_of(outcome))
 
     def _replace_product(self, nest: Nest, correction: Access | None) -> None:
         op = nest.op
@@ -227,6 +227,6 @@ def linalg_pack(module: Operation, context: Context) -> None:
         for op in function.walk("linalg.generic"):
             is_candidate = op.parent and op.results and len(op.operands) > 2 and "reduction" in op["iterator_types"]
             nest = read(op) if is_candidate else None
-            if nest is not None and nest.reductions and not any(access.jumps for access in nest.accesses):
+            if nest is not None and nest.reductions and not nest.has_jumps:
                 packer.pack(nest)
         erase_dead(function)

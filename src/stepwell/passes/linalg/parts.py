@@ -32,6 +32,14 @@ def needed_for(nest: Nest, values: Sequence[Value]) -> tuple[dict[Value, Access]
     return {value: access for value, access in nest.inputs.items() if value in needed}, ops[::-1]
 
 
+def summed_term(nest: Nest) -> Value | None:
+    """The term of a nest whose one output is the float `accumulator + term`."""
+    total, accumulator = nest.outputs[0].value.made_by("arith.addf"), nest.outputs[0].accumulator
+    if len(nest.outputs) != 1 or total is None or accumulator is None or list(accumulator.uses) != [total]:
+        return None
+    return next((operand for operand in total.operands if operand is not accumulator), None)
+
+
 def dense_access(source: Value | None, sizes: Sequence[int], loops: Sequence[int]) -> Access:
     """The walk of a tensor that has an axis for each of `loops`, in their order."""
     strides = dict(zip(loops, row_major([sizes[loop] for loop in loops]), strict=True))
@@ -68,15 +76,13 @@ class Draft:
             value = self.b.value(combine, [accumulator, value])
         output = Output(dense_access(None, self.sizes, loops), value, accumulator, start)
         nest = Nest(self.op, self.sizes, self.inputs, self.b.block.ops, [output])
-        kept = [x for x, size in enumerate(self.sizes) if size > 1 and any(a.depends_on(x) for a in nest.accesses)]
-        return nest.remapped([self.sizes[loop] for loop in kept], lambda access: access.over(kept))
+        return nest.over([x for x in range(len(self.sizes)) if any(a.depends_on(x) for a in nest.accesses)])
 
     def finish(self, value: Value, loops: Sequence[int], combine: str | None = None, start: float = 0) -> Access:
         """Write the nest before the op, and return how to read its result."""
         b = Builder.before(self.op)
-        if not any(
-            access.depends_on(x) for access in self.inputs.values() for x in set(range(len(self.sizes))) - {*loops}
-        ):
+        others = [loop for loop in range(len(self.sizes)) if loop not in loops]
+        if not any(access.depends_on(loop) for access in self.inputs.values() for loop in others):
             combine = None
         result = write(b, self.nest(value, loops, combine, b.constant(start, value.type) if combine else None)).result
         for op in self.b.block:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.func import functions
 from stepwell.errors import ArgumentError
-from stepwell.ir import Builder, Context, Declined, Operation, Value, erase_dead, register_pass, splat_of
+from stepwell.ir import Builder, Context, Declined, Operation, Value, erase_dead, reason_of, register_pass, splat_of
 from stepwell.ir.types import IntegerType, f32, i1, i32
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.fuse import linalg_fuse
 from stepwell.passes.linalg.integers import Range, range_of
 from stepwell.passes.linalg.nest import Nest, is_array, read
-from stepwell.passes.linalg.parts import Draft, dense_access, loop_dependences, needed_for
+from stepwell.passes.linalg.parts import Draft, dense_access, loop_dependences, needed_for, summed_term
 
 _BITS = {"i8": 8, "i16": 16}
 _CASTS = ("arith.extf", "arith.truncf")
@@ -118,11 +118,8 @@ class _Activations:
 
 def _product(nest: Nest) -> Operation | None:
     """The multiplication of `accumulator + a * b`."""
-    total, accumulator = nest.outputs[0].value.made_by("arith.addf"), nest.outputs[0].accumulator
-    if len(nest.outputs) != 1 or total is None or accumulator is None or list(accumulator.uses) != [total]:
-        return None
-    term = total.operands[total.operands[0] is accumulator]
-    return _without_casts(term, nest).made_by("arith.mulf")
+    term = summed_term(nest)
+    return None if term is None else _without_casts(term, nest).made_by("arith.mulf")
 
 
 def _rescale(nest: Nest, weights: Dequantization, products: Access, steps: Access, sums: Access | None) -> Access:
@@ -138,16 +135,12 @@ def _rescale(nest: Nest, weights: Dequantization, products: Access, steps: Acces
     for offset, sign in weights.offsets:
         shift = b.value("arith.mulf", [_as_f32(draft, nest, offset), b.value("arith.mulf", [summed, step])])
         total = b.value("arith.addf" if sign > 0 else "arith.subf", [total, shift])
-    return draft.finish(total, _stored_order(nest), "arith.addf")
-
-
-def _stored_order(nest: Nest) -> list[int]:
-    return sorted(nest.parallel, key=lambda loop: -nest.outputs[0].access.strides[loop])
+    return draft.finish(total, nest.stored_order, "arith.addf")
 
 
 def _reassociate(nest: Nest, bits: int, shared: dict[Hashable, _Activations]) -> Value | Declined | None:
     product, depends = _product(nest), loop_dependences(nest)
-    if product is None or product not in nest.ops or any(access.jumps for access in nest.accesses):
+    if product is None or product not in nest.ops or nest.has_jumps:
         return None
     pairs = [(_match(nest, w, depends), x) for w, x in (product.operands, product.operands[::-1])]
     found = [(weights, _without_casts(x, nest)) for weights, x in pairs if weights is not None]
@@ -157,16 +150,14 @@ def _reassociate(nest: Nest, bits: int, shared: dict[Hashable, _Activations]) ->
     varying = frozenset[int]().union(*(depends.get(value, ()) for value in weights.parameters))
     x_loops, integer_loops = depends.get(x, frozenset()), depends.get(weights.integer, frozenset())
     within = [loop for loop in nest.reductions if loop not in varying]
+    followed = x_loops | integer_loops | varying
     if max(value.type.width for value in (product.result, x, nest.outputs[0].value)) > 32:
         return Declined("the product is in f64")
     if not within:
         return Declined("the scale or the zero point changes with every weight")
-    if (
-        not set(nest.reductions) <= x_loops & integer_loops
-        or not set(nest.parallel) <= x_loops | integer_loops | varying
-    ):
+    if not (set(nest.reductions) <= x_loops & integer_loops and set(nest.parallel) <= followed):
         return Declined("the weights and the activations do not both run along the sum")
-    if not (weights.range.within(-128, 127) or weights.range.within(0, 255)):
+    if not weights.range.is_byte:
         return Declined("the weights have more than 8 bits")
     count = math.prod(nest.sizes[loop] for loop in within)
     if count * weights.range.magnitude << (bits - 1) >= 1 << 31:
@@ -186,7 +177,7 @@ def _reassociate(nest: Nest, bits: int, shared: dict[Hashable, _Activations]) ->
     right = arith.convert(
         draft.b, draft.read(dense_access(activations.integers, nest.sizes, groups + within)), i32, False
     )
-    outer = [x for x in _stored_order(nest) + nest.reductions if x not in within and x in x_loops | integer_loops]
+    outer = [x for x in nest.stored_order + nest.reductions if x not in within and x in x_loops | integer_loops]
     products = draft.finish(draft.b.value("arith.muli", [left, right]), outer, "arith.addi")
     sums = activations.sums(nest, groups, within) if weights.zeros or weights.offsets else None
     steps = dense_access(activations.steps, nest.sizes, groups)
@@ -202,7 +193,7 @@ def _finish(nest: Nest, total: Access) -> Value | None:
         return total.source
     start = draft.read(output.access.on(output.start)) if is_array(output.start) else output.start
     value = draft.b.value("arith.addf", [arith.convert(draft.b, start, f32, False), draft.read(total)])
-    return draft.finish(arith.convert(draft.b, value, output.value.type, False), _stored_order(nest)).source
+    return draft.finish(arith.convert(draft.b, value, output.value.type, False), nest.stored_order).source
 
 
 @register_pass("reassociate-quantized-matmul")
@@ -225,9 +216,7 @@ def reassociate_quantized_matmul(module: Operation, context: Context, *, activat
             nest = read(op) if op.results and "reduction" in op["iterator_types"] else None
             outcome = _reassociate(nest, _BITS[activations], shared) if nest and nest.reductions else None
             if outcome is not None:
-                context.remark(
-                    "reassociate_quantized_matmul", op, outcome.reason if isinstance(outcome, Declined) else None
-                )
+                context.remark("reassociate_quantized_matmul", op, reason_of(outcome))
             if isinstance(outcome, Value):
                 op.replace([tensor.reshape(Builder.before(op), outcome, op.result.shape)])
         erase_dead(function)

@@ -22,6 +22,8 @@ _STRIP_ROWS = 32
 _CACHED_STEPS = 1536
 """With this many steps, a panel and a few tiles of rows fit in L2."""
 _MOST_PIECES = 64
+_LITTLE_REUSE = 8
+"""An array whose elements are used no more often than this is limited by memory, not by arithmetic."""
 
 
 def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
@@ -34,10 +36,10 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
         return -(-size // min(_MOST_PIECES, nest.points * _FEW_RESULTS // _MANY_POINTS))
     is_far = min(abs(largest.strides[each]) for each in nest.reductions) * item >= FAR_BYTES
     if is_far and footprint * item > target.l2_bytes and not largest.source.made_by("arith.constant"):
-        rows = max(_STRIP_ROWS, 8 * nest.points // footprint) * size // steps
-        if nest.points <= 8 * footprint and size >= 2 * rows > 0:
+        rows = max(_STRIP_ROWS, _LITTLE_REUSE * nest.points // footprint) * size // steps
+        if nest.points <= _LITTLE_REUSE * footprint and size >= 2 * rows > 0:
             return rows
-    if nest.is_contraction and steps > 2 * _CACHED_STEPS and nest.points > 8 * footprint:
+    if nest.is_contraction and steps > 2 * _CACHED_STEPS and nest.points > _LITTLE_REUSE * footprint:
         least = min(_MOST_PIECES, -(-steps // _CACHED_STEPS))
         return -(-size // next((count for count in range(least, 2 * least) if size % count == 0), least))
     return None
@@ -53,24 +55,20 @@ def _piece(nest: Nest, loop: int, first: int, length: int, start: Value | None) 
 def _side_by_side(b: Builder, nest: Nest, loop: int, length: int, combine: str) -> Value:
     """Reduce each whole piece apart, and then reduce their results."""
     (output,), count = nest.outputs, nest.sizes[loop] // length
-    pieces = _piece(
-        nest, loop, 0, count * length, b.constant(neutral(COMBINERS[combine], output.value.type), output.value.type)
-    )
-    pieces = pieces.split(loop, length)
-    order = sorted(pieces.parallel, key=lambda each: -pieces.outputs[0].access.strides[each])
-    pieces.outputs = [replace(pieces.outputs[0], access=dense_access(None, pieces.sizes, [loop, *order]))]
+    start = b.constant(neutral(COMBINERS[combine], output.value.type), output.value.type)
+    pieces = _piece(nest, loop, 0, count * length, start).split(loop, length)
+    pieces.outputs = [replace(pieces.outputs[0], access=dense_access(None, pieces.sizes, [loop, *pieces.stored_order]))]
     partial = write(b, pieces).result
     sizes, value, accumulator = partial.shape, Value(output.value.type), Value(output.value.type)
     total = Operation(combine, [accumulator, value], [value.type], location=nest.op.location)
     written = Output(dense_access(None, sizes, range(1, len(sizes))), total.result, accumulator, output.start)
-    return write(
-        b, Nest(nest.op, sizes, {value: dense_access(partial, sizes, range(len(sizes)))}, [total], [written])
-    ).result
+    inputs = {value: dense_access(partial, sizes, range(len(sizes)))}
+    return write(b, Nest(nest.op, sizes, inputs, [total], [written])).result
 
 
 def _split(nest: Nest, target: Target) -> Value | None:
     total = combiner(nest, nest.outputs[0])
-    if total is None or not nest.reads or any(access.jumps for access in nest.accesses):
+    if total is None or not nest.reads or nest.has_jumps:
         return None
     loop = max(nest.reductions, key=lambda each: nest.sizes[each])
     length, size = _piece_length(nest, loop, target), nest.sizes[loop]

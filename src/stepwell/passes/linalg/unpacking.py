@@ -30,11 +30,8 @@ def select_pieces(op: Operation, b: Builder) -> Outcome:
         inserts.insert(0, before)
     pieces, count, piece = [each.operands[0] for each in inserts], len(inserts), op["static_sizes"]
     axes = [axis for axis, size in enumerate(shape) if size != piece[axis]]
-    if (
-        count < 2
-        or len(axes) != 1
-        or any(len(each.operands) != 2 or not each.result.type.is_static for each in inserts)
-    ):
+    is_static = all(len(each.operands) == 2 and each.result.type.is_static for each in inserts)
+    if count < 2 or len(axes) != 1 or not is_static:
         return None
     (axis,) = axes
     for number, each in enumerate(inserts):
@@ -47,10 +44,8 @@ def select_pieces(op: Operation, b: Builder) -> Outcome:
         return None
 
     def body(inner: Builder, *values: Value) -> list[Value]:
-        number, chosen = (
-            inner.value("arith.index_cast", [inner.value("linalg.index", (), index, dim=axis)], i32),
-            values[0],
-        )
+        number = inner.value("arith.index_cast", [inner.value("linalg.index", (), index, dim=axis)], i32)
+        chosen = values[0]
         for position in range(1, count):
             is_it = inner.value("arith.cmpi", [number, inner.constant(position, i32)], predicate="eq")
             chosen = inner.value("arith.select", [is_it, values[position], chosen])
@@ -58,9 +53,8 @@ def select_pieces(op: Operation, b: Builder) -> Outcome:
 
     loops = len(shape) + 1
     empty = tensor.empty(b, [*piece[:axis], count, *piece[axis:]], op.result.type.element)
-    maps = [AffineMap.select(loops, (loop for loop in range(loops) if loop != axis))] * count + [
-        AffineMap.identity(loops)
-    ]
+    of_piece = AffineMap.select(loops, (loop for loop in range(loops) if loop != axis))
+    maps = [*[of_piece] * count, AffineMap.identity(loops)]
     return tensor.reshape(b, linalg.generic(b, pieces, [empty], maps, ["parallel"] * loops, body).result, shape)
 
 

@@ -7,7 +7,7 @@ from stepwell.dialects.func import functions
 from stepwell.ir import Builder, Context, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
 from stepwell.ir.types import bf16, f16, f32
 from stepwell.passes.linalg.nest import is_array, read
-from stepwell.passes.linalg.parts import Draft, needed_for
+from stepwell.passes.linalg.parts import Draft, summed_term
 from stepwell.passes.linalg.write import write
 
 
@@ -29,20 +29,13 @@ def skip_rounding(op: Operation, b: Builder) -> Outcome:
 
 def _widen_accumulator(op: Operation) -> Operation:
     nest = read(op)
-    if nest is None or not nest.is_contraction or len(nest.outputs) != 1:
+    if nest is None or not nest.is_contraction or nest.has_jumps or (term := summed_term(nest)) is None:
         return op
-    (output,) = nest.outputs
-    total = output.value.made_by("arith.addf")
-    if total is None or output.accumulator is None or output.start is None or list(output.accumulator.uses) != [total]:
-        return op
-    term = total.operands[total.operands[0] is output.accumulator]
-    if term is output.accumulator or any(access.jumps for access in needed_for(nest, [term])[0].values()):
-        return op
-    b, order = Builder.before(op), sorted(nest.parallel, key=lambda loop: -output.access.strides[loop])
+    (output,), b, order = nest.outputs, Builder.before(op), nest.stored_order
+    assert output.start is not None
     draft = Draft(op, nest.sizes)
-    wide = draft.nest(
-        draft.b.value("arith.extf", [draft.borrow(nest, term)], f32), order, "arith.addf", b.constant(-0.0, f32)
-    )
+    extended = draft.b.value("arith.extf", [draft.borrow(nest, term)], f32)
+    wide = draft.nest(extended, order, "arith.addf", b.constant(-0.0, f32))
     if wide.sizes != nest.sizes:
         return op
     summed, draft = write(b, wide), Draft(op, nest.sizes)

@@ -93,11 +93,8 @@ class WordPacker:
             if array is None:
                 return None
             order = [each for each in range(len(nest.sizes)) if each not in loops] + loops
-            words = _to_words(
-                np.broadcast_to(array.transpose(order).reshape([array.shape[each] for each in loops]), shape),
-                field,
-                bias,
-            )
+            array = array.transpose(order).reshape([array.shape[each] for each in loops])
+            words = _to_words(np.broadcast_to(array, shape), field, bias)
             self._constants[key] = Dense(TensorType(words.shape, i32), words, resource=True), sources
         dense = self._constants[key][0]
         sizes = [size * field // 32 if each == loop else size for each, size in enumerate(nest.sizes)]
@@ -134,9 +131,7 @@ class WordPacker:
 
     def _format(self, weights: Range, activations: Range, is_constant: bool) -> _Format | None:
         span, features = weights.high - weights.low, self.target.features
-        if not activations.within(-(1 << 15), (1 << 15) - 1) or not (
-            weights.within(-128, 127) or weights.within(0, 255)
-        ):
+        if not activations.within(-(1 << 15), (1 << 15) - 1) or not weights.is_byte:
             return None
         is_bytes = activations.within(-128, 127)
         if span < 16 and is_constant:
@@ -159,13 +154,8 @@ class WordPacker:
         sizes += [size for size, _ in planes]
         axes = loops + list(range(len(nest.sizes), len(sizes)))
         is_plain = len(inputs) == 1 and all(op.name in _WIDENINGS for op in ops)
-        walk = (
-            leader.over(loops),
-            loops.index(loop),
-            tuple(sizes[each] for each in axes),
-            tuple(op.name for op in ops),
-        )
-        key = (nest.op.parent, walk, form, bias) if is_plain else object()
+        walk = leader.over(loops), loops.index(loop), tuple(sizes[each] for each in axes)
+        key = (nest.op.parent, walk, tuple(op.name for op in ops), form, bias) if is_plain else object()
         if key not in self._activations:
 
             def part(number: int) -> Callable[[Access], Access]:
@@ -241,8 +231,7 @@ class WordPacker:
         steps = range(sizes[loop] if is_whole else 1)
         value = _dot(draft, form, bounds, [(_moved(weights, loop, n), _moved(activations, loop, n)) for n in steps])
         correction = self._correction(nest, sizes, activations, form) if form.bias else None
-        output = nest.outputs[0]
-        order = sorted(nest.parallel, key=lambda each: -output.access.strides[each])
+        output, order = nest.outputs[0], nest.stored_order
         if any(draft.sizes[each] > 1 for each in nest.reductions):
             return draft.nest(value, order, "arith.addi", output.start), correction and correction.over(order)
         assert output.start is not None
@@ -292,8 +281,7 @@ def _unpacking(nest: Nest, cast: Operation, loop: int, words: Access, bias: int 
     outputs = [replace(output, value=mapping.get(output.value, output.value)) for output in split.outputs]
     whole = Nest(nest.op, split.sizes, split.inputs | draft.inputs, b.block.ops, outputs)
     whole.inputs, whole.ops = needed_for(whole, [output.value for output in outputs])
-    kept = [each for each in loops if split.sizes[each] > 1]
-    return whole.remapped([split.sizes[each] for each in kept], lambda access: access.over(kept))
+    return whole.over(loops)
 
 
 def inline_into_reduction(nest: Nest) -> Nest | None:
@@ -302,7 +290,7 @@ def inline_into_reduction(nest: Nest) -> Nest | None:
     while len(value.uses) == 1 and is_static_view(user := next(iter(value.uses))):
         value = user.result
     reader = read(next(iter(value.uses))) if len(value.uses) == 1 else None
-    if reader is None or not reader.reductions or any(access.jumps for access in reader.accesses):
+    if reader is None or not reader.reductions or reader.has_jumps:
         return None
     if reader.points != nest.points or reader.op.parent is not nest.op.parent:
         return None

@@ -70,9 +70,9 @@ class Body:
             return self.memory.read(memref, [*scalars, last.start], self.lanes)
 
         def at(x: Lanes, number: int) -> Value:
-            return (
-                self.code.index({x.start: 1}, x.offsets[number]) if isinstance(x, Ramp) else lane(self.code, x, number)
-            )
+            if isinstance(x, Ramp):
+                return self.code.index({x.start: 1}, x.offsets[number])
+            return lane(self.code, x, number)
 
         loads = [self.memory.read(memref, [at(x, number) for x in indices]) for number in range(self.lanes)]
         return self.code.value("vector.from_elements", loads, VectorType([self.lanes], op.result.type))
@@ -100,11 +100,8 @@ class Body:
             return [self._load(op, found)]
         if any(isinstance(x, Ramp) for x in found) and (ramp := self._on_ramps(op, found)) is not None:
             return [ramp]
-        if (
-            op.name == "arith.index_cast"
-            and isinstance(found[0], Value)
-            and (known := constant_of(found[0])) is not None
-        ):
+        is_scalar_cast = op.name == "arith.index_cast" and isinstance(found[0], Value)
+        if is_scalar_cast and (known := constant_of(self[op.operands[0]])) is not None:
             return [code.constant(int(known), op.result.type)]
         operands, types = [self[x] for x in op.operands], [result.type for result in op.results]
         if self.lanes > 1 and any(isinstance(x.type, VectorType) for x in operands):

@@ -6,13 +6,14 @@ address) is shared without anyone asking.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects import scf
 from stepwell.ir import Builder, Type, Value
 from stepwell.ir.attributes import attribute_key
-from stepwell.ir.types import index
+from stepwell.ir.types import i1, index
 
 
 class Code:
@@ -105,6 +106,16 @@ class Code:
 
     def when(self, condition: Value, fill: Callable[[], None]) -> None:
         scf.if_(self.b, condition, (), self._nested(fill, True))
+
+    def piece(self, number: Value, size: int, length: int, fill: Callable[[int], None]) -> None:
+        """`fill` gets the length of piece `number`, where `size` is cut into pieces of `length` and a shorter last."""
+        whole, spare = divmod(size, length)
+        if not spare:
+            fill(length)
+            return
+        for predicate, extent in (("ne", length), ("eq", spare)):
+            is_chosen = self.value("arith.cmpi", [number, self.constant(whole)], i1, predicate=predicate)
+            self.when(is_chosen, functools.partial(fill, extent))
 
     def tasks(self, count: int, threaded: bool, fill: Callable[[Value], None]) -> None:
         if threaded:

@@ -20,10 +20,10 @@ from stepwell.ir import (
     Operation,
     Value,
     erase_dead,
+    reason_of,
     register_pass,
 )
 from stepwell.ir.affine import dim
-from stepwell.ir.types import i1
 from stepwell.passes.kernels.stages import Stage, into_stages
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, is_array
@@ -66,8 +66,7 @@ def vectorize_narrow_depthwise(module: Operation, context: Context) -> None:
             continue
         code = Code(Builder.before(function.body.terminator))
         outcome = found if isinstance(found, Declined) else _only_stage(found, start_in_registers(nests, code))
-        reason = outcome.reason if isinstance(outcome, Declined) else None
-        context.remark("vectorize_narrow_depthwise", nests[-1].op, reason)
+        context.remark("vectorize_narrow_depthwise", nests[-1].op, reason_of(outcome))
         if isinstance(found, _Depthwise) and isinstance(outcome, Stage):
             function.attributes[SCHEDULE] = _Emitter(code, found, outcome, context.target).emit()
             for nest in nests:
@@ -172,12 +171,7 @@ class _Emitter:
             *indices, chunk = self._digits(number, counts)
             point = [*zip(self.rows, indices, strict=True), (self.found.width, code.index({chunk: self.chunk}))]
             self._allocate_temporaries()
-            if self.length % self.chunk == 0:
-                self._chunk(point, self.chunk)
-                return
-            for predicate, length in (("ne", self.chunk), ("eq", self.length % self.chunk)):
-                is_chosen = code.value("arith.cmpi", [chunk, code.constant(chunks - 1)], i1, predicate=predicate)
-                code.when(is_chosen, functools.partial(self._chunk, point, length))
+            code.piece(chunk, self.length, self.chunk, functools.partial(self._chunk, point))
 
         if tasks == 1:
             self._allocate_temporaries()

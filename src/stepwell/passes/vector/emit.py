@@ -95,8 +95,12 @@ class StageEmitter:
             self._parallel(loops[1:], starts, {**spans, loop: Span(None, whole, size - whole)})
 
         if start is None:
-            step(None) if whole == extent else code.loop(code.constant(0), code.constant(whole), extent, step)
-            tail() if whole < size else None
+            if whole == extent:
+                step(None)
+            else:
+                code.loop(code.constant(0), code.constant(whole), extent, step)
+            if whole < size:
+                tail()
         elif chunk == extent and whole == size:
             step(start)
         else:
@@ -240,11 +244,10 @@ class StageEmitter:
             return list(self._reduce(memory, loops[1:], points, inner, dict(zip(keys, carried, strict=True))).values())
 
         values: Sequence[Value] = list(accumulators.values())
-        values = (
-            step(None, *values)
-            if whole == extent
-            else code.loop(code.constant(0), code.constant(whole), extent, step, values)
-        )
+        if whole == extent:
+            values = step(None, *values)
+        else:
+            values = code.loop(code.constant(0), code.constant(whole), extent, step, values)
         accumulators = dict(zip(keys, values, strict=True))
         if whole == size:
             return accumulators

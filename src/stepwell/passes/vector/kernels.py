@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from stepwell.dialects import linalg, memref
 from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL, SCHEDULE
 from stepwell.ir import Builder, Context, Declined, MemRefType, Operation, Value, constant_of, erase_dead, register_pass
-from stepwell.ir.types import i1, row_major
+from stepwell.ir.types import row_major
 from stepwell.passes.kernels.rows import Rows, find_rows
 from stepwell.passes.kernels.stages import Stage, into_stages
 from stepwell.passes.linalg.access import Access
@@ -166,12 +165,7 @@ class _KernelEmitter:
                     *schedules,
                 ]
 
-            if size % rows.tile == 0:
-                emit(rows.tile)
-                return
-            for predicate, extent in (("ne", rows.tile), ("eq", size % rows.tile)):
-                is_chosen = code.value("arith.cmpi", [last, code.constant(counts[-1] - 1)], i1, predicate=predicate)
-                code.when(is_chosen, functools.partial(emit, extent))
+            code.piece(last, size, rows.tile, emit)
 
         def task(number: Value) -> None:
             tiles = {
@@ -186,7 +180,10 @@ class _KernelEmitter:
             end = code.value("arith.minui", [code.index({first: 1}, per_task), code.constant(steps)])
             code.loop(first, end, 1, lambda index: step(index, tiles))
 
-        code.tasks(tasks, True, task) if tasks > 1 else task(code.constant(0))
+        if tasks > 1:
+            code.tasks(tasks, True, task)
+        else:
+            task(code.constant(0))
 
 
 def kernel_nests(function: Operation) -> list[Nest]:

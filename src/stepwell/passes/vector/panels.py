@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from stepwell import abi
 from stepwell.ir import MemRefType, Value
-from stepwell.ir.types import i1
 from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, Output
@@ -50,11 +48,9 @@ class Panels:
         main.inputs[self.operand] = stored
         main.ops = [op for op in main.ops if self.operand not in op.results]
         main.inputs, main.ops = needed_for(main, [main.outputs[0].value])
-        return [_only(Stage([decode]), loops), _only(Stage([main, *epilogue]), list(range(len(sizes))))]
+        return [Stage([decode.over(loops)]), Stage([nest.over(range(len(sizes))) for nest in (main, *epilogue)])]
 
     def emit(self, code: Code, emit_stage: Callable[[Stage], None]) -> None:
-        spare = self.stage.sizes[self.loop] % self.width
-
         def task(number: Value) -> None:
             (scratch,) = code.here([code.b.value("memref.alloca", [[], []], self.scratch)])
 
@@ -62,18 +58,9 @@ class Panels:
                 for stage in self._stages(number, width, scratch):
                     emit_stage(stage)
 
-            for predicate, width in (("ne", self.width), ("eq", spare)) if spare else ():
-                is_chosen = code.value("arith.cmpi", [number, code.constant(self.count - 1)], i1, predicate=predicate)
-                code.when(is_chosen, functools.partial(run, width))
-            if not spare:
-                run(self.width)
+            code.piece(number, self.stage.sizes[self.loop], self.width, run)
 
         code.tasks(self.count, True, task)
-
-
-def _only(stage: Stage, loops: list[int]) -> Stage:
-    kept = [loop for loop in loops if stage.sizes[loop] > 1]
-    return stage.remapped([stage.sizes[loop] for loop in kept], lambda access: access.over(kept))
 
 
 def find_panels(stage: Stage) -> Panels | None:
