@@ -224,3 +224,10 @@ def test_gradients_of_integers():
     f = jax.grad(lambda n, x: (x * n).sum(), argnums=(0, 1), allow_int=True)
     none, gradient = stepwell.jit(f)(np.int32([3]), np.float32([1]))
     assert (none.dtype, gradient.tolist()) == (jax.dtypes.float0, [3])
+
+
+def test_a_jit_function_can_call_and_differentiate_another():
+    inner = stepwell.jit(lambda x, n: (x**n).sum(), static_argnums=1)
+    outer = stepwell.jit(lambda x: jax.grad(inner)(x, 2) + inner(X, 1))
+    assert_trees_close(outer(X), 2 * X + X.sum())
+    assert isinstance(inner(X, 2), np.ndarray)

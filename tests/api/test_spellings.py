@@ -149,3 +149,11 @@ def test_parallel_loops_run_natively():
     assert module["reduces"](m) == (m[:, ::2].sum(), 10)
     module["stores"](m)
     assert_array_equal(m[0], [0, 1, 4, 9])
+
+
+def test_run_shows_the_memrefs_of_a_function_without_results():
+    text = """func.func @main(%a: memref<?xf32>, %b: memref<?xf32>) {
+      linalg.copy ins(%a : memref<?xf32>) outs(%b : memref<?xf32>)
+      return
+    }"""
+    assert command("run", "-", "--input=2xf32=1,2", "--input=2xf32", stdin=text) == "2xf32=1 2\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +23,9 @@ _BOUND_FROM = 4096
 """An array this large that the function closes over is bound as a weight, instead of being printed and parsed."""
 
 Convert = Callable[[Any], Any]
+
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
+"""Whether a stepwell.jit function is being traced. One that it calls becomes part of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +70,13 @@ def jit(
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if _is_tracing.get():
+            return jitted(*args, **kwargs)
         traced, static = _split(args, kwargs, numbers, names) if numbers or names else ((args, kwargs), ())
         leaves, structure = flatten(traced)
         kinds = [(leaf.shape, leaf.dtype) if type(leaf) is ndarray else _kind(leaf) for leaf in leaves]
         key = (structure, static, config.jax_enable_x64, config.jax_threefry_partitionable, *kinds)
-        entry = compiled.get(key) or compiled.setdefault(key, _compile(jitted.trace(*args, **kwargs), leaves, options))
+        entry = compiled.get(key) or compiled.setdefault(key, _compile(_trace(jitted, args, kwargs), leaves, options))
         for i, convert in entry.inward:
             leaves[i] = convert(leaves[i])
         outcome = entry.function(*leaves)
@@ -129,6 +135,14 @@ def _kind(leaf: Any) -> Any:
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         raise ArgumentError(f"expected an array or a number, found a {type(leaf).__name__}: make that argument static")
     return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
+
+
+def _trace(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    token = _is_tracing.set(True)
+    try:
+        return jitted.trace(*args, **kwargs)
+    finally:
+        _is_tracing.reset(token)
 
 
 def _compile(traced: Any, leaves: Sequence[Any], options: dict[str, Any]) -> _Compiled:

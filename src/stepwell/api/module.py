@@ -17,7 +17,7 @@ from stepwell.api.recipe import Recipe, Shapes, Variants, without_gc
 from stepwell.api.shapes import ByShape, among_saved
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, swm
-from stepwell.runtime.function import Function, Program
+from stepwell.runtime.function import Function, Program, Shared
 from stepwell.runtime.memory import Block, lay_out
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class Module:
         recipe: Recipe | None = None,
         dynamic: Mapping[str, ByShape] | None = None,
         verify: bool = False,
+        shared: Shared | None = None,
     ) -> None:
         self._artifact = artifact
         """The functions that have static shapes."""
@@ -56,6 +57,7 @@ class Module:
         self._names = list(dict.fromkeys([*(entry.name for entry in artifact.entries), *self._dynamic]))
         self._functions: dict[str, Callable[..., Any]] = {}
         self._loaded: dict[None, Program] = {}
+        self._shared = shared
         if artifact.entries and not artifact.externs:
             with contextlib.suppress(RunError):  # What cannot run here can still be saved. A call says why it cannot.
                 self._program()
@@ -72,11 +74,12 @@ class Module:
                 disk.put(key, artifact)
             return cls(artifact, threads, recipe.frozen() if verify else recipe, verify=verify)
         recipe = recipe.frozen()
+        shared: Shared = {}
         dynamic = {
-            name: ByShape(name, arguments, functools.partial(_compile_variant, recipe, key, threads, name))
+            name: ByShape(name, arguments, functools.partial(_compile_variant, recipe, key, threads, shared, name))
             for name, arguments in signatures.items()
         }
-        return cls(artifact, threads, recipe, dynamic, verify)
+        return cls(artifact, threads, recipe, dynamic, verify, shared)
 
     def __repr__(self) -> str:
         signatures = {entry.name: entry.arguments for entry in self._artifact.entries}
@@ -116,8 +119,15 @@ class Module:
         entries = [entry for entry in self._artifact.entries if entry.name == name]
         return Function(self._program(), entries[0]) if len(entries) == 1 else among_saved(self._program(), entries)
 
+    def _written(self, name: str, values: Sequence[Any]) -> list[int]:
+        """The positions of the arguments that a call changes."""
+        function = self._function(name)
+        entry = (function if isinstance(function, Function) else function.select(values)).entry
+        return [position for position, buffer in enumerate(entry.arguments) if buffer.written]
+
     def _program(self) -> Program:
-        return self._loaded.get(None) or self._loaded.setdefault(None, Program(self._artifact, self._threads))
+        loaded = self._loaded
+        return loaded.get(None) or loaded.setdefault(None, Program(self._artifact, self._threads, self._shared))
 
     def ir(self, stage: str) -> str:
         """The text at the end of "stablehlo", "linalg", "vector", "llvm" or "asm". The program is compiled again."""
@@ -159,7 +169,9 @@ def _build(recipe: Recipe, variants: Variants | None = None) -> tuple[abi.Artifa
 _weights_in_use: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
 
 
-def _compile_variant(recipe: Recipe, program_key: str | None, threads: int, name: str, shapes: Shapes) -> Function:
+def _compile_variant(
+    recipe: Recipe, program_key: str | None, threads: int, shared: Shared, name: str, shapes: Shapes
+) -> Function:
     """Compile one function for one set of shapes. If its weights come out the same as another's, the two share them."""
     key = program_key and disk.variant_key(program_key, name, shapes)
     artifact = disk.get(key) if key else None
@@ -170,4 +182,4 @@ def _compile_variant(recipe: Recipe, program_key: str | None, threads: int, name
             disk.put(key, artifact)
     weights = Block.of(artifact.weights)
     weights = _weights_in_use.setdefault(xxhash.xxh3_128_digest(weights.data.data), weights)
-    return Program(dataclasses.replace(artifact, weights=weights), threads).function(name)
+    return Program(dataclasses.replace(artifact, weights=weights), threads, shared).function(name)

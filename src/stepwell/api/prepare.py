@@ -212,5 +212,9 @@ def _restore_unused(main: Operation, source: Text) -> None:
 
 
 def _refuse_state(module: Operation) -> None:
-    for op in module.walk("ml_program.global_store"):
-        raise op.error("cannot be used with dynamic shapes, as each shape would have its own global", CompileError)
+    """The builds for all shapes share their state, so each must have the same globals, and `rng` adds one."""
+    if any(
+        op.attributes.get("is_mutable") or (op.name == "memref.global" and not op["constant"]) for op in module.body
+    ):
+        for op in module.walk("stablehlo.rng"):
+            raise op.error("cannot be used with both dynamic shapes and globals: use 'rng_bit_generator'", CompileError)

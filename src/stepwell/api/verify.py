@@ -12,11 +12,11 @@ from stepwell.api.recipe import Recipe, Shapes
 from stepwell.api.shapes import ByShape
 from stepwell.ir import Operation
 from stepwell.runtime import arrays
-from stepwell.runtime.function import Function, Program
+from stepwell.runtime.function import Function, State
 from stepwell.verification.blame import explain, outputs_of, run_natively
 from stepwell.verification.expectation import Call, Expectation
 
-_states: weakref.WeakKeyDictionary[Program, dict[str, Any]] = weakref.WeakKeyDictionary()
+_states: weakref.WeakKeyDictionary[State, dict[str, Any]] = weakref.WeakKeyDictionary()
 """The reference's copy of each program's mutable globals."""
 _turn = threading.RLock()
 
@@ -33,12 +33,13 @@ def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callabl
         arrays.check_count(name, buffers, values)
         given = list(map(arrays.conform, values, buffers, range(len(buffers))))
         with _turn:
-            state = _states.get(native.program, {})
+            globals_ = native.program.state
+            state = _states.get(globals_, {}) if globals_ else {}
             call = Call(*source(tuple(x.shape for x in given)), list(map(arrays.dense_copy, given)), state)
             outcome = native(*values)
             expectation = Expectation(call, recipe.quantize_activations)
-            if native.program.state is not None:
-                _states[native.program] = expectation.state
+            if globals_:
+                _states[globals_] = expectation.state
         difference = expectation.difference(outputs_of(outcome, given, call.in_place))
         if difference is not None:
             run = functools.partial(run_natively, threads=native.program.threads)

@@ -147,6 +147,8 @@ def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
 def translate(module: Operation, target: Target, *, profile: bool = False, prefix: str = "stepwell_") -> Translation:
     """Translate a module at the end of the vector stage. Its entry points are `<prefix>0`, `<prefix>1`, ..."""
     program = Program(module, target, profile)
+    for name in sorted(op["sym_name"] for op in module.body if op.name == "memref.global" and not op["constant"]):
+        program.place_global(name)  # Used or not, so that builds of one program for other shapes can share its state.
     calls: dict[str, list[Operation]] = {}
     public = [function for function in functions(module) if is_public(function)]
     for call in (call for function in public for call in function.walk("func.call")):

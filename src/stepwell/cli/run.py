@@ -31,7 +31,11 @@ from stepwell.errors import ArgumentError
 def command(
     file: str, function: str | None, inputs: tuple[str, ...], outputs: tuple[str, ...], **settings: Any
 ) -> None:
-    """Compile FILE, or load it if it is a saved module, and run it. Without --output, the results are printed."""
+    """Compile FILE, or load it if it is a saved module, and run it. Without --output, the results are printed.
+
+    If it has no results, the memrefs that it changes stand for them.
+    """
+    from stepwell.api.module import main_of
     from stepwell.cli import values
 
     for text in outputs:
@@ -39,8 +43,10 @@ def command(
             raise ArgumentError(f"cannot write to {text!r}: expected @{text}, or - to print the result")
     arguments = values.parse_inputs(inputs)
     module = options.open_module(file, **settings)
-    outcome = (module if function is None else module[function.removeprefix("@")])(*arguments)
+    name = main_of(list(module)) if function is None else function.removeprefix("@")
+    outcome = module[name](*arguments)
     results = outcome if isinstance(outcome, tuple) else (outcome,)
+    results = results or tuple(arguments[i] for i in module._written(name, arguments))
     if len(outputs) > len(results):
         raise ArgumentError(f"there are {len(outputs)} outputs for {len(results)} results")
     for number, result in enumerate(results):

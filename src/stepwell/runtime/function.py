@@ -37,6 +37,10 @@ class State:
         _states.add(self)
 
 
+Shared = dict[None, State]
+"""Builds of one program for different shapes all use the state of whichever is loaded first."""
+
+
 def _release_states() -> None:
     for state in _states:
         state.lock = threading.RLock()
@@ -49,13 +53,15 @@ os.register_at_fork(after_in_child=_release_states)
 class Program:
     """An artifact, loaded: its code, its weights, its state and its workspaces. All go when it does."""
 
-    def __init__(self, artifact: abi.Artifact, threads: int | None = None) -> None:
+    def __init__(self, artifact: abi.Artifact, threads: int | None = None, shared: Shared | None = None) -> None:
         check_runnable(artifact.target)
         self.threads = thread_count(threads)
         weights = Block.of(artifact.weights)
         self.artifact = dataclasses.replace(artifact, weights=weights)
         self.library = Library(artifact.code, (entry.symbol for entry in artifact.entries))
         self.state = State(artifact.state) if artifact.state.size else None
+        if self.state and shared is not None:
+            self.state = shared.setdefault(None, self.state)
         self.workspaces = Workspaces(max((entry.workspace_bytes for entry in artifact.entries), default=0))
         self.timers = np.zeros((len(artifact.kernels) + 1, 2), np.int64)[:-1]
         """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
