@@ -47,6 +47,7 @@ def generic(d, x):
     if d.chance(0.4):
         sizes.append(d.size(d.room([size for loop, size in enumerate(sizes) if loop not in summed])))
     require(0 < math.prod(sizes) < MOST_PRODUCTS // 20)
+    require(math.prod(sizes[loop] for loop in summed) <= 3000)  # The reference may take the steps one by one.
     inputs = [(x, AffineMap.select(len(sizes), range(x.type.rank)))]
     inputs += [_input(d, sizes, element) for _ in range(d.between(0, 2))]
     outputs = []

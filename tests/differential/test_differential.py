@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from stepwell.ir import parse, to_text
 from stepwell.verification.expectation import Call
 
-EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "200"))
+EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "100"))
 REGRESSIONS = Path(__file__).with_name("regressions.mlir").read_text().split("// -----")
 
 

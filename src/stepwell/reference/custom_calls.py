@@ -50,7 +50,9 @@ def _dynamic_reduce_window(m: Machine, op: Operation, *operands: Array) -> list[
 
 
 CUSTOM_CALLS: dict[str, Meaning] = {
-    **dict.fromkeys(("Sharding", "LayoutConstraint", "annotate_device_placement"), _annotation),
+    "Sharding": _annotation,
+    "LayoutConstraint": _annotation,
+    "annotate_device_placement": _annotation,
     "shape_assertion": _shape_assertion,
     "cpu_lgamma_ffi": lambda m, op, x: MEANINGS["chlo.lgamma"](m, op, x),
     "cpu_digamma_ffi": lambda m, op, x: MEANINGS["chlo.digamma"](m, op, x),
