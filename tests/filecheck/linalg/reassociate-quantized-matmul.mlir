@@ -134,6 +134,20 @@ func.func @a_scale_for_each_step(%q: tensor<4x4x4xi4>, %scale: tensor<4x4xf32>, 
   return %y : tensor<4xf32>
 }
 
+// CHECK-LABEL: @masked_sum
+// CHECK-NOT: arith.muli
+// REMARK: each activation is used once
+func.func @masked_sum(%x: tensor<4x2x8xf32>, %mask: tensor<4x2x8xi1>, %start: tensor<4xf32>) -> tensor<4xf32> {
+  %y = linalg.generic {indexing_maps = [#ngk, #ngk, #n], iterator_types = ["parallel", "reduction", "reduction"]} ins(%x, %mask : tensor<4x2x8xf32>, tensor<4x2x8xi1>) outs(%start : tensor<4xf32>) {
+  ^bb0(%a: f32, %bit: i1, %sum: f32):
+    %weight = arith.uitofp %bit : i1 to f32
+    %product = arith.mulf %a, %weight : f32
+    %next = arith.addf %product, %sum : f32
+    linalg.yield %next : f32
+  } -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
 // -----
 // The product in f16 that this is compared with rounds at every step.
 // VALUES: tolerance=2e-2

@@ -157,6 +157,8 @@ def _reassociate(nest: Nest, bits: int, shared: dict[Hashable, _Activations]) ->
         return Declined("the scale or the zero point changes with every weight")
     if not (set(nest.reductions) <= x_loops & integer_loops and set(nest.parallel) <= followed):
         return Declined("the weights and the activations do not both run along the sum")
+    if len(x_loops) == len(nest.sizes):
+        return Declined("each activation is used once, as in a masked sum, so rounding it saves nothing")
     if not weights.range.is_byte:
         return Declined("the weights have more than 8 bits")
     count = math.prod(nest.sizes[loop] for loop in within)
