@@ -49,18 +49,30 @@ def _dynamic_reduce_window(m: Machine, op: Operation, *operands: Array) -> list[
     return reduce_window(m, op, _called(m, op), Window(sizes, strides, padding, base_dilations, dilations, ()))
 
 
+def _dynamic_random_bits(m: Machine, op: Operation, state: Array, shape: Array) -> list[Array]:
+    return random_bits(op, state, tuple(shape.tolist()))
+
+
+def _dynamic_top_k(m: Machine, op: Operation, x: Array, k: Array) -> list[Array]:
+    return top_k(op, x, int(k))
+
+
+def _same_as(name: str) -> Meaning:
+    return lambda *arguments: MEANINGS[name](*arguments)
+
+
 CUSTOM_CALLS: dict[str, Meaning] = {
     "Sharding": _annotation,
     "LayoutConstraint": _annotation,
     "annotate_device_placement": _annotation,
     "shape_assertion": _shape_assertion,
-    "cpu_lgamma_ffi": lambda m, op, x: MEANINGS["chlo.lgamma"](m, op, x),
-    "cpu_digamma_ffi": lambda m, op, x: MEANINGS["chlo.digamma"](m, op, x),
+    "cpu_lgamma_ffi": _same_as("chlo.lgamma"),
+    "cpu_digamma_ffi": _same_as("chlo.digamma"),
     "ApproxTopK": _approximate_top_k,
     "stablehlo.dynamic_approx_top_k": _approximate_top_k,
     "stablehlo.dynamic_reduce_window": _dynamic_reduce_window,
-    "stablehlo.dynamic_rng_bit_generator": lambda m, op, state, shape: random_bits(op, state, tuple(shape.tolist())),
-    "stablehlo.dynamic_top_k": lambda m, op, x, k: top_k(op, x, int(k)),
+    "stablehlo.dynamic_rng_bit_generator": _dynamic_random_bits,
+    "stablehlo.dynamic_top_k": _dynamic_top_k,
 }
 
 
