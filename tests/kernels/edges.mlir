@@ -371,3 +371,183 @@ func.func @main(%x: tensor<3x20xf32>, %y: tensor<3xf32>) -> tensor<3xf32> {
   } -> tensor<3xf32>
   return %r : tensor<3xf32>
 }
+// -----
+// a_body_with_two_results_from_one_op_and_an_affine_index
+func.func @main(%x: tensor<5x37xi32>, %t: tensor<50xindex>) -> (tensor<5x37xi32>, tensor<5x37xi1>, tensor<5x37xindex>) {
+  %bits = tensor.empty() : tensor<5x37xi1>
+  %places = tensor.empty() : tensor<5x37xindex>
+  %r:3 = linalg.generic {indexing_maps = [#ij, #ij, #ij], iterator_types = ["parallel", "parallel"]} outs(%x, %bits, %places : tensor<5x37xi32>, tensor<5x37xi1>, tensor<5x37xindex>) {
+  ^bb0(%a: i32, %b: i1, %c: index):
+    %low, %high = arith.mulsi_extended %a, %a : i32
+    %sum, %carry = arith.addui_extended %low, %a : i32, i1
+    %v = arith.xori %sum, %high : i32
+    %i = linalg.index 0 : index
+    %j = linalg.index 1 : index
+    %at = affine.apply affine_map<(i, j) -> ((j - 9) floordiv 3 + i * 2 + 3)>(%i, %j)
+    %least = affine.min affine_map<(j) -> (j, 7)>(%j)
+    %found = tensor.extract %t[%at] : tensor<50xindex>
+    %place = arith.addi %found, %least : index
+    linalg.yield %v, %carry, %place : i32, i1, index
+  } -> (tensor<5x37xi32>, tensor<5x37xi1>, tensor<5x37xindex>)
+  return %r#0, %r#1, %r#2 : tensor<5x37xi32>, tensor<5x37xi1>, tensor<5x37xindex>
+}
+// -----
+// a_body_computes_in_odd_widths_and_casts_a_true_bit
+func.func @main(%x: tensor<37xi64>) -> tensor<37xi64> {
+  %true = arith.constant true
+  %r = linalg.generic {indexing_maps = [#i], iterator_types = ["parallel"]} outs(%x : tensor<37xi64>) {
+  ^bb0(%a: i64):
+    %i = linalg.index 0 : index
+    %three = arith.index_cast %i : index to i3
+    %twelve = arith.index_cast %i : index to i12
+    %minus_one = arith.index_cast %true : i1 to index
+    %small = arith.extsi %three : i3 to i64
+    %middle = arith.extui %twelve : i12 to i64
+    %back = arith.index_cast %minus_one : index to i64
+    %s = arith.addi %small, %middle : i64
+    %t = arith.muli %s, %back : i64
+    %u = arith.addi %t, %a : i64
+    linalg.yield %u : i64
+  } -> tensor<37xi64>
+  return %r : tensor<37xi64>
+}
+// -----
+// a_body_loads_from_the_memref_that_it_writes
+func.func @main(%m: memref<40xf32>) {
+  %c0 = arith.constant 0 : index
+  linalg.generic {indexing_maps = [#i], iterator_types = ["parallel"]} outs(%m : memref<40xf32>) {
+  ^bb0(%a: f32):
+    %first = memref.load %m[%c0] : memref<40xf32>
+    %s = arith.addf %a, %first : f32
+    linalg.yield %s : f32
+  }
+  return
+}
+// -----
+// a_body_holds_vectors_and_a_captured_vector
+func.func @main(%x: tensor<3x9xf32>, %v: vector<2x4xf32>, %y: tensor<3xf32>) -> tensor<3xf32> {
+  %r = linalg.generic {indexing_maps = [#ij, #row], iterator_types = ["parallel", "reduction"]} ins(%x : tensor<3x9xf32>) outs(%y : tensor<3xf32>) {
+  ^bb0(%a: f32, %o: f32):
+    %all = vector.broadcast %a : f32 to vector<2x4xf32>
+    %p = arith.mulf %all, %v : vector<2x4xf32>
+    %one = vector.extract %p[1, 2] : f32 from vector<2x4xf32>
+    %s = arith.addf %o, %one : f32
+    linalg.yield %s : f32
+  } -> tensor<3xf32>
+  return %r : tensor<3xf32>
+}
+// -----
+// a_body_picks_from_a_captured_vector
+func.func @main(%x: tensor<40xf32>, %v: vector<4xf32>) -> tensor<40xf32> {
+  %c4 = arith.constant 4 : index
+  %r = linalg.generic {indexing_maps = [#i], iterator_types = ["parallel"]} outs(%x : tensor<40xf32>) {
+  ^bb0(%a: f32):
+    %i = linalg.index 0 : index
+    %at = arith.remui %i, %c4 : index
+    %one = vector.extract %v[%at] : f32 from vector<4xf32>
+    %s = arith.addf %a, %one : f32
+    linalg.yield %s : f32
+  } -> tensor<40xf32>
+  return %r : tensor<40xf32>
+}
+// -----
+// a_body_holds_another_linalg_op
+// REFUSED: not supported on tensors inside a Linalg op
+func.func @main(%x: tensor<6xf32>, %y: tensor<9xf32>) -> tensor<6xf32> {
+  %r = linalg.generic {indexing_maps = [#i], iterator_types = ["parallel"]} outs(%x : tensor<6xf32>) {
+  ^bb0(%a: f32):
+    %start = tensor.from_elements %a : tensor<f32>
+    %sum = linalg.reduce { arith.addf } ins(%y : tensor<9xf32>) outs(%start : tensor<f32>) dimensions = [0]
+    %s = tensor.extract %sum[] : tensor<f32>
+    linalg.yield %s : f32
+  } -> tensor<6xf32>
+  return %r : tensor<6xf32>
+}
+// -----
+// complex_numbers_are_scalar_operands_and_accumulators
+func.func @main(%x: tensor<7x20xcomplex<f32>>, %s: complex<f32>, %y: tensor<7xcomplex<f32>>) -> tensor<7xcomplex<f32>> {
+  %f = linalg.fill ins(%s : complex<f32>) outs(%y : tensor<7xcomplex<f32>>) -> tensor<7xcomplex<f32>>
+  %r = linalg.generic {indexing_maps = [#ij, affine_map<(i, j) -> ()>, #row], iterator_types = ["parallel", "reduction"]} ins(%x, %s : tensor<7x20xcomplex<f32>>, complex<f32>) outs(%f : tensor<7xcomplex<f32>>) {
+  ^bb0(%a: complex<f32>, %b: complex<f32>, %o: complex<f32>):
+    %p = complex.mul %a, %b : complex<f32>
+    %t = complex.add %o, %p : complex<f32>
+    linalg.yield %t : complex<f32>
+  } -> tensor<7xcomplex<f32>>
+  return %r : tensor<7xcomplex<f32>>
+}
+// -----
+// a_constant_global_is_stored_to
+// REFUSED: writes to a global that is constant
+memref.global "private" constant @table : memref<2xf32> = dense<[1.0, 2.0]>
+func.func @main(%x: f32, %i: index) -> f32 {
+  %m = memref.get_global @table : memref<2xf32>
+  %old = memref.load %m[%i] : memref<2xf32>
+  memref.store %x, %m[%i] : memref<2xf32>
+  return %old : f32
+}
+// -----
+// a_chosen_memref_is_read_and_written
+func.func @main(%a: memref<40xf32>, %b: memref<40xf32>, %which: i1) -> (memref<40xf32>, memref<40xf32>) {
+  %m = arith.select %which, %a, %b : memref<40xf32>
+  linalg.generic {indexing_maps = [affine_map<(i) -> (39 - i)>, #i], iterator_types = ["parallel"]} ins(%m : memref<40xf32>) outs(%a : memref<40xf32>) {
+  ^bb0(%v: f32, %o: f32):
+    %s = arith.addf %v, %o : f32
+    linalg.yield %s : f32
+  }
+  return %m, %m : memref<40xf32>, memref<40xf32>
+}
+// -----
+// a_reduction_yields_what_is_outside_it
+func.func @main(%x: tensor<7x20xf32>, %s: f32, %y: tensor<7xf32>) -> (tensor<7xf32>, tensor<7xf32>, tensor<7xf32>) {
+  %r:3 = linalg.generic {indexing_maps = [#ij, #row, #row, #row], iterator_types = ["parallel", "reduction"]} ins(%x : tensor<7x20xf32>) outs(%y, %y, %y : tensor<7xf32>, tensor<7xf32>, tensor<7xf32>) {
+  ^bb0(%a: f32, %o: f32, %p: f32, %q: f32):
+    %t = arith.addf %q, %s : f32
+    linalg.yield %s, %p, %t : f32, f32, f32
+  } -> (tensor<7xf32>, tensor<7xf32>, tensor<7xf32>)
+  return %r#0, %r#1, %r#2 : tensor<7xf32>, tensor<7xf32>, tensor<7xf32>
+}
+// -----
+// one_result_is_reduced_and_the_other_is_not
+func.func @main(%x: tensor<7x20xf32>, %y: tensor<7xf32>) -> (tensor<7x20xf32>, tensor<7xf32>) {
+  %e = math.exp %x : tensor<7x20xf32>
+  %r:2 = linalg.generic {indexing_maps = [#ij, #ij, #row], iterator_types = ["parallel", "reduction"]} ins(%e : tensor<7x20xf32>) outs(%e, %y : tensor<7x20xf32>, tensor<7xf32>) {
+  ^bb0(%a: f32, %o: f32, %sum: f32):
+    %t = arith.addf %sum, %a : f32
+    linalg.yield %t, %t : f32, f32
+  } -> (tensor<7x20xf32>, tensor<7xf32>)
+  return %r#0, %r#1 : tensor<7x20xf32>, tensor<7xf32>
+}
+// -----
+// a_result_is_written_backward_over_its_input
+func.func @main(%x: tensor<40xf32>) -> tensor<40xf32> {
+  %e = math.exp %x : tensor<40xf32>
+  %r = linalg.generic {indexing_maps = [#i, affine_map<(i) -> (39 - i)>], iterator_types = ["parallel"]} ins(%e : tensor<40xf32>) outs(%e : tensor<40xf32>) {
+  ^bb0(%a: f32, %o: f32):
+    linalg.yield %a : f32
+  } -> tensor<40xf32>
+  return %r : tensor<40xf32>
+}
+// -----
+// an_input_is_read_where_the_result_is_written_twice
+func.func @main(%x: tensor<9xf32>, %w: tensor<4x6xf32>) -> tensor<9xf32> {
+  %e = math.exp %x : tensor<9xf32>
+  %r = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i + j)>, #ij, affine_map<(i, j) -> (i + j)>], iterator_types = ["reduction", "reduction"]} ins(%e, %w : tensor<9xf32>, tensor<4x6xf32>) outs(%e : tensor<9xf32>) {
+  ^bb0(%a: f32, %b: f32, %o: f32):
+    %p = arith.mulf %a, %b : f32
+    %s = arith.addf %o, %p : f32
+    linalg.yield %s : f32
+  } -> tensor<9xf32>
+  return %r : tensor<9xf32>
+}
+// -----
+// an_input_is_read_where_a_remainder_writes
+func.func @main(%x: tensor<4xf32>, %w: tensor<8xf32>) -> tensor<4xf32> {
+  %e = math.exp %x : tensor<4xf32>
+  %r = linalg.generic {indexing_maps = [affine_map<(i) -> (i mod 4)>, #i, affine_map<(i) -> (i mod 4)>], iterator_types = ["reduction"]} ins(%e, %w : tensor<4xf32>, tensor<8xf32>) outs(%e : tensor<4xf32>) {
+  ^bb0(%a: f32, %b: f32, %o: f32):
+    %p = arith.mulf %a, %b : f32
+    %s = arith.addf %o, %p : f32
+    linalg.yield %s : f32
+  } -> tensor<4xf32>
+  return %r : tensor<4xf32>
+}

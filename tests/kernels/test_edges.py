@@ -51,7 +51,7 @@ def test_native_code_gives_the_reference_values(name):
 
 
 @pytest.mark.parametrize("name", REFUSALS)
-def test_what_cannot_be_given_a_fixed_place_is_refused(name):
+def test_what_cannot_be_compiled_rightly_is_refused(name):
     with pytest.raises(stepwell.StepwellError, match=REFUSALS[name]):
         compare(name)
 

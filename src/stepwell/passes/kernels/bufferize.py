@@ -34,6 +34,10 @@ from stepwell.passes.kernels.views import Buffer, View, copy
 from stepwell.passes.linalg.access import Access, from_map
 from stepwell.passes.linalg.nest import RESHAPES
 
+_STORES = ("memref.store", "vector.store", "vector.maskedstore", "vector.scatter", "vector.transfer_write")
+_FIRST_WRITTEN = {"memref.copy": 1, **dict.fromkeys(_STORES, 0)}
+"""For an op that writes to memrefs, where they start among its operands."""
+
 
 class _Globals:
     """One `memref.global` for each different constant, and for each `ml_program.global`."""
@@ -139,7 +143,7 @@ def _structured(state: Bufferizer, op: Operation, b: Builder) -> None:
 
         def is_harmless(value: Value, view: View, position: int = position) -> bool:
             """Whether the op reads each element of a tensor, if at all, just before it writes that element."""
-            written = _walk(op, position, view)
+            written = _walk(op, position, view) if maps[position].positions is not None else None
             for other, operand in enumerate(op.operands):
                 if operand is value and other != position:
                     stored = state.stored(b, value).reshaped(value.shape) if value.type.is_static else None
@@ -324,10 +328,24 @@ def _store_global(state: Bufferizer, op: Operation, b: Builder) -> None:
         b.op("memref.store", [value, view.memref(b), []])
 
 
+def _refuse_stores_to_constants(function: Operation, globals_: _Globals) -> None:
+    """Weights may be shared, or mapped read-only."""
+    pending = [op.result for op in function.walk("memref.get_global") if globals_.symbols[op["name"]]["constant"]]
+    while pending:
+        memref = pending.pop()
+        for user in memref.uses:
+            first_written = len(linalg.inputs(user)) if linalg.is_structured(user) else _FIRST_WRITTEN.get(user.name)
+            if first_written is not None and memref in user.operands[first_written:]:
+                raise user.error("writes to a global that is constant", CompileError)
+            if user.name.startswith("memref."):
+                pending += [result for result in user.results if isinstance(result.type, MemRefType)]
+
+
 def _bufferize(function: Operation, globals_: _Globals) -> None:
     for barrier in function.walk("stepwell.optimization_barrier"):
         if not is_tensor(barrier.result):
             barrier.replace(barrier.operands)
+    _refuse_stores_to_constants(function, globals_)
     results: Sequence[Value] = lower_signature(function)
     state, arguments = Bufferizer(function, globals_), function.body.arguments
     views = {}

@@ -266,7 +266,8 @@ def read(op: Operation) -> Nest | None:
         return None
     all_sizes = linalg.loop_sizes(op)
     *ops, terminator = op.body.ops
-    if 0 in all_sizes or not terminator.operands or any(o.regions and o.walk("linalg.index") for o in ops):
+    nested = [each for inner in ops if inner.regions for each in inner.walk()]
+    if 0 in all_sizes or not terminator.operands or any(each.name.startswith("linalg.") for each in nested):
         return None
     # A nest on tensors may be moved, so it must not load from memory that a store could change.
     if not all(inner.is_pure or (inner.name == "memref.load" and not op.results) for inner in ops):
