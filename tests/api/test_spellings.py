@@ -2,13 +2,14 @@
 
 import copy
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
 from click.testing import CliRunner
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import stepwell
 from stepwell import ir, reference
@@ -157,3 +158,15 @@ def test_run_shows_the_memrefs_of_a_function_without_results():
       return
     }"""
     assert command("run", "-", "--input=2xf32=1,2", "--input=2xf32", stdin=text) == "2xf32=1 2\n"
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "lgamma"])
+def test_the_reference_has_the_common_special_functions_without_scipy(name, monkeypatch):
+    type_ = "tensor<6xf64>"
+    text = (
+        f"func.func @main(%x: {type_}) -> {type_} {{ %y = chlo.{name} %x : {type_} -> {type_}\n return %y : {type_} }}"
+    )
+    x = np.array([-2.5, 0, 0.3, 7, np.inf, np.nan])
+    expected = stepwell.interpret(text, x)
+    monkeypatch.setitem(sys.modules, "scipy.special", None)
+    assert_allclose(stepwell.interpret(text, x), expected, rtol=1e-13)

@@ -123,6 +123,14 @@ def test_what_cannot_be_compiled_says_why():
 
 
 @torch.no_grad()
+def test_an_exported_program_is_interpreted_with_its_weights():
+    model, x = Small().eval(), torch.randn(4, 16)
+    assert_close(stepwell.interpret(torch.export.export(model, (x,)), x), model(x))
+    with pytest.raises(stepwell.StepwellError, match="export it first"):
+        stepwell.compile(model)
+
+
+@torch.no_grad()
 def test_an_exported_program_with_a_dynamic_batch():
     model = Small().eval()
     module = stepwell.compile(

@@ -61,15 +61,17 @@ def interpret(source: Any, *values: Any, function: str | None = None, vscale: in
 
     if type(vscale) is not int or not 1 <= vscale <= _MAX_VSCALE:
         raise ArgumentError(f"vscale must be a whole number from 1 to {_MAX_VSCALE}, found {vscale!r}")
-    module = prepare.parse(Recipe.of(source).source)
+    recipe = Recipe.of(source)
+    module = prepare.parse(recipe.source)
     functions = prepare.public_functions(module)
     name = main_of(functions) if function is None else function
     check_public(name, list(functions))
     buffers = prepare.signature(functions[name], vscale)
-    arrays.check_count(name, buffers, values)
+    held = tuple(recipe.weights().values())  # A torch.export program's own tensors are its last arguments.
+    arrays.check_count(name, buffers[: len(buffers) - len(held)], values)
     results = reference.run(
         module,
-        list(map(arrays.conform, values, buffers, range(len(buffers)))),
+        list(map(arrays.conform, values + held, buffers, range(len(buffers)))),
         name,
         vscale,
         externs=lambda symbol: externs.resolve(symbol)[0],

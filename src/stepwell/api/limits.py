@@ -29,7 +29,9 @@ def _check_type(type_: Type, op: Operation) -> None:
     if type_.rank > MAX_RANK:
         raise op.error(f"has a value of rank {type_.rank}, and the limit is {MAX_RANK}", CompileError)
     if isinstance(type_, VectorType) and type_.size > MAX_VECTOR_ELEMENTS:
-        raise op.error(f"has a {type_}, which is beyond the limit of {MAX_VECTOR_ELEMENTS:,} elements", CompileError)
+        raise op.error(
+            f"has a {type_}, beyond the limit of {MAX_VECTOR_ELEMENTS:,} elements: tile it first", CompileError
+        )
     if math.prod(size for size in type_.shape if size > 0) * type_.item_bytes > MAX_TENSOR_BYTES:
         raise op.error(f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB", CompileError)
 

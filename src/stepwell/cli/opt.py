@@ -118,7 +118,7 @@ def _list_passes(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As with mlir-opt, a pass may be a flag: `--cse`, or `-cse`, or `--cse="option=value"`."""
-        known = registry()
+        known = {} if "--help" in args else registry()
 
         def spelled(word: str) -> str:
             name, _, settings = word.lstrip("-").partition("=")

@@ -78,6 +78,8 @@ def read(source: Any) -> Text:
 
         return jax.from_exported(source) if hasattr(source, "mlir_module_serialized") else jax.from_lowered(source)
     advice = ": lower it first, with jax.jit(f).lower(*arguments), or use stepwell.jit" if callable(source) else ""
+    if hasattr(source, "state_dict"):
+        advice = ": export it first, with torch.export.export(model, arguments), or use torch.compile"
     raise ArgumentError(
         f"expected MLIR text, a Path, bytecode, or JAX's Lowered or Exported, found {type(source).__name__}{advice}"
     )

@@ -14,18 +14,22 @@ from stepwell.reference.numbers import Array, complex_from
 
 Function = Callable[..., Array]
 
+_IN_LIBM = {"erf": "erf", "erfc": "erfc", "gammaln": "lgamma"}
+
 
 def _kind(x: Array) -> str:
     return str(np.asarray(x).dtype.kind)
 
 
 def special(name: str) -> Function:
-    """A function of `scipy.special`, imported when it is first called."""
+    """A function of `scipy.special`, imported when it is first called. Without SciPy, the C library has a few."""
 
     def call(*arguments: Array) -> Array:
         try:
             import scipy.special
         except ImportError:
+            if name in _IN_LIBM:
+                return np.asarray(_libm(_IN_LIBM[name], len(arguments))(*arguments), np.float64)
             raise RunError(f"the reference needs SciPy for {name}: pip install 'stepwell[lapack]'") from None
         return getattr(scipy.special, name)(*arguments)
 
@@ -142,14 +146,14 @@ def square(z: Array) -> Array:
 
 
 @functools.cache
-def _libm_fma() -> Any:
-    fma = ctypes.CDLL(None).fma
-    fma.restype, fma.argtypes = ctypes.c_double, [ctypes.c_double] * 3
-    return np.frompyfunc(fma, 3, 1)
+def _libm(name: str, arity: int) -> Any:
+    function = ctypes.CDLL(None)[name]
+    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_double] * arity
+    return np.frompyfunc(function, arity, 1)
 
 
 def _fused(x: Array, y: Array, z: Array) -> Array:
-    return np.asarray(_libm_fma()(x, y, z), np.float64)
+    return np.asarray(_libm("fma", 3)(x, y, z), np.float64)
 
 
 def fma(width: int, x: Array, y: Array, z: Array) -> Array:
