@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 
@@ -170,3 +171,32 @@ def test_the_reference_has_the_common_special_functions_without_scipy(name, monk
     expected = stepwell.interpret(text, x)
     monkeypatch.setitem(sys.modules, "scipy.special", None)
     assert_allclose(stepwell.interpret(text, x), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("test", "step"),
+    [
+        ("stablehlo.constant dense<true> : tensor<i1>", "%next"),
+        ("stablehlo.compare LT, %i, %a : (tensor<i32>, tensor<i32>) -> tensor<i1>", "%i"),
+    ],
+)
+def test_a_loop_that_cannot_end_is_not_folded_away(test, step):
+    text = f"""func.func @main(%x: tensor<i32>, %y: tensor<i32>) -> tensor<i32> {{
+      %r:2 = stablehlo.while(%a = %x, %i = %y) : tensor<i32>, tensor<i32> cond {{
+        %go = {test}
+        stablehlo.return %go : tensor<i1>
+      }} do {{
+        %next = stablehlo.add %i, %a : tensor<i32>
+        stablehlo.return %a, {step} : tensor<i32>, tensor<i32>
+      }}
+      return %r#0 : tensor<i32>
+    }}"""
+    assert "scf.while" in stepwell.compile(text).ir("vector")
+
+
+@pytest.mark.parametrize(("redirect", "message"), [("add.mlir >/dev/full", "No space"), ("- <&-", "<stdin> is empty")])
+def test_unusable_standard_streams_are_errors(redirect, message):
+    done = subprocess.run(f"'{sys.executable}' -m stepwell opt {redirect}", shell=True, capture_output=True, text=True)
+    assert done.returncode
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr

@@ -42,6 +42,11 @@ class _Commands(click.Group):
             click.echo(f"error: {error}", err=True)
             sys.last_value = error  # As for an uncaught one: under mpiexec, this ends the other ranks.
             sys.exit(1)
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):  # click ends quietly on that.
+                raise
+            click.echo(f"error: {error}", err=True)  # Such as a full disk under standard output.
+            sys.exit(1)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
             sys.exit(_INTERRUPTED)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import textwrap
 from collections import Counter
 from pathlib import Path
@@ -45,7 +44,7 @@ def command(
     from stepwell.target import resolve
 
     resolve(None, cpu)
-    paths = tuple(options.temporary_copy(sys.stdin.buffer.read()) if str(path) == "-" else path for path in paths)
+    paths = tuple(options.temporary_copy(options.read_stdin()) if str(path) == "-" else path for path in paths)
     files = [file for path in paths for file in (sorted(path.rglob("*.mlir")) if path.is_dir() else [path])]
     if not files:
         raise ArgumentError(f"there are no .mlir files in {', '.join(map(str, paths))}")

@@ -40,11 +40,15 @@ seconds = click.option(
 cache = click.option("--cache/--no-cache", default=True, help="Whether to use the disk cache.")
 
 
+def read_stdin() -> bytes:
+    return sys.stdin.buffer.read() if sys.stdin else b""
+
+
 def read_source(path: str) -> Text:
     """The program in a file, or for `-` on standard input."""
     from stepwell.frontends import sources
 
-    return sources.from_bytes(sys.stdin.buffer.read(), _STDIN) if path == "-" else sources.read(Path(path))
+    return sources.from_bytes(read_stdin(), _STDIN) if path == "-" else sources.read(Path(path))
 
 
 def temporary_copy(data: bytes) -> Path:
@@ -67,7 +71,7 @@ def open_module(path: str, *, threads: int | None, cache: bool, **options: Any) 
     from stepwell.runtime.swm import MAGIC
 
     if path == "-":
-        data = sys.stdin.buffer.read()
+        data = read_stdin()
         if not data.startswith(MAGIC):
             return entry.compile(from_bytes(data, _STDIN), threads=threads, cache=cache, **options)
         path = str(temporary_copy(data))

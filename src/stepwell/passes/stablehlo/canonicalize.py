@@ -9,6 +9,7 @@ from typing import Any
 from stepwell.dialects.stablehlo import constant
 from stepwell.ir import (
     Builder,
+    Declined,
     Dense,
     Operation,
     Outcome,
@@ -19,6 +20,7 @@ from stepwell.ir import (
     Value,
     constant_of,
     rewrite,
+    splat_of,
 )
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.types import FloatType, bf16, f16, f32, f64, integer_range, wrap_integer
@@ -283,6 +285,9 @@ def inline_known_branch(op: Operation, b: Builder) -> Outcome:
 def carry_less(op: Operation, b: Builder) -> Outcome:
     """A loop need not carry a value that it never changes, or one that nothing reads."""
     test, body = (region.entry for region in op.regions)
+    steps = zip(op.operands, body.arguments, body.terminator.operands, strict=True)
+    if splat_of(test.terminator.operands[0]) or all(new in (first, old) for first, old, new in steps):
+        return Declined("it may never end, and would be erased if its results had no users")
     kept = []
     for i, (initial, following) in enumerate(zip(op.operands, body.terminator.operands, strict=True)):
         views = op.results[i], test.arguments[i], body.arguments[i]
