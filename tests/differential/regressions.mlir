@@ -36,3 +36,11 @@ func.func @main(%x: tensor<5xf32>) -> tensor<5xf32> {
   } -> tensor<5xf32>
   return %0 : tensor<5xf32>
 }
+
+// -----
+
+// With NEON's schedule, a signed dot promised that no activation is -128, which x86 code then relied on.
+func.func @main(%x: tensor<40x64xi8>, %w: tensor<48x64xi8>) -> tensor<40x48xi32> {
+  %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [1] : (tensor<40x64xi8>, tensor<48x64xi8>) -> tensor<40x48xi32>
+  return %0 : tensor<40x48xi32>
+}

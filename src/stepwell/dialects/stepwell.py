@@ -57,7 +57,7 @@ define("stepwell.complex_parts", "source", "result", traits="pure", infer=_parts
 
 # Each i32 holds four 8-bit or two 16-bit integers. The result is the sum of the products of all the parts of
 # lhs[i] and rhs[i], over all i. The parts of rhs are signed, and those of lhs are unless `lhs_unsigned`.
-# `largest_lhs` promises that no part of lhs has a greater magnitude, and on x86, if lhs is signed, no rhs is -128.
+# `largest_lhs` promises that no part of lhs has a greater magnitude, and, if lhs is signed bytes, no rhs is -128.
 define(
     "stepwell.dot",
     "lhs* rhs*",

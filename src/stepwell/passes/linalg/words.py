@@ -229,7 +229,8 @@ class WordPacker:
         is_whole = nest.reductions == [loop] and sizes[loop] <= _MOST_UNROLLED_WORDS
         draft = Draft(nest.op, [1 if each == loop and is_whole else size for each, size in enumerate(sizes)])
         steps = range(sizes[loop] if is_whole else 1)
-        value = _dot(draft, form, bounds, [(_moved(weights, loop, n), _moved(activations, loop, n)) for n in steps])
+        words = [(_moved(weights, loop, n), _moved(activations, loop, n)) for n in steps]
+        value = _dot(draft, form, bounds, range_of(x, nest), words)
         correction = self._correction(nest, sizes, activations, form) if form.bias else None
         output, order = nest.outputs[0], nest.stored_order
         if any(draft.sizes[each] > 1 for each in nest.reductions):
@@ -247,7 +248,7 @@ def _moved(access: Access, loop: int, steps: int) -> Access:
     return access.moved(steps * access.strides[loop])
 
 
-def _dot(draft: Draft, form: _Format, bounds: Range, words: list[tuple[Access, Access]]) -> Value:
+def _dot(draft: Draft, form: _Format, bounds: Range, x_bounds: Range, words: list[tuple[Access, Access]]) -> Value:
     b, left, right, planes = draft.b, [], [], form.bits // form.field
     mask = b.constant(sum(((1 << form.field) - 1) << at for at in range(0, 32, form.bits)), i32)
     is_unsigned = form.bias == bounds.low
@@ -258,7 +259,8 @@ def _dot(draft: Draft, form: _Format, bounds: Range, words: list[tuple[Access, A
             left.append(b.value("arith.andi", [shifted, mask]) if planes > 1 else word)
             right.append(draft.read(activations.moved(plane)))
     largest = Range(bounds.low - (form.bias or 0), bounds.high - (form.bias or 0)).magnitude
-    return b.value("stepwell.dot", [*left, *right], bits=form.bits, lhs_unsigned=is_unsigned, largest_lhs=largest)
+    promise = None if form.bits == 8 and not is_unsigned and x_bounds.low == -128 else largest
+    return b.value("stepwell.dot", [*left, *right], bits=form.bits, lhs_unsigned=is_unsigned, largest_lhs=promise)
 
 
 def _unpacking(nest: Nest, cast: Operation, loop: int, words: Access, bias: int | None) -> Nest:
