@@ -1,4 +1,4 @@
-"""These tests run where the `torch` extra is installed: pytest tests/torch"""
+"""These tests run where the `torch` extra is installed: pytest tests/pytorch"""
 
 from importlib.util import find_spec
 
