@@ -181,6 +181,8 @@ class _Shape:
     stalls: tuple[float, ...]
     live: tuple[int, ...]
     """Values that depend on one loop and are used by ops that depend on both."""
+    held: int
+    """Loads that change with loop a, and that several steps of the reduction use."""
     accumulators: int
     latency: float
     steps: float
@@ -199,7 +201,7 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
 
     def spilled(a: int, b: int) -> int:
         live = (a * shape.live[1] if b > 1 else 0) + (shape.live[2] + shape.live[0] if a > 1 else 1)
-        return max(0, a * b * shape.accumulators + live - shape.registers)
+        return max(0, a * b * shape.accumulators + a * shape.held + live - shape.registers)
 
     def cycles(a: int, b: int) -> float:
         copies = (1, a, b, a * b)
@@ -329,6 +331,7 @@ class _Reduction:
             tuple(loaded),
             tuple(stalls),
             tuple(map(len, live)),
+            sum(kind(value) == 1 and share(value) < 1 for value in loads) if b is None else 0,
             len(nest.outputs),
             latency * (self.target.registers // 16 if b is not None else 1),  # More registers come with more pipes.
             steps,

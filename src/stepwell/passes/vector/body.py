@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 from stepwell.ir import Dense, MemRefType, Operation, Type, Value, VectorType, constant_of
 from stepwell.ir.types import index
 from stepwell.passes.vector.memory import Address, Memory, broadcast, lane
+
+_INDEX_ARITHMETIC = {"arith.addi": operator.add, "arith.muli": operator.mul}
 
 
 class Ramp(NamedTuple):
@@ -96,6 +99,10 @@ class Body:
             start, offsets = found[2] if isinstance(found[2], Ramp) else (found[2], (0,))
             self.memory.store(self[op.operands[0]], Address(op.operands[1], {start: 1}, 0), offsets)
             return []
+        if op.name in _INDEX_ARITHMETIC and op.result.type is index:  # So that a shift by an index is by a constant.
+            known = [constant_of(x) if isinstance(x, Value) else None for x in found]
+            if None not in known:
+                return [code.constant(_INDEX_ARITHMETIC[op.name](*known))]
         if op.name == "memref.load":
             return [self._load(op, found)]
         if any(isinstance(x, Ramp) for x in found) and (ramp := self._on_ramps(op, found)) is not None:
