@@ -188,3 +188,16 @@ def test_a_bufferized_signature_is_called_as_the_source_was():
     assert (copied.tolist(), cleared.tolist(), cleared.dtype, x.tolist()) == ([1, -1], [0, 0], np.uint8, [1, 255])
     with pytest.raises(ArgumentError, match="argument 0: expected tensor<2xui8>, but got float32"):
         run(text, floats(2))
+
+
+@pytest.mark.parametrize("element", ["f8E4M3FNUZ", "f8E5M2FNUZ", "f8E4M3B11FNUZ"])
+def test_the_unsigned_nan_is_least_in_the_total_order(element):
+    x, flags = f"tensor<3x{element}>", "tensor<3xi1>"
+    text = f"""func.func @f(%x: {x}, %y: {x}) -> {flags} {{
+      %less = stablehlo.compare LT, %x, %y, TOTALORDER : ({x}, {x}) -> {flags}
+      return %less : {flags}
+    }}"""
+    dtype = getattr(ml_dtypes, "float8_" + element[2:].lower())
+    arguments = np.full(3, np.nan, dtype), np.array([-2, 0, np.nan], dtype)
+    assert_array_equal(run(text, *arguments)[0], [True, True, False])
+    assert_array_equal(stepwell.compile(text)(*arguments), [True, True, False])

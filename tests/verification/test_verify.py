@@ -178,6 +178,22 @@ def test_a_lossy_option_widens_the_tolerance():
     assert expectation(DOT, x, quantize_activations="i16").difference([rounded]) is not None
 
 
+def test_an_outlier_coarsens_the_rounding_of_small_activations():
+    weights = np.r_[0, random.integers(-8, 8, 999)]
+    body = DOT.replace("dense<1.0>", f"dense<{weights.astype(float).tolist()}>")
+    x = np.float32(np.r_[32767, random.standard_normal(999)])  # So a step of 16 bits is 1.
+    expected = expectation(body, x, quantize_activations="i16")
+    assert expected.difference([np.float32(np.rint(x) @ weights)]) is None
+    assert expected.difference([np.float32(x @ weights + 1000)]) is not None
+
+
+def test_a_sum_that_is_all_rounding_error_may_be_zero():
+    x = np.float32(np.r_[1e-9, 1, -1, np.zeros(997)])
+    expected = expectation(DOT.replace("%y", "%sum") + "%y = stablehlo.sign %sum : tensor<f32>", x)
+    assert expected.outputs[0] == 1
+    assert expected.difference([np.float32(0)]) is None
+
+
 def test_integers_must_be_equal_and_nan_must_be_nan():
     x = np.full(1000, 2.5, np.float32)
     whole = expectation("%y = stablehlo.convert %x : (tensor<1000xf32>) -> tensor<1000xi32>", x, result="1000xi32")

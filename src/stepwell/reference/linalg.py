@@ -15,7 +15,7 @@ from stepwell.dialects import linalg
 from stepwell.ir import AffineMap, Operation, Value
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.reference import numbers
-from stepwell.reference.machine import Divergent, Machine, meaning
+from stepwell.reference.machine import Factors, Divergent, Machine, meaning
 from stepwell.reference.memref import View, elements
 from stepwell.reference.numbers import Array, narrow, widen
 from stepwell.reference.sums import contract
@@ -146,7 +146,9 @@ class _Nest:
         if type_.is_integer:
             return narrow(start + add_up(x, y), type_)
         terms, size = math.prod(self.sizes[loop] for loop in summed) + 1, numbers.finite_size
-        return self.m.rounding.total(start + add_up(x, y), type_, lambda: size(start) + add_up(size(x), size(y)), terms)
+        return self.m.rounding.total(
+            start + add_up(x, y), type_, lambda: size(start) + add_up(size(x), size(y)), terms, Factors(add_up, x, y)
+        )
 
 
 def _tells_apart(map_: AffineMap, loop: int) -> bool:

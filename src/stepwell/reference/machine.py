@@ -9,7 +9,7 @@ that it would have run. Ops that allow this are marked `lanewise`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,14 @@ def uniform(x: Array) -> int:
     return int(x.flat[0])
 
 
+class Factors(NamedTuple):
+    """What a sum of products is made from: it is `bilinear(x, y)`."""
+
+    bilinear: Callable[[Array, Array], Array]
+    x: Array
+    y: Array
+
+
 class Rounding:
     """How wide results become values. This one rounds each to its type; others explore what a compiler may do."""
 
@@ -59,7 +67,9 @@ class Rounding:
         """The result of arithmetic on wide `operands`. IEEE does not fix the last bits of an `approximate` one."""
         return narrow(exact, type_)
 
-    def total(self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int) -> Array:
+    def total(
+        self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int, factors: Factors | None = None
+    ) -> Array:
         """A sum, in any order, of so many terms. `magnitude()` is the sum of their finite absolute values."""
         return narrow(exact, type_)
 

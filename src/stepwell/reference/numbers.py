@@ -164,12 +164,17 @@ def regroup_bits(x: Array, source: Type, target: Type) -> Array:
 
 
 def ordinal(x: Array, type_: Type) -> Array:
-    """Integers in IEEE's total order of the floats: -NaN, -infinity, ..., -0, +0, ..., +infinity, +NaN."""
+    """Integers in IEEE's total order of the floats: -NaN, -infinity, ..., -0, +0, ..., +infinity, +NaN.
+
+    The one NaN of a type without negative zero has that zero's bits, and so counts as -NaN.
+    """
     bits = to_bits(x, type_)
     if type_.element.text == "f8E8M0FNU":  # It has no sign bit.
         return bits.astype(np.int64)
     sign = np.uint64(1 << (type_.element.width - 1))
     magnitude = (bits & (sign - np.uint64(1))).astype(np.int64)
+    if type_.element.text.endswith("FNUZ"):
+        magnitude = np.where(bits == sign, int(sign), magnitude)
     return np.where(bits & sign, ~magnitude, magnitude)
 
 

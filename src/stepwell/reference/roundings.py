@@ -9,8 +9,8 @@ import numpy as np
 
 from stepwell.ir import Type
 from stepwell.ir.types import ComplexType, f32, f64
-from stepwell.reference.machine import Rounding
-from stepwell.reference.numbers import Array, complex_from, float_info, narrow, widen
+from stepwell.reference.machine import Factors, Rounding
+from stepwell.reference.numbers import Array, complex_from, finite_size, float_info, narrow, widen
 
 _APPROXIMATION_ULPS = 2.0
 
@@ -38,21 +38,23 @@ class Widened(Rounding):
     def result(self, exact: Array, type_: Type, operands: Sequence[Array] = (), approximate: bool = False) -> Array:
         return narrow(exact, self._kept_as(type_))
 
-    def total(self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int) -> Array:
+    def total(
+        self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int, factors: Factors | None = None
+    ) -> Array:
         return narrow(exact, self._kept_as(type_))
 
 
 class Noisy(Rounding):
     """Each result that has to be rounded first moves at random, by about the error that its op may have.
 
-    `product_error` is a further relative error in the terms of sums, for options that trade accuracy for speed.
+    With an `activation_step`, one factor of each sum's terms may also be rounded to that part of its largest element.
     """
 
     longest_ordered_sum = 0
 
-    def __init__(self, seed: int, product_error: float = 0.0) -> None:
+    def __init__(self, seed: int, activation_step: float = 0.0) -> None:
         self.random = np.random.default_rng(seed)
-        self.product_error = product_error
+        self.activation_step = activation_step
         self.anything = (np.nan, 0.0, np.inf)[seed % 3]
 
     def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
@@ -83,7 +85,9 @@ class Noisy(Rounding):
                 error = np.where(np.abs(x) < float(info.max), error, np.inf)
         return self._moved(exact, error, type_)
 
-    def total(self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int) -> Array:
+    def total(
+        self, exact: Array, type_: Type, magnitude: Callable[[], Array], terms: int, factors: Factors | None = None
+    ) -> Array:
         if not _is_inexact(type_):
             return narrow(exact, type_)
         exact, size = np.asarray(exact), np.broadcast_to(magnitude(), np.shape(exact))
@@ -92,13 +96,39 @@ class Noisy(Rounding):
         error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, float(info.smallest_subnormal), 0)
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
         error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
-        error += size * self.product_error / math.sqrt(max(terms, 1))
+        if self.activation_step:
+            error += self.activation_step * (_leverage(factors) if factors else 2 * size / math.sqrt(max(terms, 1)))
         error = np.where(np.isfinite(exact), error, np.inf if type_.is_complex else 0)
         error = np.where(size < float(summed_in.max), error, np.inf)  # In some order, the sum may overflow.
         if type_.is_complex:
             return self._moved(exact, error, type_)
         exact = np.where(exact == 0, self.random.choice([-0.0, 0.0], exact.shape), exact)  # It depends on the order.
         return self._moved(exact, error, type_)
+
+
+class Cancelling(Noisy):
+    """Nothing moves, but each result that is smaller than its error is zero."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+    def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
+        return narrow(np.where((np.abs(exact) < error) & np.isfinite(error), 0, exact), type_)
+
+
+def _leverage(factors: Factors) -> Array:
+    """The standard deviation of a sum's error, if either factor were rounded in steps of its largest element.
+
+    The steps do not shrink with the terms, so one outlier coarsens a sum whose other terms are small.
+    """
+    bilinear, x, y = factors.bilinear, finite_size(factors.x), finite_size(factors.y)
+
+    def norms(power: int) -> list[Array]:
+        pairs = (x**power, np.ones_like(y)), (np.ones_like(x), y**power)
+        return [bilinear(*pair) ** (1 / power) for pair in pairs]
+
+    (x_length, y_length), (x_largest, y_largest) = norms(2), norms(8)  # A high norm is close to the largest element.
+    return np.asarray(np.maximum(x_largest * y_length, y_largest * x_length) / math.sqrt(12))
 
 
 def _is_exact(exact: Array, type_: Type, operands: Sequence[Array]) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwell.ir import Type
 from stepwell.reference import numbers
-from stepwell.reference.machine import Machine
+from stepwell.reference.machine import Factors, Machine
 from stepwell.reference.numbers import Array
 
 
@@ -37,4 +37,6 @@ def sum_of_products(
         x, y = (numbers.widen(numbers.cast(z, type_), type_) for z in (x, y))
         return numbers.narrow(bilinear(x, y), type_)
     x, y = (z if z.dtype.kind == "c" else z.astype(np.float64) for z in (x, y))
-    return m.rounding.total(bilinear(x, y), type_, lambda: bilinear(*map(numbers.finite_size, (x, y))), terms)
+    return m.rounding.total(
+        bilinear(x, y), type_, lambda: bilinear(*map(numbers.finite_size, (x, y))), terms, Factors(bilinear, x, y)
+    )

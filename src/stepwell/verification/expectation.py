@@ -20,15 +20,15 @@ from stepwell.dialects.stepwell import OUTPUT, RESULT
 from stepwell.errors import RunError
 from stepwell.ir import MemRefType, Operation, symbols, types
 from stepwell.reference.numbers import Array, float_info
-from stepwell.reference.roundings import Noisy, Widened
+from stepwell.reference.roundings import Cancelling, Noisy, Widened
 from stepwell.runtime import externs
 
 SAMPLES = 24
 """The most runs that are made before a difference counts."""
 _MARGIN = 6
 _LAST_PLACES = 2
-_PRODUCT_ERRORS = {None: 0.0, "i16": 2.0**-14, "i8": 2.0**-6}
-"""For each choice of `quantize_activations`, the error of a rounded activation, relative to a typical one."""
+_ACTIVATION_STEPS = {None: 0.0, "i16": 2.0**-15, "i8": 2.0**-7}
+"""For each choice of `quantize_activations`, the step that activations are rounded to, over the largest of them."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ class Expectation:
         """The mutable globals after the call."""
         self.outputs = call.interpret(state=self.state)
         self._spreads = [np.zeros(x.shape) for x in self.outputs]
-        self._roundings = self._other_roundings(_PRODUCT_ERRORS[quantize_activations])
+        self._roundings = self._other_roundings(_ACTIVATION_STEPS[quantize_activations])
 
     @staticmethod
-    def _other_roundings(product_error: float) -> Iterator[reference.Rounding]:
-        yield Noisy(0, product_error)
-        yield from (Widened(types.f64), Widened(types.f32))
-        yield from (Noisy(seed, product_error) for seed in range(1, SAMPLES - 2))
+    def _other_roundings(activation_step: float) -> Iterator[reference.Rounding]:
+        yield Noisy(0, activation_step)
+        yield from (Widened(types.f64), Widened(types.f32), Cancelling())
+        yield from (Noisy(seed, activation_step) for seed in range(1, SAMPLES - 3))
 
     def difference(self, outputs: Sequence[Array]) -> Difference | None:
         """The first output that rounding does not explain."""
