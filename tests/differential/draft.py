@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stepwell.dialects import stablehlo
-from stepwell.ir import Block, Builder, Dense, Region, TensorType
+from stepwell.ir import Block, Builder, Dense, Operation, Region, TensorType
 from stepwell.ir.types import FLOATS, ComplexType, IntegerType, bf16, f16, f32, f64, i1, i4, i8, i32, i64, integer_range
 from stepwell.reference import numbers
 
@@ -69,7 +69,8 @@ class Draft:
         self.scale = random.choice(scales)
         self.flavour = random.choice(["whole", "whole", "normal", "normal", "normal", "special"])
         self.favourite = random.choice(RARE if self.chance(0.25) else COMMON)
-        self.entry = Block()
+        self.module = Operation("builtin.module", regions=[Region(Block())])
+        self.entry, self.in_callee = Block(), False
         self.b = Builder(self.entry)
         self.pool, self.arguments, self.depth = [], [], 0
 
@@ -134,7 +135,7 @@ class Draft:
     def input(self, array, element):
         """The array as an argument, a bound argument or a constant."""
         type_ = TensorType(array.shape, element)
-        if self.chance(0.3):
+        if self.chance(0.3) or self.in_callee:
             return self.op("constant", value=Dense(type_, array, resource=array.size > 16))
         self.arguments.append(array)
         return self.entry.add_argument(type_)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from differential import rarities  # noqa: F401 (adds its rules)
 from differential.draft import Draft
 from differential.linalg_rules import LINALG_RULES
 from differential.memrefs import write_memref_program
@@ -10,7 +11,7 @@ from differential.trial import CPUS, Settings
 from hypothesis import strategies
 
 from stepwell.dialects import func
-from stepwell.ir import Block, Builder, Operation, Region, TypedInt, erase_dead, verify
+from stepwell.ir import Builder, Operation, TypedInt, erase_dead, verify
 from stepwell.ir.types import i32
 
 _ABOUT_BUFFERS = """binary binary unary concatenate concatenate rotate_halves pad slice_ reshape transpose reverse
@@ -41,7 +42,7 @@ def generate(random, with_linalg=True, buffers_only=False):
         results = results if d.chance(0.1) else list(dict.fromkeys(results))
     d.b.op("func.return", results)
 
-    module = Operation("builtin.module", regions=[Region(Block())])
+    module = d.module
     function = func.new_function(Builder(module.body), "main", d.entry, [x.type for x in results])
     erase_dead(function)
     used = [(x, array) for x, array in zip(d.entry.arguments, d.arguments, strict=True) if x.uses or d.chance(0.05)]
