@@ -95,8 +95,11 @@ def batch_norm(d, x):
     x, axis = as_float(d, x), d.between(0, x.type.rank - 1)
     scale, offset, mean, spread = (d.fresh([x.shape[axis]], x.type.element) for _ in range(4))
     details = {"epsilon": 0.125, "feature_index": axis}
-    if d.chance(0.5):
+    if d.chance(0.4):
         return d.ops("batch_norm_training", x, scale, offset, **details)[::-1]
+    if d.chance(0.4):
+        gradient = d.operand(x.shape, x.type.element)
+        return d.ops("batch_norm_grad", x, scale, mean, d.op("abs", spread), gradient, **details)[::-1]
     return d.op("batch_norm_inference", x, scale, offset, mean, d.op("abs", spread), **details)
 
 

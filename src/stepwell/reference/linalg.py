@@ -15,7 +15,7 @@ from stepwell.dialects import linalg
 from stepwell.ir import AffineMap, Operation, Value
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.reference import numbers
-from stepwell.reference.machine import Factors, Divergent, Machine, meaning
+from stepwell.reference.machine import Divergent, Factors, Machine, meaning
 from stepwell.reference.memref import View, elements
 from stepwell.reference.numbers import Array, narrow, widen
 from stepwell.reference.sums import contract

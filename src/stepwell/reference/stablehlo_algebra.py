@@ -12,7 +12,7 @@ import numpy as np
 from stepwell.dialects.stablehlo import Window, window
 from stepwell.ir import Operation
 from stepwell.reference.machine import Machine, meaning
-from stepwell.reference.numbers import Array, narrow, widen
+from stepwell.reference.numbers import Array, finite_size, narrow, widen
 from stepwell.reference.stablehlo_regions import windows
 from stepwell.reference.sums import contract, sum_of_products
 
@@ -203,20 +203,30 @@ def _batch_norm_inference(m: Machine, op: Operation, *operands: Array) -> Array:
     return _normalized(m, op, *_batch_norm_operands(m, op))
 
 
+def _feature_sums(m: Machine, op: Operation, terms: Array, averaged: bool = False) -> Array:
+    """A sum or a mean for each feature, rounded as a sum is, and then wide again."""
+    axes, type_ = _other_axes(op), op.results[0].type
+    count = math.prod(terms.shape[axis] for axis in axes)
+    terms = terms / count if averaged else terms
+    exact = terms.sum(axes, keepdims=True)
+    return widen(m.rounding.total(exact, type_, lambda: finite_size(terms).sum(axes, keepdims=True), count), type_)
+
+
 @meaning("stablehlo.batch_norm_training")
 def _batch_norm_training(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     x, scale, offset = _batch_norm_operands(m, op)
-    mean, variance = x.mean(_other_axes(op), keepdims=True), x.var(_other_axes(op), keepdims=True)
-    statistics = [narrow(z.ravel(), result.type) for z, result in zip((mean, variance), op.results[1:], strict=True)]
+    mean = _feature_sums(m, op, x, averaged=True)
+    variance = _feature_sums(m, op, (x - mean) ** 2, averaged=True)
+    statistics = [narrow(z.ravel(), op.results[0].type) for z in (mean, variance)]
     return [_normalized(m, op, x, scale, offset, mean, variance), *statistics]
 
 
 @meaning("stablehlo.batch_norm_grad")
 def _batch_norm_grad(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     x, scale, mean, variance, gradient = _batch_norm_operands(m, op)
-    axes, deviation = _other_axes(op), np.sqrt(variance + op["epsilon"])
-    normalized = (x - mean) / deviation
-    along = normalized * (gradient * normalized).mean(axes, keepdims=True)
-    grad_operand = scale / deviation * (gradient - gradient.mean(axes, keepdims=True) - along)
-    results = (grad_operand, (gradient * normalized).sum(axes), gradient.sum(axes))
-    return [narrow(z, result.type) for z, result in zip(results, op.results, strict=True)]
+    type_, deviation = op.results[0].type, np.sqrt(variance + op["epsilon"])
+    normalized, count = (x - mean) / deviation, x.size // max(scale.size, 1)
+    grad_scale, grad_offset = _feature_sums(m, op, gradient * normalized), _feature_sums(m, op, gradient)
+    terms = [scale / deviation * z for z in (gradient, -grad_offset / count, -normalized * grad_scale / count)]
+    grad_operand = m.rounding.total(np.asarray(sum(terms)), type_, lambda: np.asarray(sum(map(abs, terms))), 3)
+    return [grad_operand, *(narrow(z.ravel(), type_) for z in (grad_scale, grad_offset))]
