@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from stepwell.ir import Builder, Context, Operation, apply_rewrites, register_pass
 from stepwell.passes.general.inline import inline
-from stepwell.passes.stablehlo.decompositions import batch_norm, bits, fft, linear_algebra, phases, random, shorthands
+from stepwell.passes.stablehlo.decompositions import (
+    batch_norm,
+    bits,
+    extremes,
+    fft,
+    linear_algebra,
+    phases,
+    random,
+    shorthands,
+)
 
-_FAMILIES = batch_norm, bits, fft, linear_algebra, phases, random, shorthands
+_FAMILIES = batch_norm, bits, extremes, fft, linear_algebra, phases, random, shorthands
 REWRITES = [rule for family in _FAMILIES for rule in family.REWRITES]
 
 
