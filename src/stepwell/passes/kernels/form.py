@@ -11,11 +11,16 @@ from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL
 from stepwell.ir import Block, Context, Declined, Operation, Value, reason_of, register_pass
 from stepwell.passes.kernels.rows import find_rows
-from stepwell.passes.kernels.stages import into_stages
+from stepwell.passes.kernels.stages import Stage, into_stages
 from stepwell.passes.linalg.nest import Nest, is_static_view, read, underlying
+from stepwell.passes.linalg.registers import choose_tile
 
 _MOST_NESTS = 20
 _MOST_EPILOGUE_COST = 160
+_CHEAP_EPILOGUE = 8
+_MANY_RESULTS = 64
+_SCALAR_SLOWDOWN = 32
+"""An instruction on a scalar starts to matter when a sum has fewer products than this for it."""
 _FEW_ROWS = 4
 _SMALL_POINTS = 1 << 15
 
@@ -47,7 +52,7 @@ class _Former:
         if any(sum(nest.cost for nest in stage.nests[1:]) > _MOST_EPILOGUE_COST for stage in stages):
             return Declined("the body would be too large")
         if len(stages) == 1:
-            return 0
+            return Declined("the reader would run on scalars") if self._starves_epilogue(stages[0]) else 0
         if not any(stage.main.reductions and not stage.main.is_contraction for stage in stages):
             return Declined("they have no reduction along rows, and the reader is no epilogue")
         rows = find_rows(stages, self.context.target)
@@ -59,6 +64,16 @@ class _Former:
         if steps < _FEW_ROWS and max(nest.points for nest in nests) > _SMALL_POINTS * _FEW_ROWS:
             return Declined("there are too few rows to share among threads")
         return len(rows.axes)
+
+    def _starves_epilogue(self, stage: Stage) -> bool:
+        """A product whose lanes run along its sum finishes one element at a time, which suits only a cheap epilogue."""
+        main, cost = stage.main, sum(nest.cost for nest in stage.nests[1:])
+        results = math.prod(main.sizes[loop] for loop in main.parallel)
+        if not main.is_contraction or results < _MANY_RESULTS or cost * results * _SCALAR_SLOWDOWN < main.points:
+            return False
+        return cost > _CHEAP_EPILOGUE and any(
+            x in main.reductions for x in choose_tile([main], self.context.target).lanes
+        )
 
     def _open_groups(self, values: list[Value]) -> list[_Group]:
         found = (self.groups.get(underlying(value)) for value in values)

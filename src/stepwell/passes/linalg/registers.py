@@ -37,6 +37,7 @@ SHUFFLED_SPAN = 4
 _CODE_SIZE_COST = 0.002
 """What each instruction of a tile adds to its cost, so that a large tile must earn its compile time."""
 FAR_BYTES = 512
+_MOST_VECTORS = 8
 _MOST_ROWS = 7
 """More rows than an L1 set has ways would evict one another whenever their stride is a power of two."""
 _REPACK_REUSE = 20
@@ -93,12 +94,22 @@ def _on_complex(op: Operation) -> bool:
 
 
 def natural_lanes(nests: Sequence[Nest], target: Target) -> int:
-    """As many lanes as fill a register with the widest type that the bodies compute in."""
+    """As many lanes as fill a register with the widest type that the bodies compute in.
+
+    In elementwise work, a few 64-bit steps take two registers each, rather than halve the lanes of all the others.
+    """
     values = [value for nest in nests for value in (*nest.inputs, *(o.value for o in nest.outputs))]
     values += [result for nest in nests for op in nest.ops if not op.has("constant") for result in op.results]
-    types = {value.type for value in values} - {index}
-    widths = [max(t.item_bytes // (1 + t.is_complex), 4 if t.is_float else 1) for t in types]
-    return max(1, target.vector_bytes // max(widths, default=8))
+    widest = _widest(values)
+    if widest == 8 and not nests[0].reductions:
+        stored = [access.source for nest in nests for access in nest.accesses if access.source]
+        widest = max(4, _widest([source for source in stored if is_array(source)]))
+    return max(1, target.vector_bytes // widest)
+
+
+def _widest(values: Sequence[Value]) -> int:
+    types = {value.type.element for value in values} - {index}
+    return max((max(t.item_bytes // (1 + t.is_complex), 4 if t.is_float else 1) for t in types), default=8)
 
 
 def reduction_order(nest: Nest, lane_loop: int | None) -> list[int]:
@@ -139,6 +150,12 @@ def _memory_cost(access: Access, loop: int, width: int) -> float:
     return 2 * stride if stride <= SHUFFLED_SPAN else 1.5 * width
 
 
+def _store_cost(access: Access, writes: Sequence[Access], loop: int, width: int) -> float:
+    if access.strides[loop] == 2 and (access.moved(1) in writes or access.moved(-1) in writes):
+        return 2  # The two are shuffled together.
+    return 1 if access.strides[loop] == 1 else 2 * width
+
+
 def _elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
     sizes, cost = nests[0].sizes, sum(nest.cost for nest in nests)
     reads = [access for nest in nests for access in nest.reads]
@@ -147,10 +164,11 @@ def _elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
     tiles = []
     for loop, size in enumerate(sizes):
         width, extents = _width(accesses, loop, size, lanes), [1] * len(sizes)
-        slots = sum(1 if access.strides[loop] == 1 else 2 * width for access in writes) + cost / 2 + 1 / size
+        slots = sum(_store_cost(access, writes, loop, width) for access in writes) + cost / 2 + 1 / size
         for access in reads:
-            across = access.strides.index(1) if 1 in access.strides and not access.jumps else loop
-            if abs(access.strides[loop]) > SHUFFLED_SPAN and sizes[across] >= width == lanes and width <= 16:
+            across = access.strides.index(1) if 1 in access.strides and not access.jumps else None
+            is_apart = abs(access.strides[loop]) > SHUFFLED_SPAN
+            if across is not None and is_apart and sizes[across] >= width == lanes and width <= 16:
                 extents[across] = width  # Read a square, and transpose it in registers.
                 slots += 4
             else:
@@ -191,6 +209,8 @@ class _Shape:
     """Cycles to finish one accumulator."""
     registers: int
     period: int
+    cached_streams: int
+    """How many rows of operands L1 keeps from one tile to the next, where they are read along the sum."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -208,11 +228,15 @@ def _search(shape: _Shape) -> tuple[float, int, int]:
         tables = (shape.arithmetic, shape.loads, shape.stalls)
         arithmetic, loads, stalls = (sum(map(operator.mul, table, copies)) for table in tables)
         loads += spilled(a, b) * (1 + max(a, b))
-        step = max(arithmetic / 2, loads / 2, (arithmetic + loads + 1) / 4, latency)
+        step = max(
+            arithmetic / 2, loads / (2 if a + b <= shape.cached_streams else 1), (arithmetic + loads + 1) / 4, latency
+        )
         return (step + stalls + 0.08 * a * shape.loads[1] + 0.02 * loads) * shape.steps + shape.finish * a * b + 2
 
     best = (math.inf, 1, 1)
-    for a, b in itertools.product(range(1, min(8, shape.units[0]) + 1), range(1, min(_MOST_ROWS, shape.units[1]) + 1)):
+    for a, b in itertools.product(
+        range(1, min(_MOST_VECTORS, shape.units[0]) + 1), range(1, min(_MOST_ROWS, shape.units[1]) + 1)
+    ):
         if spilled(a, b) and a * b > 1 and 4 * a * b * shape.accumulators > shape.registers + 2:
             continue
         if shape.units[1] == 1 < a < shape.units[0] and a % 2:
@@ -276,6 +300,8 @@ class _Reduction:
             return -shared, -min(sizes[other], 24), abs(nest.outputs[0].access.strides[other])
 
         others = sorted((other for other in nest.parallel if other != loop), key=reuse)[:2]
+        if loop not in reductions and sizes[loop] >= _MOST_VECTORS * width:
+            others = [other for other in others if reuse(other)[0]]  # Else it only adds streams to follow.
         pairs: list[tuple[int, int | None]] = [(loop, other) for other in others] or [(loop, None)]
         if loop in reductions and len(others) == 2:
             pairs.append((others[0], others[1]))
@@ -338,6 +364,9 @@ class _Reduction:
             0 if a in reductions else finish,
             self.target.registers - temporaries,
             math.gcd(*periods) or 1,
+            _MOST_VECTORS + _MOST_ROWS
+            if a == loop
+            else self.target.l1_bytes * 3 // 4 // (steps * self.target.vector_bytes),
         )
         cycles, unroll_a, unroll_b = _search(shape)
         if a in reductions:
