@@ -42,6 +42,7 @@ from stepwell.passes.stablehlo.restructure import stablehlo_restructure
 from stepwell.passes.to_linalg.convert import stablehlo_to_linalg
 from stepwell.passes.transform.interpreter import transform_apply_and_drop
 from stepwell.passes.vector.depthwise import vectorize_narrow_depthwise
+from stepwell.passes.vector.fft import vectorize_fft
 from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.kernels import vectorize_kernels
 from stepwell.passes.vector.lower import vector_lower
@@ -84,6 +85,7 @@ PASSES: dict[str, list[Pass]] = {
         plan_memory,
     ],
     "vector": [
+        vectorize_fft,
         vectorize_narrow_depthwise,
         vectorize_kernels,
         linalg_to_loops,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-import stepwell.dialects  # noqa: F401
+import stepwell.dialects
 from stepwell import reference
 from stepwell.errors import ArgumentError, RunError
 from stepwell.ir import parse, verify

@@ -80,6 +80,8 @@ class Noisy(Rounding):
         else:
             error = np.where(_is_exact(exact, type_, operands), 0, error / 2)
         error = np.where(np.isfinite(exact), error, 0)
+        if type_.element is f64 and operands and self.anything == 0:  # A fused multiply-add may survive an overflow.
+            exact = np.where(np.isinf(exact) & np.isfinite(operands[0]) & np.isfinite(operands[-1]), info.max, exact)
         if on_complex:  # The specification leaves open what complex arithmetic makes of infinities.
             for x in (exact, *operands):
                 error = np.where(np.abs(x) < float(info.max), error, np.inf)

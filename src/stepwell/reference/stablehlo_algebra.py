@@ -12,6 +12,7 @@ import numpy as np
 from stepwell.dialects.stablehlo import Window, window
 from stepwell.ir import Operation
 from stepwell.reference.machine import Machine, meaning
+from stepwell.reference.memref import View
 from stepwell.reference.numbers import Array, finite_size, narrow, widen
 from stepwell.reference.stablehlo_regions import windows
 from stepwell.reference.sums import contract, sum_of_products
@@ -137,6 +138,19 @@ def _fft(m: Machine, op: Operation, operand: Array) -> Array:
     scale = 2 / terms if kind.startswith("I") else 1
     exact = _TRANSFORMS[kind](x, lengths, axes)
     return m.rounding.total(exact, op.result.type, lambda: np.abs(x).sum(axes, keepdims=True) * scale, terms)
+
+
+@meaning("stepwell.fft")
+def _short_fft(m: Machine, op: Operation, source: Array | View, output: View | None = None) -> list[Array]:
+    type_, axis = op.operands[0].type, op["axis"]
+    x = widen(source.array if isinstance(source, View) else source, type_) * op["scale"]
+    exact = np.fft.ifft(x, axis=axis, norm="forward") if op["inverse"] else np.fft.fft(x, axis=axis)
+    result = m.rounding.total(exact, type_, lambda: np.abs(x).sum(axis, keepdims=True), x.shape[axis])
+    result = result.swapaxes(axis, op["result_axis"])
+    if output is None:
+        return [result]
+    output.array[...] = result
+    return []
 
 
 def _adjoint(x: Array) -> Array:

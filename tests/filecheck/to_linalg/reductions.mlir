@@ -64,8 +64,8 @@ func.func @unused_result(%x: tensor<8xi32>, %y: tensor<8xi32>, %start: tensor<i3
 // -----
 
 // CHECK-LABEL: func.func @short_real_fft
-// CHECK-COUNT-2: iterator_types = ["parallel", "parallel", "reduction"]{{.*}}tensor<5x5xf64>
 // CHECK: complex.create
+// CHECK: "stepwell.fft"{{.*}}tensor<1x3x8xcomplex<f64>>
 func.func @short_real_fft(%x: tensor<3x8xf64>) -> tensor<3x5xcomplex<f64>> {
   %r = stablehlo.fft %x, type = RFFT, length = [8] : (tensor<3x8xf64>) -> tensor<3x5xcomplex<f64>>
   return %r : tensor<3x5xcomplex<f64>>

@@ -35,7 +35,7 @@ from stepwell.passes.linalg.access import Access, from_map
 from stepwell.passes.linalg.nest import RESHAPES
 
 _STORES = ("memref.store", "vector.store", "vector.maskedstore", "vector.scatter", "vector.transfer_write")
-_FIRST_WRITTEN = {"memref.copy": 1, **dict.fromkeys(_STORES, 0)}
+_FIRST_WRITTEN = {"memref.copy": 1, "stepwell.fft": 1, **dict.fromkeys(_STORES, 0)}
 """For an op that writes to memrefs, where they start among its operands."""
 
 
@@ -305,6 +305,17 @@ def _extern_call(state: Bufferizer, op: Operation, b: Builder) -> None:
         view.buffer.reserved = False
         state.place(result, view)
     op.set_operands([*inputs, *(view.memref(b) for view in outputs)])
+    op.results = []
+
+
+@_handles("stepwell.fft", erase=False)
+def _fft(state: Bufferizer, op: Operation, b: Builder) -> None:
+    source = state.view(b, op.operands[0])
+    source = source if source.is_leading else state.duplicate(b, source)
+    result = state.fresh(b, op, op.result)
+    result = result if result.is_leading else state.allocate(b, op.result.type)
+    state.place(op.result, result)
+    op.set_operands([source.memref(b), result.memref(b)])
     op.results = []
 
 

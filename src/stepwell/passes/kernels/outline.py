@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Hashable, Iterator
 
 from stepwell.dialects import linalg
@@ -176,10 +177,7 @@ class _Kernel:
                     touched[source] = min(touched.get(source, 0) + read_bytes, source.type.nbytes)
         inner.op("func.return")
         flops = sum(nest.points * sum(map(_arithmetic, nest.ops)) for nest in self.nests)
-        work = (min(flops, 2**62), min(sum(touched.values()), 2**62))
-        function = new_function(b, name, self.body, sym_visibility="private")
-        function.attributes |= {KERNEL: self.kind, WORK: work}
-        function.location = self.main.op.location
+        _define(b, name, self.body, self.kind, (flops, sum(touched.values())), self.main.op)
 
 
 def _arithmetic(op: Operation) -> int:
@@ -187,6 +185,21 @@ def _arithmetic(op: Operation) -> int:
         return len(op.operands) * 32 // int(op["bits"])
     is_cast = len(op.operands) == 1 and op.results[0].type is not op.operands[0].type
     return int(op_cost(op) > 0 and not is_cast and all(result.type is not index for result in op.results))
+
+
+def _define_fft(b: Builder, name: str, op: Operation) -> None:
+    source, body = op.operands[0].type, Block([operand.type for operand in op.operands])
+    inner = Builder(body, None, op.location)
+    inner.clone(op, dict(zip(op.operands, body.arguments, strict=True)))
+    inner.op("func.return")
+    flops = round(5 * source.size * math.log2(source.shape[op["axis"]]))  # The customary count.
+    _define(b, name, body, "fft", (flops, 2 * source.nbytes), op)
+
+
+def _define(b: Builder, name: str, body: Block, kind: str, work: tuple[int, int], main: Operation) -> None:
+    function = new_function(b, name, body, sym_visibility="private")
+    function.attributes |= {KERNEL: kind, WORK: tuple(min(amount, 2**62) for amount in work)}
+    function.location = main.location
 
 
 @register_pass("outline-kernels")
@@ -197,6 +210,10 @@ def outline_kernels(module: Operation, context: Context) -> None:
     """
     known: dict[Hashable, str] = {}
     taken, numbers = symbols(module), itertools.count()
+
+    def new_name(kind: str) -> str:
+        return next(name for n in numbers if (name := f"{kind}_{n}") not in taken)
+
     for function in functions(module):
         if KERNEL in function.attributes:
             continue
@@ -206,10 +223,16 @@ def outline_kernels(module: Operation, context: Context) -> None:
             for nests in [run for region in op.regions for block in region.blocks for run in _runs(block)]:
                 kernel = _Kernel(nests)
                 if (key := kernel.key()) not in known:
-                    known[key] = next(name for n in numbers if (name := f"{kernel.kind}_{n}") not in taken)
+                    known[key] = new_name(kernel.kind)
                     kernel.define(Builder.before(function), known[key])
                 kernel.b.location = kernel.main.op.location
                 kernel.b.op("func.call", kernel.operands, (), callee=SymbolRef(known[key]))
                 for nest in nests:
                     nest.op.erase()
+        for op in (op for op in function.walk("stepwell.fft") if not op.results):
+            if (key := (op.operands[0].type, attribute_key(op.attributes))) not in known:
+                known[key] = new_name("fft")
+                _define_fft(Builder.before(function), known[key], op)
+            Builder.before(op).op("func.call", op.operands, (), callee=SymbolRef(known[key]))
+            op.erase()
         erase_dead(function)

@@ -54,6 +54,11 @@ class View:
         triples = zip(self.shape, self.strides, row_major(self.bounds), strict=True)
         return self.is_static and all(size == 1 or stride == dense for size, stride, dense in triples)
 
+    @property
+    def is_leading(self) -> bool:
+        """Whether it is dense and starts its buffer, so that its memref has no layout."""
+        return self.is_dense and not self.offset and self.base is None
+
     def is_same(self, other: View) -> bool:
         """Whether both hold the same elements in the same order."""
         same = other.reshaped(self.bounds) if self.is_static and other.is_static else other
@@ -111,10 +116,11 @@ class View:
 
     def memref(self, b: Builder) -> Value:
         root = self.buffer.memref
-        if self.shape == root.shape and self.is_dense and not self.offset and self.base is None:
+        if self.shape == root.shape and self.is_leading:
             return root
         offset = self.offset if self.base is None else index_value(b, [(self.base, 1)], self.offset)
-        return memref.reinterpret_cast(b, root, offset, self.shape, self.strides)
+        strides = row_major(self.bounds) if self.is_dense else self.strides
+        return memref.reinterpret_cast(b, root, offset, self.shape, strides)
 
 
 def copy(b: Builder, source: View, target: View) -> None:

@@ -26,7 +26,7 @@ from stepwell.passes.linalg.nest import Nest, Output, is_array
 from stepwell.passes.linalg.registers import COMBINERS, SHUFFLED_SPAN, combiner
 from stepwell.passes.vector.body import Body, Lanes, Ramp
 from stepwell.passes.vector.code import Code
-from stepwell.passes.vector.memory import Address, Memory, broadcast, shuffle
+from stepwell.passes.vector.memory import Address, Memory, broadcast, interleaved, shuffle
 from stepwell.passes.vector.schedule import Prefetch, Schedule
 
 _LINE_BYTES = 64
@@ -190,9 +190,18 @@ class StageEmitter:
                 body = self._body(Memory(code, code.depth, self) if is_in_place else memory, nest, point, spans, known)
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
-            for access, value in known.items():
-                if access.source not in self.unstored:
-                    memory.store(value, self._address(access, point), self._offsets(access, point))
+            self._store(memory, {x: value for x, value in known.items() if x.source not in self.unstored}, point)
+
+    def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
+        """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""
+        while values:
+            access = next(iter(values))
+            value, offsets = values.pop(access), self._offsets(access, point)
+            lanes = len(offsets)
+            if lanes > 1 and offsets == tuple(range(0, 2 * lanes, 2)) and access.moved(1) in values:
+                left, right = (broadcast(self.code, x, lanes) for x in (value, values.pop(access.moved(1))))
+                value, offsets = interleaved(self.code, left, right, lanes), tuple(range(2 * lanes))
+            memory.store(value, self._address(access, point), offsets)
 
     def _start(self, memory: Memory, output: Output, point: Point) -> Value:
         return output.start or memory.load(self._address(output.access, point), self._offsets(output.access, point))

@@ -21,9 +21,33 @@ class Address:
     def __add__(self, offset: int) -> Address:
         return replace(self, offset=self.offset + offset)
 
+    def stepped(self, counter: Value, stride: int) -> Address:
+        return replace(self, terms={**self.terms, counter: self.terms.get(counter, 0) + stride})
+
 
 def shuffle(code: Code, left: Value, right: Value, mask: Sequence[int]) -> Value:
     return code.value("vector.shuffle", [left, right], VectorType([len(mask)], left.type.element), mask=tuple(mask))
+
+
+def first_lanes(code: Code, vector: Value, count: int) -> Value:
+    return vector if count == vector.type.size else shuffle(code, vector, vector, range(count))
+
+
+def interleaved(code: Code, left: Value, right: Value, count: int) -> Value:
+    """The first `count` lanes of each, in turns."""
+    return shuffle(code, left, right, [at + side * left.type.size for at in range(count) for side in (0, 1)])
+
+
+def transposed(code: Code, rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square whose side is a power of two."""
+    rows, lanes = list(rows), len(rows)
+    block = lanes // 2
+    while block:
+        low = [i - block + lanes if i & block else i for i in range(lanes)]
+        high = [i + lanes if i & block else i + block for i in range(lanes)]
+        rows = [shuffle(code, rows[i & ~block], rows[i | block], high if i & block else low) for i in range(lanes)]
+        block //= 2
+    return rows
 
 
 def lane(code: Code, vector: Value, position: int) -> Value:
@@ -79,16 +103,7 @@ class Memory:
 
     def load_transposed(self, address: Address, stride: int, lanes: int) -> list[Value]:
         """The columns of a square whose rows are `stride` apart. `lanes` is a power of two."""
-        rows = [self._run(address + row * stride, lanes) for row in range(lanes)]
-        block = lanes // 2
-        while block:
-            low = [i - block + lanes if i & block else i for i in range(lanes)]
-            high = [i + lanes if i & block else i + block for i in range(lanes)]
-            rows = [
-                shuffle(self.code, rows[i & ~block], rows[i | block], high if i & block else low) for i in range(lanes)
-            ]
-            block //= 2
-        return rows
+        return transposed(self.code, [self._run(address + row * stride, lanes) for row in range(lanes)])
 
     def store(self, value: Value, address: Address, offsets: Sequence[int]) -> None:
         code, lanes = self.code, len(offsets)

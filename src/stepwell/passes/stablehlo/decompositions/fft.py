@@ -1,158 +1,104 @@
-"""fft, as matrix products on real arrays.
+"""fft, in terms of `stepwell.fft`: a batch of complex transforms that are short enough to run in the cache.
 
-A complex array is held as planes: an array whose first axis has the real and then the imaginary parts. A short axis is
-multiplied by a table of cosines and a table of sines. A long one is split into factors, with a small product for each
-(Cooley and Tukey, in Stockham's order). A length with a large prime factor becomes a convolution (Bluestein).
+A longer transform is two batches of short ones (Cooley and Tukey). A length with a large prime factor becomes a
+convolution (Bluestein). A real transform is a complex one of half the length.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stepwell.ir import Operation
-from stepwell.passes.stablehlo.decompositions.array import (
-    Array,
-    apply,
-    concatenate,
-    decomposition,
-    einsum,
-    stack,
-    zeros,
-)
+from stepwell.dialects.fourier import LARGEST_PRIME, LONGEST, prime_factors, roots
+from stepwell.ir import Operation, TensorType
+from stepwell.passes.stablehlo.decompositions.array import Array, apply, concatenate, decomposition, zeros
 
-_DIRECT_LENGTH = 128
-"""The longest axis, and the largest prime factor, that is transformed by one table."""
-_RADIX = 16
 _FORWARD, _INVERSE = -1, 1
+_FULL_BATCH = 4
+"""With fewer transforms than this, most lanes of a vector would be idle."""
+_SHORT = 64
+"""Up to this length, saving work is not worth another pass, or its rounding."""
 
 
-def _roots(numerators: NDArray[Any], n: int, sign: int) -> NDArray[Any]:
-    """exp(sign * 2πi * numerators / n). Whole quarter turns are split off first, so that they come out exact."""
-    quarters = (8 * (numerators % n) + n) // (2 * n)
-    angles = (4 * (numerators % n) - quarters * n) * (np.pi / 2 / n)
-    roots: NDArray[Any] = (np.cos(angles) + 1j * np.sin(angles)) * np.array([1, 1j, -1, -1j, 1])[quarters]
-    return roots if sign > 0 else roots.conj()
+def _in_cache(x: Array, sign: int, scale: float, axis: int, result_axis: int) -> Array:
+    shape = x.shape if axis == result_axis else (x.shape[0], x.shape[2], x.shape[1])
+    details = {"inverse": sign == _INVERSE, "scale": scale, "axis": axis, "result_axis": result_axis}
+    return Array(x.b, x.b.value("stepwell.fft", [x.value], TensorType(shape, x.element), **details))
 
 
-def _table(rows: int, columns: int, n: int, sign: int) -> NDArray[Any]:
-    return _roots(np.outer(np.arange(rows), np.arange(columns)), n, sign)
+def _in_two_steps(x: Array, sign: int, scale: float) -> Array:
+    """See the axis as a matrix. Transform its columns, turn each element by a root, and transform its rows."""
+    outer, n, inner = x.shape
+    columns = max(divisor for divisor in range(1, min(math.isqrt(n), LONGEST) + 1) if n % divisor == 0)
+    rows = n // columns
+    turns = roots(np.outer(np.arange(rows), np.arange(columns)), n, sign)[..., None]
+    y = _along_middle(x.reshape(outer, rows, columns * inner), sign).reshape(outer, rows, columns, inner)
+    y = y * y.like(turns)
+    if inner == 1:
+        return _in_cache(y.reshape(outer, rows, columns), sign, scale, 2, 1).reshape(*x.shape)
+    return _along_middle(y.swap_axes(1, 2).reshape(outer, columns, rows * inner), sign, scale).reshape(*x.shape)
 
 
-def _signs(planes: Array) -> Array:
-    return planes.like(np.array([-1.0, 1.0])).broadcast(planes.shape, [0])
-
-
-def _times(planes: Array, factors: NDArray[Any]) -> Array:
-    """The complex product with a table, which is broadcast as NumPy would."""
-    return planes * planes.like(factors.real) + planes.flip(0) * _signs(planes) * planes.like(factors.imag)
-
-
-def _radices(n: int) -> list[int]:
-    """Factors of n that are near _RADIX, except for larger primes."""
-    primes, divisor = [], 2
-    while n > 1:
-        if divisor * divisor > n:
-            divisor = n
-        while n % divisor == 0:
-            primes.append(divisor)
-            n //= divisor
-        divisor += 1
-    radices = [prime for prime in primes if prime > _RADIX]
-    small = [prime for prime in primes if prime <= _RADIX]
-    groups = [1] * (max(round(math.log(math.prod(small), _RADIX)), 1) if small else 0)
-    for prime in reversed(small):
-        groups[groups.index(min(groups))] *= prime
-    return sorted(radices + groups, reverse=True)
-
-
-def _by_stages(planes: Array, sign: int) -> Array:
-    """The layout is (inputs still to be combined, frequencies so far, batch), so a stage is one plain matmul."""
-    _, batch, n = planes.shape
-    planes, done = planes.swap_axes(1, 2), batch
-    for radix in _radices(n):
-        rest, table = n * batch // done // radix, _table(radix, radix, radix, sign)
-        matrix = planes.like(np.block([[table.real, -table.imag], [table.imag, table.real]]))
-        planes = einsum("kr,rm->km", matrix, planes.reshape(2 * radix, -1)).reshape(2, radix, rest, done)
-        planes = planes.swap_axes(1, 2)
-        if rest > 1:
-            planes = _times(planes, _table(rest, radix, rest * radix, sign)[..., None])
-        done *= radix
-    return planes.reshape(2, n, batch).swap_axes(1, 2)
-
-
-def _by_convolution(planes: Array, sign: int) -> Array:
+def _by_convolution(x: Array, sign: int, scale: float) -> Array:
     """jk = (j² + k² - (k - j)²) / 2, so the transform is a convolution with a chirp, which may be padded."""
-    n = planes.shape[-1]
+    n = x.shape[1]
     size = min(odd << ((2 * n - 2) // odd).bit_length() for odd in (1, 3, 5))
-    chirp = _roots(np.arange(n) ** 2, 2 * n, sign)
+    chirp = roots(np.arange(n) ** 2, 2 * n, sign)
     kernel = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
-    spectrum = _by_stages(_times(planes, chirp).pad_end(size - n), _FORWARD)
-    return _times(_by_stages(_times(spectrum, np.fft.fft(kernel) / size), _INVERSE)[:, :, :n], chirp)
+    rows = x.swap_axes(1, 2)
+    spectrum = _transform((rows * x.like(chirp)).pad_end(size - n), -1, _FORWARD)
+    convolved = _transform(spectrum * x.like(np.fft.fft(kernel) * (scale / size)), -1, _INVERSE)
+    return (convolved[:, :, :n] * x.like(chirp)).swap_axes(1, 2)
 
 
-def _cosine_and_sine_sums(x: Array, count: int, sign: int) -> tuple[Array, Array]:
-    """For the first `count` frequencies of the last axis.
-
-    Elements j and n - j meet the same cosines and opposite sines. Pairing them first halves the work and the sums.
-    """
-    n, rows = x.shape[-1], x.reshape(-1, x.shape[-1])
-    terms = np.arange(n // 2 + 1)
-    table = _table(len(terms), count, n, sign) * np.where(2 * terms % n, 1, 0.5)[:, None]
-    low, high = rows[:, : len(terms)], concatenate([rows[:, :1], rows[:, n - n // 2 :].flip(1)], 1)
-    cosines = einsum("bj,jk->bk", low + high, x.like(table.real))
-    sines = einsum("bj,jk->bk", low - high, x.like(table.imag))
-    return cosines.reshape(*x.shape[:-1], count), sines.reshape(*x.shape[:-1], count)
+def _along_middle(x: Array, sign: int, scale: float = 1.0) -> Array:
+    outer, n, inner = x.shape
+    primes = prime_factors(n)
+    if max(primes, default=1) > LARGEST_PRIME:
+        return _by_convolution(x, sign, scale)
+    if n > LONGEST or (n > _SHORT and (inner if inner > 1 else outer) < _FULL_BATCH):
+        return _in_two_steps(x, sign, scale)
+    if inner > 1:
+        return _in_cache(x, sign, scale, 1, 1)
+    return _in_cache(x.reshape(1, outer, n), sign, scale, 2, 2).reshape(*x.shape)
 
 
-def _transform(planes: Array, axis: int, sign: int) -> Array:
-    """Along one axis, without scaling."""
-    n, moved = planes.shape[axis], planes.swap_axes(axis, -1)
-    rows = moved.reshape(2, -1, n)
-    if n <= _DIRECT_LENGTH:
-        cosines, sines = _cosine_and_sine_sums(rows, n, sign)
-        rows = cosines + sines.flip(0) * _signs(sines)
-    else:
-        rows = (_by_stages if max(_radices(n)) <= _DIRECT_LENGTH else _by_convolution)(rows, sign)
-    return rows.reshape(*moved.shape).swap_axes(axis, -1)
+def _transform(x: Array, axis: int, sign: int, scale: float = 1.0) -> Array:
+    """Along one axis."""
+    axis %= x.rank
+    return _along_middle(x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1), sign, scale).reshape(*x.shape)
 
 
-def _conjugate(planes: Array) -> Array:
-    return planes * -_signs(planes)
+def _without_imaginary_parts(x: Array) -> Array:
+    return apply("complex", x.real, zeros(x.b, x.shape, x.real.element))
 
 
 def _from_real(rows: Array) -> Array:
-    """The planes of the frequencies from 0 to n / 2."""
+    """The frequencies from 0 to n / 2."""
     n = rows.shape[1]
     half = n // 2
-    if n <= _DIRECT_LENGTH:
-        return stack(_cosine_and_sine_sums(rows, half + 1, _FORWARD), 0)
-    if n % 2:
-        return _transform(stack([rows, zeros(rows.b, rows.shape, rows.element)], 0), -1, _FORWARD)[:, :, : half + 1]
+    if n % 2 or n <= _SHORT:
+        return _transform(_without_imaginary_parts(rows), 1, _FORWARD)[:, : half + 1]
     # The even samples as real parts and the odd as imaginary parts take one transform of half the length.
-    packed = _transform(rows.reshape(-1, half, 2).transpose(2, 0, 1), -1, _FORWARD)
-    packed = concatenate([packed, packed[:, :, :1]], 2)
-    mirrored = _conjugate(packed.flip(2))
-    return (packed + mirrored + _times(packed - mirrored, -1j * _roots(np.arange(half + 1), n, _FORWARD))) * 0.5
+    packed = _transform(apply("complex", rows[:, 0::2], rows[:, 1::2]), 1, _FORWARD, 0.5)
+    ahead, mirrored = packed[:, 1:], packed[:, 1:].flip(1).conjugate()
+    between = ahead + mirrored + (ahead - mirrored) * packed.like(-1j * roots(np.arange(1, half), n, _FORWARD))
+    even, odd = packed[:, :1].real * 2, packed[:, :1].imag * 2
+    return concatenate([_without_imaginary_parts(even + odd), between, _without_imaginary_parts(even - odd)], 1)
 
 
-def _to_real(planes: Array, n: int) -> Array:
-    """The inverse of `_from_real`, times n. The imaginary parts of frequencies 0 and n / 2 are ignored."""
-    count = planes.shape[2]
-    paired = (2 * np.arange(count)) % n != 0
-    if n <= _DIRECT_LENGTH:
-        table = _table(count, n, n, _INVERSE) * (1 + paired)[:, None]
-        cosines, sines = planes.like(table.real), planes.like(table.imag)
-        return einsum("bk,kj->bj", planes[0], cosines) - einsum("bk,kj->bj", planes[1], sines)
-    if n % 2:
-        return _transform(concatenate([planes, _conjugate(planes[:, :, 1:].flip(2))], 2), -1, _INVERSE)[0]
-    planes = planes * planes.like(np.array([np.ones(count), paired])[:, None])
-    low, mirrored = planes[:, :, :-1], _conjugate(planes[:, :, 1:].flip(2))
-    packed = low + mirrored + _times(low - mirrored, 1j * _roots(np.arange(count - 1), n, _INVERSE))
-    return _transform(packed, -1, _INVERSE).transpose(1, 2, 0).reshape(-1, n)
+def _to_real(rows: Array, n: int, scale: float) -> Array:
+    """The inverse of `_from_real`. The imaginary parts of frequencies 0 and n / 2 are ignored."""
+    first, ahead, last = rows[:, :1], rows[:, 1 : (n + 1) // 2], rows[:, (n + 1) // 2 :]
+    mirrored = ahead.flip(1).conjugate()
+    if n % 2 or n <= _SHORT:
+        whole = concatenate([_without_imaginary_parts(first), ahead, _without_imaginary_parts(last), mirrored], 1)
+        return _transform(whole, 1, _INVERSE, scale).real
+    between = ahead + mirrored + (ahead - mirrored) * rows.like(1j * roots(np.arange(1, n // 2), n, _INVERSE))
+    ends = apply("complex", first.real + last.real, first.real - last.real)
+    packed = _transform(concatenate([ends, between], 1), 1, _INVERSE, scale).reshape(-1, 1)
+    return concatenate([packed.real, packed.imag], 1)
 
 
 @decomposition("stablehlo.fft")
@@ -160,15 +106,14 @@ def fft(op: Operation, x: Array) -> Array:
     kind, lengths, shape = op["fft_type"], op["fft_length"], op.result.shape
     if not x.size:
         return zeros(x.b, shape, op.result.type.element)
-    planes = _from_real(x.reshape(-1, lengths[-1])).reshape(2, *shape) if kind == "RFFT" else stack([x.real, x.imag], 0)
-    inverse = kind.startswith("I")
-    for axis in range(-len(lengths), -1 if kind.endswith("RFFT") else 0):
-        planes = _transform(planes, axis, _INVERSE if inverse else _FORWARD)
+    sign, scale = (_INVERSE, 1 / math.prod(lengths)) if kind.startswith("I") else (_FORWARD, 1.0)
+    if kind == "RFFT":
+        x = _from_real(x.reshape(-1, lengths[-1])).reshape(*shape)
+    for axis in range(-len(lengths), -1):
+        x = _transform(x, axis, sign)
     if kind == "IRFFT":
-        return _to_real(planes.reshape(2, -1, x.shape[-1]), lengths[-1]).reshape(*shape) / math.prod(lengths)
-    if inverse:
-        planes = planes / math.prod(lengths)
-    return apply("complex", planes[0], planes[1])
+        return _to_real(x.reshape(-1, x.shape[-1]), lengths[-1], scale).reshape(*shape)
+    return x if kind == "RFFT" else _transform(x, -1, sign, scale)
 
 
 REWRITES = [fft]
