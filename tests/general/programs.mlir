@@ -175,3 +175,23 @@ func.func @complex_scalars(%z: complex<f64>, %i: index) -> (complex<f64>, f64) {
   %1 = complex.abs %0 : complex<f64>
   return %0, %1 : complex<f64>, f64
 }
+
+// -----
+
+func.func @switch_with_only_a_default(%i: index, %x: i32) -> i32 {
+  %r = scf.index_switch %i -> i32
+  default {
+    %y = arith.muli %x, %x : i32
+    scf.yield %y : i32
+  }
+  return %r : i32
+}
+
+// -----
+
+func.func @vectors_of_a_scalar_buffer(%m: memref<i32>, %n: memref<i32>) {
+  %on = arith.constant dense<true> : vector<1xi1>
+  %v = vector.load %m[] : memref<i32>, vector<1xi32>
+  vector.maskedstore %n[], %on, %v : memref<i32>, vector<1xi1>, vector<1xi32>
+  return
+}

@@ -89,12 +89,45 @@ def reading(body, result):
             [-1, 0],
             [-1, 0],
         ),
+        (
+            "%v = vector.expandload %m[%i], %all, %none"
+            " : memref<8xi32>, vector<2xi1>, vector<2xi32> into vector<2xi32>",
+            [0, 1],
+            [-1, -1],
+        ),
     ],
-    ids=["load", "vector-load", "subview", "transfer", "maskedload", "gather"],
+    ids=["load", "vector-load", "subview", "transfer", "maskedload", "gather", "expandload"],
 )
 def test_an_index_out_of_bounds_stays_in_the_buffer(body, below, above):
     read = reading(body, "2xi32")
     assert [read(index) for index in (-HUGE, -1, 8, HUGE)] == [below, below, above, above]
+
+
+@pytest.mark.parametrize(("start", "stored"), [(5, [1, 3, 4]), (6, [0, 1, 3]), (7, [0, 0, 1]), (9, [0, 0, 0])])
+def test_a_compressed_store_stops_at_the_end_of_the_buffer(start, stored):
+    module = stepwell.compile("""
+    func.func @main(%m: memref<8xi32>, %i: index) {
+      %mask = arith.constant dense<[true, false, true, true]> : vector<4xi1>
+      %v = arith.constant dense<[1, 2, 3, 4]> : vector<4xi32>
+      vector.compressstore %m[%i], %mask, %v : memref<8xi32>, vector<4xi1>, vector<4xi32>
+      return
+    }""")
+    memory = np.zeros(16, np.int32)
+    module(memory[:8], start)
+    assert memory.tolist() == [0] * 5 + stored + [0] * 8
+
+
+@pytest.mark.parametrize(("addend", "bits"), [("1.0e-30", 0x3F801001), ("-1.0e-30", 0x3F801000), ("0.0", 0x3F801000)])
+def test_a_folded_multiply_add_rounds_once(addend, bits):
+    """The square of 1 + 2^-12 lies half way between two f32, so the addend decides, however small it is."""
+    module = stepwell.compile(f"""
+    func.func @main() -> f32 {{
+      %x = arith.constant 0x3F800800 : f32
+      %z = arith.constant {addend} : f32
+      %r = math.fma %x, %x, %z : f32
+      return %r : f32
+    }}""")
+    assert np.asarray(module()).view(np.uint32) == bits
 
 
 def test_a_dynamic_size_that_does_not_fit_stops_the_call():

@@ -82,3 +82,24 @@ def test_bound_function_sees_the_layouts_and_aliases():
     }"""
     x = array((2, 3), "int32")
     assert_same(native(text, x), [x + np.arange(6, dtype="int32").reshape(3, 2).T])
+
+
+@pytest.mark.parametrize(
+    ("operands", "types", "operand", "member"),
+    [
+        ("%token, %x, %y", "!stablehlo.token, tensor<2xi32>, tensor<2xi32>", 1, ""),
+        ("%pair", "tuple<tensor<2xi32>, tensor<2xi32>>", 0, "1"),
+        ("%pair, %x", "tuple<tensor<2xi32>, tensor<2xi32>>, tensor<2xi32>", 1, ""),
+    ],
+)
+def test_aliases_count_tokens_and_tuples(operands, types, operand, member):
+    stepwell.register_custom_call("do_nothing", ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(lambda _: 0))
+    text = f"""func.func @main(%x: tensor<2xi32>, %y: tensor<2xi32>) -> tensor<2xi32> {{
+      %token = stablehlo.create_token : !stablehlo.token
+      %pair = stablehlo.tuple %y, %x : tuple<tensor<2xi32>, tensor<2xi32>>
+      %r = stablehlo.custom_call @do_nothing({operands}) {{output_operand_aliases = [#stablehlo.output_operand_alias<
+        output_tuple_indices = [], operand_index = {operand}, operand_tuple_indices = [{member}]>]
+      }} : ({types}) -> tensor<2xi32>
+      return %r : tensor<2xi32>
+    }}"""
+    assert stepwell.compile(text)(np.int32([1, 2]), np.int32([3, 4])).tolist() == [1, 2]

@@ -5,6 +5,9 @@ import pytest
 from jax import lax
 from to_linalg.oracles import array, assert_matches_jax, assert_matches_reference, assert_same, native
 
+import stepwell
+from stepwell import ir
+
 
 def program(op, operands, results, attributes=""):
     """A function of one op, in the generic form. Types are given without `tensor<>`."""
@@ -132,3 +135,30 @@ def test_cholesky_of_an_indefinite_matrix_is_nan():
     x = np.stack([np.diag([4, -1, 9]), np.diag([4, 1, 9])]).astype("float32")
     text = program("stablehlo.cholesky", "2x3x3xf32", "2x3x3xf32", "lower = true")
     assert_same(native(text, x), [np.stack([np.tril(np.full((3, 3), np.nan)), np.diag([2, 1, 3])]).astype("float32")])
+
+
+def constant_like(value):
+    type_ = "tensor<2xcomplex<f32>>"
+    return f"""func.func @main(%x: {type_}) -> {type_} {{
+      %r = "chlo.constant_like"(%x) {{value = {value}}} : ({type_}) -> {type_}
+      return %r : {type_}
+    }}"""
+
+
+def test_a_complex_constant_like_is_read_as_upstream_prints_it():
+    text, x = constant_like("#complex.number<:f32 0x7F800000, 1.5> : complex<f32>"), np.zeros(2, np.complex64)
+    for each in (text, ir.to_text(ir.parse(text))):
+        assert stepwell.compile(each)(x).tolist() == stepwell.interpret(each, x).tolist() == [complex(np.inf, 1.5)] * 2
+    with pytest.raises(stepwell.StepwellError, match="must be a number"):
+        stepwell.compile(constant_like('"one"'))
+
+
+def test_a_scan_without_operands():
+    module = stepwell.compile("""func.func @main() -> tensor<3xi32> {
+      %r = "chlo.scan"() <{dimension = 0 : i64, operandSegmentSizes = array<i32: 0, 0>}> ({
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        stablehlo.return %one : tensor<i32>
+      }) : () -> tensor<3xi32>
+      return %r : tensor<3xi32>
+    }""")
+    assert module().tolist() == [1, 1, 1]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
@@ -25,10 +27,11 @@ from stepwell.dialects.stablehlo.constraints import (
 from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
 from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
 from stepwell.dialects.stablehlo.syntax import PLAIN
-from stepwell.ir import DYNAMIC, Operation, TensorType, Type, Value, kinds
-from stepwell.ir.definition import Directive
+from stepwell.ir import DYNAMIC, Dense, DialectAttribute, Operation, TensorType, Type, TypedFloat, Value, kinds
+from stepwell.ir.definition import AttributeKind, Directive
+from stepwell.ir.literals import number_from_text, number_text
 from stepwell.ir.parser import Parser, ParseState
-from stepwell.ir.types import ComplexType, i1, i32
+from stepwell.ir.types import FLOATS, ComplexType, i1, i32
 
 _UNARY = {
     "fc": "_asin_acos_kernel acos acosh asin asinh atan atanh conj cosh sinh square tan",
@@ -44,6 +47,7 @@ _BROADCASTING = {
     "f": "next_after polygamma zeta",
 }
 _UNARY_SYNTAX = "$operands attr-dict : type($operands) -> type($result)"
+_COMPLEX_NUMBER = re.compile(r"#complex\.number<:\s*(f32|f64)\s+(\S+)\s*,\s*(\S+)>")
 _BROADCAST_DIMENSIONS = {"broadcast_dimensions": a.AXES.optional()}
 
 
@@ -95,9 +99,29 @@ def _top_k(op: Operation) -> list[Type]:
     return [values, values.with_element(i32)]
 
 
+def _decode_number(value: Any) -> Any:
+    """A complex number becomes the pair of its parts."""
+    if not isinstance(value, DialectAttribute):
+        return kinds.instance_of(int, float, Dense)(value)
+    found = _COMPLEX_NUMBER.fullmatch(str(value))
+    if found is None:
+        raise ValueError(value)
+    part = FLOATS[found[1]]
+    return tuple(TypedFloat(float(number_from_text(text, part)), part) for text in found.groups()[1:])
+
+
+def _encode_number(value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    return DialectAttribute("complex.number", f":{value[0].type} {', '.join(number_text(x, x.type) for x in value)}")
+
+
 def _verify_constant_like(op: Operation) -> None:
     operand, result = op.operands[0].type, op.result.type
     require(op, "", operand.rank == result.rank and all(map(same_size, operand.shape, result.shape)), "one shape")
+    value = op["value"]
+    require(op, "", not isinstance(value, Dense) or value.is_splat, "one number as its value")
+    require(op, "", result.is_complex or not isinstance(value, tuple), "a complex result for a complex value", result)
 
 
 def _ragged_dot(op: Operation) -> list[Type]:
@@ -169,7 +193,12 @@ declare(
     verify=lambda op: require_kind(op, op.operands[0], "b", "a predicate"),
     syntax=PLAIN,
 )
-declare("chlo.constant_like", "operand", attributes={"value": kinds.ANY}, verify=_verify_constant_like)
+declare(
+    "chlo.constant_like",
+    "operand",
+    attributes={"value": AttributeKind("a number", _decode_number, _encode_number)},
+    verify=_verify_constant_like,
+)
 declare(
     "chlo.top_k",
     "operand",

@@ -224,7 +224,10 @@ class AttributeParser(Scanner):
         start = self.position
         name = self.require(_ALIAS, "an attribute")[0]
         if self.text.startswith("<", start + len(name)):
-            return DialectAttribute(name[1:], self.bracketed_text().strip())
+            body = self.bracketed_text().strip()
+            if name == "#complex.number" and self.accept(":"):  # Its body gives the type too.
+                self.type()
+            return DialectAttribute(name[1:], body)
         if name in self.aliases:
             return self.aliases[name]
         if "." not in name:

@@ -88,6 +88,15 @@ class ChannelHandle:
     type: int = 0
 
 
+@dataclass(frozen=True)
+class OperandAlias:
+    """A result of a custom call that starts as a copy of an operand. Several results count as one tuple."""
+
+    output_tuple_indices: Axes = ()
+    operand_index: int = 0
+    operand_tuple_indices: Axes = ()
+
+
 def enumeration(name: str, cases: str, dialect: str = "stablehlo") -> AttributeKind:
     return kinds.enumeration(cases, lambda case: DialectAttribute(dialect, f"{name} {case}"))
 
@@ -206,6 +215,7 @@ PAIRS = _table("a list of pairs of integers", 2)
 GROUPS = _table("a matrix of integers", None)
 PRECISIONS = precisions()
 CHANNEL = structure("stablehlo.channel_handle", ChannelHandle, keep_defaults=True)
+OPERAND_ALIAS = structure("stablehlo.output_operand_alias", OperandAlias, keep_defaults=True)
 DOT = structure("stablehlo.dot", DotDimensions)
 GATHER = structure("stablehlo.gather", GatherDimensions)
 SCATTER = structure("stablehlo.scatter", ScatterDimensions)

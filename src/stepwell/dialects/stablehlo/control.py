@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS
 from stepwell.dialects.stablehlo.constraints import (
     all_compatible,
     declare,
@@ -22,6 +23,13 @@ from stepwell.ir.printer import Printer
 from stepwell.ir.types import TupleType, i1, i32, token
 
 _PREDICATE = TensorType((), i1)
+
+
+def leaf_types(type_: Type) -> list[Type]:
+    """The tensors in a type, in order: several for a tuple, and none for a token."""
+    if isinstance(type_, TupleType):
+        return [leaf for member in type_.members for leaf in leaf_types(member)]
+    return [] if type_ is token else [type_]
 
 
 def _least_specific(types: Sequence[Type]) -> Type:
@@ -103,7 +111,34 @@ def _verify_composite(op: Operation) -> None:
     require(op, "C4", tuple(types_of(op.results)) == type_.results, f"results that suit {type_}")
 
 
+def _leaves_at(op: Operation, type_: Type, path: Sequence[int]) -> range:
+    """Which of the tensors in a type make up the member that the indices lead to."""
+    first = 0
+    for position in path:
+        members = type_.members if isinstance(type_, TupleType) else (type_,)
+        require(op, "", 0 <= position < len(members), "output_operand_aliases of its results and operands", tuple(path))
+        first, type_ = first + len(leaf_types(TupleType(members[:position]))), members[position]
+    return range(first, first + len(leaf_types(type_)))
+
+
+def aliased_tensors(op: Operation) -> dict[int, int]:
+    """For each tensor of a custom call's results that starts as a copy of one of its operands' tensors, that one."""
+    operands, results = TupleType(types_of(op.operands)), TupleType(types_of(op.results))
+    found: dict[int, int] = {}
+    for attribute in op["output_operand_aliases"]:
+        try:
+            alias = OPERAND_ALIAS.decode(attribute)
+        except (TypeError, ValueError):
+            raise op.error(f"expects {OPERAND_ALIAS.description}, found {attribute}") from None
+        copies = _leaves_at(op, op.result.type if len(op.results) == 1 else results, alias.output_tuple_indices)
+        sources = _leaves_at(op, operands, (alias.operand_index, *alias.operand_tuple_indices))
+        require(op, "", len(copies) == len(sources), "an aliased result to have the type of its operand", attribute)
+        found.update(zip(copies, sources, strict=True))
+    return found
+
+
 def _verify_custom_call(op: Operation) -> None:
+    aliased_tensors(op)
     config = op["backend_config"]
     require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
     if op["operand_layouts"] is not None:

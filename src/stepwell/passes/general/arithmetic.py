@@ -177,8 +177,16 @@ def _count_zeros(op: Operation, source: Type, x: Array) -> Any:
 
 
 def _fused_multiply_add(_: Operation, source: Type, *operands: Array) -> Any:
+    """The product is exact in f64. The sum is rounded to odd, so that a second rounding is still right."""
+    if source is f64:
+        return None
     x, y, z = (_double(operand, source) for operand in operands)
-    return None if source is f64 else x * y + z
+    product = x * y
+    total = np.asarray(product + z)
+    taken = total - product
+    lost = (product - (total - taken)) + (z - taken)
+    must_move = np.isfinite(total) & (lost != 0) & (total.view(np.uint64) % 2 == 0)
+    return np.where(must_move, np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 
 _SPECIAL: dict[str, Function] = {

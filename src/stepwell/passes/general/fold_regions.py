@@ -47,7 +47,7 @@ def drop_branch_results(op: Operation, b: Builder) -> Outcome:
     ends = [region.entry.terminator for region in op.regions if region.blocks]
     dropped = set()
     for position, result in enumerate(op.results):
-        if len({end.operands[position] for end in ends}) == 1:
+        if len(ends) > 1 and len({end.operands[position] for end in ends}) == 1:  # So it is defined outside them.
             result.replace_uses(ends[0].operands[position])
         if not result.uses:
             dropped.add(position)

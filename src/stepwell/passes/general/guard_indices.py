@@ -81,7 +81,7 @@ class _Guard:
 
     def place(self, base: Value, group: str, spans: Sequence[int]) -> None:
         """Clamp the indices of an access that takes `spans` elements along the last dimensions."""
-        spans, indices = [1] * (base.type.rank - len(spans)) + list(spans), []
+        spans, indices = ([1] * base.type.rank + list(spans))[len(spans) :], []
         for position, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
             self.require(span, "sle", extent, _OUTSIDE)
             indices.append(self.clamped(position, 0, self.compute(dim(0) - span, extent)))
@@ -127,6 +127,17 @@ def _masked_vector(g: _Guard) -> None:
         if g.ranges[start][0] < 0 or g.ranges[start][1] + shape[axis] > g.ranges[extent][0]:
             steps = np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)
             g.mask_off(start, g.b.constant(steps, VectorType(shape, index)), extent)
+
+
+def _packed_vector(g: _Guard) -> None:
+    """Each lane that is on takes the next element, so it lies as far along as there are such lanes before it."""
+    base = g.op.operand("base")
+    if base.type.rank:
+        g.place(base, "indices", [0])
+        taken = convert(g.b, g.op.operand("mask"), index, unsigned=True)
+        none = g.b.constant(0, VectorType((), index))
+        steps = g.b.op("vector.scan", [taken, none], kind="add", reduction_dim=0, inclusive=False).results[0]
+        g.mask_off(g.op.group("indices")[-1], steps, tensor.size(g.b, base, base.type.rank - 1))
 
 
 def _gather(g: _Guard) -> None:
@@ -257,6 +268,7 @@ _GUARDS: dict[str, Callable[[_Guard], None]] = {
     "tensor.parallel_insert_slice": _slice,
     **dict.fromkeys(("vector.load", "vector.store"), _vector),
     **dict.fromkeys(("vector.maskedload", "vector.maskedstore"), _masked_vector),
+    **dict.fromkeys(("vector.expandload", "vector.compressstore"), _packed_vector),
     **dict.fromkeys(("vector.gather", "vector.scatter"), _gather),
     **dict.fromkeys(("vector.transfer_read", "vector.transfer_write"), _transfer),
     **dict.fromkeys(("linalg.generic", *linalg.STRUCTURES), _structured),

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stepwell.dialects import func
+from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS, OperandAlias
 from stepwell.dialects.stablehlo.constraints import types_of
+from stepwell.dialects.stablehlo.control import aliased_tensors, leaf_types
 from stepwell.dialects.stepwell import ALIAS, OUTPUT
 from stepwell.ir import Block, Builder, Context, Operation, Type, TypedInt, Value, register_pass
 from stepwell.ir.types import FunctionType, TupleType, i32, token
@@ -23,13 +25,6 @@ _HINT_CALLS = (
 _TRANSFERS = ("stablehlo.send", "stablehlo.recv", "stablehlo.infeed", "stablehlo.outfeed")
 _TOKEN_MAKERS = ("stablehlo.after_all", "stablehlo.create_token")
 _ALIASES = (ALIAS, OUTPUT)
-
-
-def leaf_types(type_: Type) -> list[Type]:
-    """The tensors in a type, in order: several for a tuple, and none for a token."""
-    if isinstance(type_, TupleType):
-        return [leaf for member in type_.members for leaf in leaf_types(member)]
-    return [] if type_ is token else [type_]
 
 
 def _is_flat(values: Iterable[Value]) -> bool:
@@ -65,6 +60,8 @@ class _Flattener:
             op.set_operands([*self._flat(op.operands), Builder.before(op).value("stablehlo.create_token")])
             self._leaves[op.results[-1]] = []
         else:
+            if op.name == "stablehlo.custom_call":
+                _renumber_aliases(op)
             op.set_operands(self._flat(op.operands))
             op.results = self._split(op.results)
             if op.name == "stablehlo.custom_call":
@@ -75,6 +72,13 @@ class _Flattener:
             op.result.replace_uses(leaves[0])
         self._leaves[op.result] = leaves
         op.erase()
+
+
+def _renumber_aliases(call: Operation) -> None:
+    """Make them count the tensors that will be left."""
+    is_single = len(leaf_types(TupleType(types_of(call.results)))) == 1
+    aliases = (OperandAlias(() if is_single else (copy,), source) for copy, source in aliased_tensors(call).items())
+    call.attributes["output_operand_aliases"] = tuple(map(OPERAND_ALIAS.encode, aliases))
 
 
 def _fit_layouts(call: Operation) -> None:

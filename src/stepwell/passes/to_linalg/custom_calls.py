@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from stepwell.dialects import tensor
+from stepwell.dialects.stablehlo.control import aliased_tensors
 from stepwell.ir import Builder, Operation, Value
 from stepwell.passes.to_linalg import lapack
 from stepwell.passes.to_linalg.scalars import signless
@@ -22,18 +22,6 @@ def _orders(op: Operation, name: str, values: Sequence[Value]) -> list[list[int]
     return orders
 
 
-def _aliases(op: Operation) -> dict[int, int]:
-    """For each result that starts as a copy of an operand, that operand."""
-    found = {}
-    for alias in map(str, op["output_operand_aliases"]):
-        result, operand = (
-            re.search(r"output_tuple_indices\s*=\s*\[\s*(\d+)", alias),
-            re.search(r"operand_index\s*=\s*(\d+)", alias),
-        )
-        found[int(result[1]) if result else 0] = int(operand[1]) if operand else 0
-    return found
-
-
 def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     symbol = op["call_target_name"]
     if symbol.startswith("lapack_"):
@@ -44,11 +32,9 @@ def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
         tensor.empty(b, [x.shape[axis] for axis in order], signless(x.type.element))
         for x, order in zip(op.results, orders, strict=True)
     ]
-    for result, operand in _aliases(op).items():
-        if result >= len(outputs) or operand >= len(inputs) or inputs[operand].type is not outputs[result].type:
-            raise Unconvertible(
-                f"aliases result {result} to operand {operand}, which needs both, in one type and layout"
-            )
+    for result, operand in aliased_tensors(op).items():
+        if inputs[operand].type is not outputs[result].type:
+            raise Unconvertible(f"aliases result {result} to operand {operand}, which has another type or layout")
         outputs[result] = inputs[operand]
     types = [x.type for x in outputs]
     call = b.op("stepwell.extern_call", [inputs, outputs], types, symbol=str(symbol), packed=True, checked=True)

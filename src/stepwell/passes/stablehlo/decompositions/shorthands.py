@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from stepwell.dialects import chlo
 from stepwell.dialects.stablehlo import GatherDimensions, einsum_labels
 from stepwell.errors import CompileError
-from stepwell.ir import Dense, Operation, symbols
+from stepwell.ir import Builder, Dense, Operation, symbols
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.passes.stablehlo.decompositions.array import (
     Array,
@@ -88,15 +88,14 @@ def constant_like(op: Operation, x: Array) -> Array:
     value = op["value"]
     if isinstance(value, Dense):
         value = value.data
-    elif not isinstance(value, int | float | complex):  # #complex.number<:f32 1.0, 2.0>
-        real, imag = value.body.split(None, 1)[1].split(",")
-        value = complex(float(real), float(imag))
+    elif isinstance(value, tuple):
+        value = complex(*value)
     return constant(x.b, value, op.result.type.element).broadcast(op.result.shape)
 
 
 @decomposition("chlo.scan")
 def scan(op: Operation, *operands: Array) -> list[Array]:
-    b, axis, count = operands[0].b, op["dimension"], len(op.group("inputs"))
+    b, axis, count = operands[0].b if operands else Builder.before(op), op["dimension"], len(op.group("inputs"))
     inputs, inits = operands[:count], operands[count:]
     outputs = [zeros(b, x.shape, x.type.element) for x in op.results[: len(op.results) - len(inits)]]
     length = [*inputs, *outputs][0].shape[axis] if inputs or outputs else op["scan_dim_size"]
@@ -119,8 +118,8 @@ def approximate_top_k(op: Operation, *operands: Array) -> list[Array] | None:
         return None
     table = symbols(next(outer for outer in op.ancestors() if outer.name == "builtin.module"))
     axis, names = op.attributes.get("mhlo.backend_config", {}).get("reduction_dim"), op["called_computations"]
-    if axis is None or len(names) != 1 or names[0] not in table:
-        raise op.error("expects a reduction_dim and one comparator for ApproxTopK", CompileError)
+    if axis is None or not operands or len(names) != 1 or names[0] not in table:
+        raise op.error("expects operands, a reduction_dim and one comparator for ApproxTopK", CompileError)
     b, block = operands[0].b, table[names[0]].body
     types = [argument.type for argument in block.arguments]
     comparator = b.region(types, "stablehlo.return", lambda inner, *arguments: inner.inline(block, arguments))
