@@ -3,7 +3,7 @@
 from differential.draft import Unsuitable, require
 from differential.linalg_rules import BINARY, COMBINERS, box
 
-from stepwell.dialects import linalg, memref, scf
+from stepwell.dialects import linalg, scf, tensor
 from stepwell.ir import AffineMap, MemRefType
 from stepwell.ir.types import f32, i32
 
@@ -13,7 +13,7 @@ def _view(d, shape, counter):
     axes = sorted(d.shuffled(range(whole.type.rank))[: len(shape)])
     sizes = [shape[axes.index(axis)] if axis in axes else 1 for axis in range(whole.type.rank)]
     require(all(size <= limit for size, limit in zip(sizes, whole.shape, strict=True)))
-    return memref.subview(d.b, whole, *box(d, whole, sizes, counter), shape)
+    return tensor.extract_slice(d.b, whole, *box(d, whole, sizes, counter), shape)
 
 
 def _operand(d, sizes, loops, counter):

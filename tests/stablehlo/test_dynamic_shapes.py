@@ -15,7 +15,7 @@ from stepwell.dialects.stablehlo import constant
 from stepwell.errors import ArgumentError, CompileError
 from stepwell.ir import DYNAMIC, Builder, Context, parse, symbols, to_text, verify
 from stepwell.passes.general.refine_types import refine_types
-from stepwell.passes.stablehlo.refine_shapes import specialize_arguments
+from stepwell.passes.general.refiner import specialize_arguments
 
 DYNAMIC_FILES = Path(__file__).parents[3] / "shared" / "conformance" / "dynamic"
 PROGRAMS = Path(__file__).with_name("dynamic.mlir").read_text()

@@ -162,7 +162,7 @@ def _copy(function: Operation, taken: set[str]) -> Operation:
 
 def _specialize(function: Operation, bound: Mapping[int, NDArray[Any]], shapes: Shapes) -> None:
     if not all(argument.type.is_static for argument in function.body.arguments):
-        from stepwell.passes.stablehlo.refine_shapes import specialize_arguments
+        from stepwell.passes.general.refiner import specialize_arguments
 
         free = iter(shapes)
         count = len(function.body.arguments)

@@ -18,11 +18,11 @@ from stepwell.dialects.constraints import (
     check_types,
 )
 from stepwell.ir import Builder, DialectAttribute, Operation, Type, TypedInt, Value, VectorType, kinds
-from stepwell.ir.attributes import Dense
+from stepwell.ir.attributes import Dense, type_of
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
-from stepwell.ir.types import ComplexType, f32, f64, i1, i32, i64, index
+from stepwell.ir.types import ComplexType, f32, i1, i32, i64, index
 
 INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge"
 FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"
@@ -240,14 +240,9 @@ define(
 )
 
 
-def _constant_type(op: Operation) -> list[Type]:
-    value = op["value"]
-    return [i1 if isinstance(value, bool) else getattr(value, "type", i64 if isinstance(value, int) else f64)]
-
-
 def _verify_constant(op: Operation) -> None:
     type_, value = op.result.type, op["value"]
-    check_types(op, "its result", op.results, _constant_type(op))
+    check_types(op, "its result", op.results, [type_of(value)])
     if isinstance(value, int):
         INTEGERS.check(op, type_)
     if isinstance(type_, VectorType) and any(type_.scalable) and not value.is_splat:
@@ -269,7 +264,7 @@ define(
     traits="pure constant",
     attributes={"value": AttributeKind("a number or a dense constant", kinds.instance_of(int, float, Dense))},
     syntax="attr-dict $value",
-    infer=_constant_type,
+    infer=lambda op: [type_of(op["value"])],
     verify=_verify_constant,
     result_name=_constant_name,
 )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from stepwell.dialects.stablehlo.constraints import common_type, declare, require, types_of
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES
+from stepwell.dialects.constraints import types_of
+from stepwell.dialects.stablehlo.constraints import common_type, require
+from stepwell.dialects.stablehlo.declare import declare
 from stepwell.ir import Operation, kinds
 from stepwell.ir.definition import AttributeKind, Directive
 from stepwell.ir.parser import Parser, ParseState
@@ -85,7 +86,6 @@ declare(
     attributes={"probe_id": kinds.STRING},
     infer=lambda op: types_of(op.operands),
     syntax="$operand, probe_id = $probe_id attr-dict : &same_type()",
-    directives=DIRECTIVES,
 )
 declare(
     "interpreter.run_parallel",

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
-    Infer,
     Shape,
     all_compatible,
-    declare,
     require,
     require_axes,
     require_block,
@@ -21,10 +20,9 @@ from stepwell.dialects.stablehlo.constraints import (
     require_size,
     require_unique,
     resized,
-    same_size,
-    types_of,
 )
 from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
+from stepwell.dialects.stablehlo.declare import Infer, declare
 from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
 from stepwell.dialects.stablehlo.syntax import PLAIN
 from stepwell.ir import DYNAMIC, Dense, DialectAttribute, Operation, TensorType, Type, TypedFloat, Value, kinds
@@ -74,7 +72,7 @@ def _broadcast_shape(op: Operation) -> Shape:
         require_unique(op, "", "broadcast_dimensions", axes)
         for axis, size in zip(axes, operand.shape, strict=True):
             if size != 1:
-                fits = shape[axis] == 1 or same_size(shape[axis], size)
+                fits = shape[axis] == 1 or sizes_agree(shape[axis], size)
                 require(op, "", fits, f"the size 1 or {shape[axis]} along axis {axis}", operand.type)
                 shape[axis] = size if shape[axis] == 1 else max(shape[axis], size)
     return tuple(shape)
@@ -118,7 +116,7 @@ def _encode_number(value: Any) -> Any:
 
 def _verify_constant_like(op: Operation) -> None:
     operand, result = op.operands[0].type, op.result.type
-    require(op, "", operand.rank == result.rank and all(map(same_size, operand.shape, result.shape)), "one shape")
+    require(op, "", shapes_agree(operand.shape, result.shape), "one shape")
     value = op["value"]
     require(op, "", not isinstance(value, Dense) or value.is_splat, "one number as its value")
     require(op, "", result.is_complex or not isinstance(value, tuple), "a complex result for a complex value", result)

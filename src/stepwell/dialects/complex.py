@@ -7,8 +7,9 @@ from typing import Any
 from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
 from stepwell.dialects.constraints import COMPLEX, check_types
 from stepwell.ir import Operation, Type, kinds
+from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import AttributeKind, define
-from stepwell.ir.types import ComplexType, f64
+from stepwell.ir.types import ComplexType
 
 define_uniform("complex", "add mul", "lhs rhs", COMPLEX, FASTMATH, "commutative")
 define_uniform("complex", "sub div pow atan2", "lhs rhs", COMPLEX, FASTMATH)
@@ -57,7 +58,7 @@ def _pair(value: Any) -> tuple[float, float]:
 
 def _verify_constant(op: Operation) -> None:
     part = _part(op, op.result.type)
-    if any(getattr(number, "type", f64) is not part for number in op["value"]):
+    if any(type_of(number) is not part for number in op["value"]):
         raise op.error(f"expects two numbers of type {part}")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from stepwell.ir import DYNAMIC, Block, MemRefType, Operation, Region, TensorType, Type, Value, VectorType
+from stepwell.ir.definition import define
 from stepwell.ir.types import ComplexType, FloatType, IntegerType, i1, index
 
 
@@ -68,9 +69,13 @@ def check_same_shape(op: Operation, first: Type, second: Type) -> None:
         raise op.error(f"expects one shape, found {first} and {second}")
 
 
+def sizes_agree(first: int, second: int) -> bool:
+    return first == second or DYNAMIC in (first, second)
+
+
 def shapes_agree(first: Sequence[int], second: Sequence[int]) -> bool:
     """Whether the shapes are equal wherever both are static."""
-    return len(first) == len(second) and all(a == b or DYNAMIC in (a, b) for a, b in zip(first, second, strict=True))
+    return first == second or (len(first) == len(second) and all(map(sizes_agree, first, second)))
 
 
 def check_compatible(op: Operation, first: Type, second: Type) -> None:
@@ -106,12 +111,14 @@ def inside(*parents: str) -> Callable[[Operation], None]:
     return verify
 
 
+def define_yield(name: str, verify: Callable[[Operation], None]) -> None:
+    """Declare a terminator that hands its operands to the op around it."""
+    define(name, "operands*", traits="terminator", syntax="attr-dict {?$operands : type($operands)?}", verify=verify)
+
+
 def global_named(op: Operation, name: str, kind: str) -> Operation:
     """The op of the `kind` that defines `name` in the nearest module."""
-    module = next((outer for outer in op.ancestors() if outer.name == "builtin.module"), None)
-    found = module.body.first if module else None
-    while found is not None and (found.name != kind or found["sym_name"] != name):
-        found = found.next
+    found = op.lookup(name, kind)
     if found is None:
         raise op.error(f"refers to @{name}, which is not a '{kind}' of this module")
     return found

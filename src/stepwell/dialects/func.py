@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from stepwell.dialects.constraints import define_yield, inside, types_of
 from stepwell.dialects.stepwell import verify_abi
 from stepwell.ir import Block, Builder, Operation, Region, Type, kinds, symbols
 from stepwell.ir.definition import AttributeKind, define
@@ -40,6 +41,20 @@ def result_attributes(function: Operation) -> list[dict[str, Any]]:
     return [dict(each) for each in function["res_attrs"] or [{}] * len(function["function_type"].results)]
 
 
+def _set_attributes(function: Operation, name: str, dictionaries: Sequence[dict[str, Any]]) -> None:
+    function.attributes[name] = tuple(dictionaries) if any(dictionaries) else None
+
+
+def edit_attributes(function: Operation, edit: Callable[[Type, dict[str, Any]], Sequence[dict[str, Any]]]) -> None:
+    """`edit(type, attributes)` of an argument or result gives the attributes of each that is to take its place."""
+    type_ = function["function_type"]
+    for name, types, dictionaries in (
+        ("arg_attrs", type_.inputs, argument_attributes(function)),
+        ("res_attrs", type_.results, result_attributes(function)),
+    ):
+        _set_attributes(function, name, [new for old in zip(types, dictionaries, strict=True) for new in edit(*old)])
+
+
 def set_signature(
     function: Operation,
     results: Sequence[Type] | None = None,
@@ -47,13 +62,11 @@ def set_signature(
     res_attrs: Sequence[dict[str, Any]] | None = None,
 ) -> None:
     """Make the function's type follow its entry block, and replace whichever of the rest is given."""
-    inputs = [argument.type for argument in function.body.arguments]
-    function.attributes["function_type"] = FunctionType(
-        inputs, function["function_type"].results if results is None else results
-    )
+    results = function["function_type"].results if results is None else results
+    function.attributes["function_type"] = FunctionType(types_of(function.body.arguments), results)
     for name, dictionaries in (("arg_attrs", arg_attrs), ("res_attrs", res_attrs)):
         if dictionaries is not None:
-            function.attributes[name] = tuple(dictionaries) if any(dictionaries) else None
+            _set_attributes(function, name, dictionaries)
 
 
 def new_function(b: Builder, name: str, body: Block, results: Sequence[Type] = (), **attributes: Any) -> Operation:
@@ -133,11 +146,6 @@ def _verify_function(op: Operation) -> None:
             raise end.error(f"returns ({found}), but the function has the type {type_}")
 
 
-def _verify_return(op: Operation) -> None:
-    if op.parent_op is None or op.parent_op.name != "func.func":
-        raise op.error("must end a block of a 'func.func'")
-
-
 def _parse_module(p: Parser, state: ParseState) -> None:
     if p.peek("@"):
         state.attributes["sym_name"] = str(p.symbol())
@@ -165,13 +173,7 @@ define(
     verify=_verify_function,
     default_dialect="func",
 )
-define(
-    "func.return",
-    "operands*",
-    traits="terminator",
-    syntax="attr-dict {?$operands : type($operands)?}",
-    verify=_verify_return,
-)
+define_yield("func.return", inside("func.func"))
 define(
     "func.call",
     "operands*",

@@ -22,6 +22,7 @@ from stepwell.dialects.constraints import (
     check_indices,
     check_region,
     check_types,
+    define_yield,
     only_block,
 )
 from stepwell.ir import (
@@ -286,31 +287,25 @@ def print_operands(p: Printer, op: Operation) -> None:
         p.write(f" {keyword}({p.typed_values(values)})" if values else "")
 
 
-def parse_results(p: Parser, state: ParseState) -> None:
+def _parse_results(p: Parser, state: ParseState) -> None:
     if p.accept("->"):
         state.types["results"] = p.list_of(p.type, "()") if p.peek("(") else p.types()
 
 
-def print_results(p: Printer, op: Operation) -> None:
-    if op.results:
-        p.write(f" -> {p.types(op.results)}" if len(op.results) == 1 else f" -> ({p.types(op.results)})")
-
-
-DIRECTIVES = {"operands": Directive(parse_operands, print_operands), "results": Directive(parse_results, print_results)}
+DIRECTIVES = {
+    "operands": Directive(parse_operands, print_operands),
+    "results": Directive(_parse_results, Printer.arrow),
+}
 
 
 def _parse_generic(p: Parser, state: ParseState) -> None:
-    start = p.position
-    traits = p.attribute()
-    if not isinstance(traits, dict):
-        raise p.error("expected a dictionary with 'indexing_maps' and 'iterator_types'", start)
-    state.attributes |= {name: p.decode(state.definition, name, value, start) for name, value in traits.items()}
+    p.leading_dictionary(state)
     parse_operands(p, state)
     if p.accept("attrs"):
         p.expect("=")
         p.attribute_dict(state)
     p.region(state)
-    parse_results(p, state)
+    _parse_results(p, state)
 
 
 def _print_generic(p: Printer, op: Operation) -> None:
@@ -321,7 +316,7 @@ def _print_generic(p: Printer, op: Operation) -> None:
         p.write(f" attrs =  {p.dictionary(extra)}")
     p.space()
     p.region(op.regions[0])
-    print_results(p, op)
+    p.arrow(op)
 
 
 def _iterator(value: Any) -> str:
@@ -358,13 +353,7 @@ define(
     verify=verify_structured,
     argument_names=argument_names("out"),
 )
-define(
-    "linalg.yield",
-    "values*",
-    traits="terminator",
-    syntax="attr-dict {?$values : type($values)?}",
-    verify=_verify_yield,
-)
+define_yield("linalg.yield", _verify_yield)
 define(
     "linalg.index",
     results="result",

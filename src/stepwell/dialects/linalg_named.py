@@ -200,8 +200,7 @@ def _reduce_maps(op: Operation) -> Maps:
 def _parse_maps(p: Parser, state: ParseState, name: str) -> None:
     if p.accept(name):
         p.expect("=")
-        start = p.position
-        state.attributes[name] = p.decode(state.definition, name, p.attribute(), start)
+        p.named_attribute(state, name)
 
 
 def _print_maps(p: Printer, op: Operation, name: str) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from stepwell.dialects import views
 from stepwell.dialects.constraints import (
@@ -39,26 +40,19 @@ def reinterpret_cast(b: Builder, source: Value, offset: int | Value, sizes: Mixe
     return b.value("memref.reinterpret_cast", [source, *groups], _simplest(type_), **attributes)
 
 
-def subview(
-    b: Builder,
-    source: Value,
-    offsets: Mixed,
-    sizes: Mixed,
-    strides: Mixed | None = None,
-    shape: Sequence[int] | None = None,
-) -> Value:
-    """A slice. Its `shape` is the sizes, from which dimensions of size 1 may be dropped."""
-    groups, attributes = views.slice_arguments(offsets, sizes, strides)
-    shape = views.shape_of(sizes) if shape is None else shape
-    kept = views.kept_dims(sizes, shape)
-    assert kept is not None, (sizes, shape)
-    type_ = _sliced_type(type_of(source), attributes["static_offsets"], attributes["static_strides"], shape, kept)
-    return b.value("memref.subview", [source, *groups], type_, **attributes)
-
-
 def prefetch(b: Builder, source: Value, indices: Sequence[Value], locality: int) -> None:
     """Ask for data that will be read. A `locality` of 3 brings it nearest."""
     b.op("memref.prefetch", [source, indices], isWrite=False, localityHint=locality, isDataCache=True)
+
+
+def sliced_type(source: MemRefType, attributes: Mapping[str, Any], shape: Sequence[int]) -> MemRefType:
+    """The type of a `subview` that has these attributes."""
+    kept = views.kept_dims(attributes["static_sizes"], shape)
+    assert kept is not None, (attributes, shape)
+    terms = [source.offset, *map(_times, attributes["static_offsets"], source.strides)]
+    offset = None if None in terms else sum(term or 0 for term in terms)
+    strides = [_times(source.strides[axis], attributes["static_strides"][axis]) for axis in kept]
+    return MemRefType(shape, source.element, strides, offset)
 
 
 def collapsed_type(source: MemRefType, groups: Reassociation) -> MemRefType:
@@ -94,14 +88,6 @@ def _times(left: Stride, right: Stride) -> Stride:
     if left == 0 or right == 0:
         return 0
     return None if left is None or right is None else left * right
-
-
-def _sliced_type(
-    source: MemRefType, offsets: Sequence[Stride], steps: Sequence[Stride], shape: Sequence[int], kept: Sequence[int]
-) -> MemRefType:
-    terms = [source.offset, *map(_times, offsets, source.strides)]
-    offset = None if None in terms else sum(term or 0 for term in terms)
-    return MemRefType(shape, source.element, [_times(source.strides[axis], steps[axis]) for axis in kept], offset)
 
 
 def _layout_pairs(first: MemRefType, second: MemRefType) -> list[tuple[Stride, Stride]]:
@@ -181,8 +167,8 @@ def _verify_copy(op: Operation) -> None:
 def _verify_subview(op: Operation) -> None:
     _check_memrefs(op, op.operands[0], op.result)
     source = type_of(op.operands[0])
-    kept = views.check_slice(op, source, op.result.type)
-    _check_result_layout(op, _sliced_type(source, op["static_offsets"], op["static_strides"], op.result.shape, kept))
+    views.check_slice(op, source, op.result.type)
+    _check_result_layout(op, sliced_type(source, op.attributes, op.result.shape))
 
 
 def _verify_reinterpret_cast(op: Operation) -> None:
@@ -226,8 +212,7 @@ def _verify_get_global(op: Operation) -> None:
 
 def _parse_global(p: Parser, state: ParseState) -> None:
     if p.peek('"'):
-        start = p.position
-        state.attributes["sym_visibility"] = p.decode(state.definition, "sym_visibility", p.string(), start)
+        p.named_attribute(state, "sym_visibility")
     if p.accept("constant"):
         state.attributes["constant"] = True
     state.attributes["sym_name"] = str(p.symbol())

@@ -6,11 +6,11 @@ import re
 
 from stepwell.dialects.constraints import check_types, global_named, inside
 from stepwell.ir import Dense, DialectAttribute, Operation, kinds
+from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import define
 from stepwell.ir.literals import symbol_text
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
-from stepwell.ir.types import f64, i1, i64
 
 
 def _parse_global(p: Parser, state: ParseState) -> None:
@@ -45,10 +45,8 @@ def _verify_global(op: Operation) -> None:
             raise op.error("is not mutable, so it needs an initial value")
     elif not isinstance(value, Dense | int | float):
         raise op.error(f"expects a number or a dense constant as its initial value, found {value}")
-    else:
-        found = i1 if isinstance(value, bool) else getattr(value, "type", i64 if isinstance(value, int) else f64)
-        if found is not type_:
-            raise op.error(f"expects an initial value of type {type_}, found {found}")
+    elif type_of(value) is not type_:
+        raise op.error(f"expects an initial value of type {type_}, found {type_of(value)}")
 
 
 def _verify_access(op: Operation) -> None:

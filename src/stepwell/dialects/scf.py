@@ -12,6 +12,7 @@ from stepwell.dialects.constraints import (
     check_indices,
     check_region,
     check_types,
+    define_yield,
     inside,
     only_block,
     types_of,
@@ -60,23 +61,6 @@ def if_(b: Builder, condition: Value, types: Sequence[Type], then: Fill, otherwi
     return b.op("scf.if", [condition], types, regions=regions).results
 
 
-def while_(
-    b: Builder, inits: Sequence[Value], before: Callable[..., Value | Sequence[Value]], after: Fill
-) -> list[Value]:
-    """`before(b, *carried)` returns the condition, then what to pass on (by default, the carried values).
-
-    `after(b, *passed)` returns the next carried values.
-    """
-
-    def condition(inner: Builder, *carried: Value) -> Sequence[Value]:
-        outcome = before(inner, *carried)
-        return [outcome, *carried] if isinstance(outcome, Value) else outcome
-
-    first = b.region(types_of(inits), "scf.condition", condition)
-    types = types_of(first.entry.terminator.operands[1:])
-    return b.op("scf.while", inits, types, regions=[first, _yielding(b, types, after)]).results
-
-
 def forall(b: Builder, count: int | Value, fill: Callable[[Builder, Value], object]) -> Operation:
     """Iterations that may run at the same time. `fill(b, i)` makes the body."""
     inner = b.at_end(Block([index]))
@@ -99,14 +83,14 @@ def forall_bounds(op: Operation) -> list[list[int | Value]]:
     return [views.merge_mixed(op[static], op.group(dynamic)) for dynamic, static in FORALL_BOUNDS]
 
 
-def _parse_results(p: Parser, state: ParseState) -> None:
-    state.types["results"] = p.result_types() if p.accept("->") else []
-
-
-def _print_results(p: Printer, op: Operation) -> None:
-    """`-> t` or `-> (t, u)`"""
-    if op.results:
-        p.write(f" -> {p.types(op.results)}" if len(op.results) == 1 else f" -> ({p.types(op.results)})")
+def taken_region(op: Operation) -> Region | None:
+    """The region that an `scf.if` or `scf.index_switch` runs, if that is known."""
+    known = splat_of(op.operands[0])
+    if known is None:
+        return None
+    if op.name == "scf.if":
+        return op.regions[0 if known else 1]
+    return op.regions[op["cases"].index(known) + 1 if known in op["cases"] else 0]
 
 
 def _parse_carried(p: Parser, state: ParseState, keyword: str) -> tuple[list[Argument], list[Value]]:
@@ -115,7 +99,7 @@ def _parse_carried(p: Parser, state: ParseState, keyword: str) -> tuple[list[Arg
         return [], []
     arguments, inits = p.assignments()
     start = p.position
-    _parse_results(p, state)
+    p.arrow(state)
     _type_arguments(p, arguments, inits, state.types["results"], start)
     return arguments, inits
 
@@ -180,7 +164,7 @@ def _verify_for(op: Operation) -> None:
 
 def _parse_if(p: Parser, state: ParseState) -> None:
     state.operands["condition"] = [p.operand()]
-    _parse_results(p, state)
+    p.arrow(state)
     p.region(state)
     if p.accept("else"):
         p.region(state)
@@ -376,7 +360,7 @@ define(
     traits="pure",
     attributes={"no_inline": kinds.FLAG},
     syntax="&results() {?no_inline$no_inline?} $region attr-dict",
-    directives={"results": Directive(_parse_results, _print_results)},
+    directives={"results": Directive(Parser.arrow, Printer.arrow)},
     verify=_verify_execute_region,
 )
 define(
@@ -398,13 +382,7 @@ define(
     syntax="$region attr-dict",
     verify=_verify_in_parallel,
 )
-define(
-    "scf.yield",
-    "operands*",
-    traits="terminator",
-    syntax="attr-dict {?$operands : type($operands)?}",
-    verify=inside("scf.for", "scf.if", "scf.while", "scf.index_switch", "scf.execute_region"),
-)
+define_yield("scf.yield", inside("scf.for", "scf.if", "scf.while", "scf.index_switch", "scf.execute_region"))
 define(
     "scf.condition",
     "condition args*",

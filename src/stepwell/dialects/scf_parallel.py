@@ -20,7 +20,7 @@ def _parse_parallel(p: Parser, state: ParseState) -> None:
         p.expect(keyword)
         state.operands[name] = p.list_of(p.operand, "()")
     state.operands["initVals"] = p.list_of(p.operand, "()") if p.accept("init") else []
-    state.types["results"] = p.result_types() if p.accept("->") else []
+    p.arrow(state)
     p.region(state, counters)
     p.attribute_dict(state)
 
@@ -29,9 +29,8 @@ def _print_parallel(p: Printer, op: Operation) -> None:
     p.write(f" ({p.values(op.body.arguments)})")
     for keyword, name in zip(_KEYWORDS, BOUNDS, strict=True):
         p.write(f" {keyword} ({p.values(op.group(name))})")
-    if op.results:
-        types = p.types(op.results)
-        p.write(f" init ({p.values(op.group('initVals'))}) -> {types if len(op.results) == 1 else f'({types})'}")
+    p.write(f" init ({p.values(op.group('initVals'))})" if op.results else "")
+    p.arrow(op)
     p.space()
     p.region(op.regions[0], arguments=False)
     p.attribute_dict(op)

@@ -7,9 +7,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.dialects.stablehlo.constraints import declare, require, require_size, same_shape, types_of
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES
-from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds, symbols
+from stepwell.dialects.constraints import shapes_agree, types_of
+from stepwell.dialects.stablehlo.constraints import require, require_size
+from stepwell.dialects.stablehlo.declare import declare
+from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
@@ -76,16 +77,10 @@ def _body(value: Any) -> str:
     return str(kinds.instance_of(str)(kinds.instance_of(DialectAttribute)(value).body))
 
 
-def _bracketed(p: Parser, bracket: str) -> str:
-    if not p.peek(bracket):
-        raise p.expected(f"'{bracket}'")
-    return p.bracketed_text()
-
-
 def _parse_sharding(p: Parser) -> Sharding:
     start = p.position
     try:
-        return _sharding(_bracketed(p, "<"))
+        return _sharding(p.bracketed_text())
     except ValueError:
         raise p.error('expected a sharding such as <@mesh, [{"x"}, {}]>', start) from None
 
@@ -102,7 +97,7 @@ MESH = AttributeKind(
     "a #sdy.mesh<...>",
     lambda value: _mesh(_body(value)),
     lambda mesh: DialectAttribute("sdy.mesh", str(mesh)),
-    lambda p: _mesh(_bracketed(p, "<")),
+    lambda p: _mesh(p.bracketed_text()),
     lambda mesh: f"<{mesh}>",
 )
 ONE_SHARDING = AttributeKind(
@@ -132,9 +127,8 @@ def mesh_of(op: Operation, sharding: Sharding) -> Mesh:
     """The mesh of a sharding that appears on `op`. It has every axis that the sharding names."""
     mesh = sharding.mesh
     if isinstance(mesh, str):
-        module = next((outer for outer in op.ancestors() if outer.name == "builtin.module"), None)
-        definition = symbols(module).get(mesh) if module else None
-        if definition is None or definition.name != "sdy.mesh":
+        definition = op.lookup(mesh, "sdy.mesh")
+        if definition is None:
             raise op.error(f"uses @{mesh}, which is not a mesh of this module")
         mesh = definition["mesh"]
     assert isinstance(mesh, Mesh)
@@ -182,7 +176,7 @@ def _verify_manual_computation(op: Operation) -> None:
         require_size(op, "", name, op[name], len(outer))
         for sharding, whole, part in zip(op[name], types_of(outer), types_of(inner), strict=True):
             expected = local_type(op, whole, sharding, op["manual_axes"])
-            fits = same_shape(expected.shape, part.shape) and expected.element is part.element
+            fits = shapes_agree(expected.shape, part.shape) and expected.element is part.element
             require(op, "", fits, f"{expected} as a device's part of {whole}", part)
 
 
@@ -235,7 +229,6 @@ for _name in ("sharding_constraint", "reshard"):
         attributes={"sharding": ONE_SHARDING},
         infer=lambda op: types_of(op.operands),
         syntax="$input $sharding attr-dict : &same_type()",
-        directives=DIRECTIVES,
     )
 declare(
     "sdy.sharding_group",

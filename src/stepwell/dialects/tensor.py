@@ -16,6 +16,7 @@ from stepwell.dialects.constraints import (
     inside,
     shapes_agree,
 )
+from stepwell.dialects.memref import sliced_type
 from stepwell.dialects.views import Mixed, Reassociation
 from stepwell.dialects.views import mixed as mixed
 from stepwell.ir import DYNAMIC, Builder, MemRefType, Operation, TensorType, Type, Value, kinds
@@ -70,10 +71,12 @@ def extract_slice(
     strides: Mixed | None = None,
     shape: Sequence[int] | None = None,
 ) -> Value:
-    """A slice. Its `shape` is the sizes, from which dimensions of size 1 may be dropped."""
+    """A slice of a tensor or memref. Its `shape` is the sizes, from which dimensions of size 1 may be dropped."""
     groups, attributes = views.slice_arguments(offsets, sizes, strides)
-    type_ = source.type.with_shape(views.shape_of(sizes) if shape is None else shape)
-    return b.value("tensor.extract_slice", [source, *groups], type_, **attributes)
+    shape = views.shape_of(sizes) if shape is None else shape
+    if isinstance(source.type, MemRefType):
+        return b.value("memref.subview", [source, *groups], sliced_type(source.type, attributes, shape), **attributes)
+    return b.value("tensor.extract_slice", [source, *groups], source.type.with_shape(shape), **attributes)
 
 
 def insert_slice(

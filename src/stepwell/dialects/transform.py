@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from stepwell.dialects.constraints import define_yield
 from stepwell.dialects.func import FUNCTION_ATTRIBUTES, parse_function, print_function
 from stepwell.dialects.vector import PROPERTIES, property_texts
-from stepwell.ir import Operation, Type, TypedInt, Value, kinds, symbols
+from stepwell.ir import Operation, Type, TypedInt, Value, kinds
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
@@ -105,9 +106,8 @@ def _verify_sequence(op: Operation) -> None:
 
 def included(op: Operation) -> Operation:
     """The sequence that a `transform.include` runs."""
-    module = next(parent for parent in op.ancestors() if parent.name == "builtin.module")
-    sequence = symbols(module).get(op["target"])
-    if sequence is None or sequence.name != "transform.named_sequence":
+    sequence = op.lookup(op["target"], "transform.named_sequence")
+    if sequence is None:
         raise op.error(f"names @{op['target']}, which is not a named sequence of this module")
     return sequence
 
@@ -179,7 +179,7 @@ define(
     print=print_function,
     verify=_verify_sequence,
 )
-_define("yield", "operands*", "", "attr-dict {?$operands : type($operands)?}", traits="terminator")
+define_yield("transform.yield", _verify_handles)
 _define(
     "include",
     "operands*",

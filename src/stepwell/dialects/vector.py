@@ -9,10 +9,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from stepwell.dialects import views
 from stepwell.ir import Builder, Operation, Type, Value, VectorType, kinds
 from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
+from stepwell.ir.syntax import parse_attribute
 from stepwell.ir.types import i1, index
 
 Dimension = tuple[int, bool]
@@ -43,8 +45,7 @@ def is_scalable(type_: Type) -> bool:
 
 def position(op: Operation) -> list[int | Value]:
     """Where a `vector.extract` or `vector.insert` points."""
-    dynamic = iter(op.group("dynamic_position"))
-    return [next(dynamic) if item is None else item for item in op["static_position"]]
+    return views.merge_mixed(op["static_position"], op.group("dynamic_position"))
 
 
 # Builders. Each returns its operand when the op would do nothing.
@@ -64,17 +65,13 @@ def transpose(b: Builder, value: Value, permutation: Sequence[int]) -> Value:
     return b.value("vector.transpose", [value], permutation=tuple(permutation))
 
 
-def _split_position(where: Sequence[int | Value]) -> tuple[list[Value], tuple[int | None, ...]]:
-    return [x for x in where if isinstance(x, Value)], tuple(None if isinstance(x, Value) else x for x in where)
-
-
 def extract(b: Builder, source: Value, where: Sequence[int | Value]) -> Value:
-    dynamic, static = _split_position(where)
+    static, dynamic = views.split_mixed(where)
     return b.value("vector.extract", [source, dynamic], static_position=static)
 
 
 def insert(b: Builder, value: Value, dest: Value, where: Sequence[int | Value]) -> Value:
-    dynamic, static = _split_position(where)
+    static, dynamic = views.split_mixed(where)
     return b.value("vector.insert", [value, dest, dynamic], static_position=static)
 
 
@@ -99,13 +96,9 @@ def _parse_properties(p: Parser, state: ParseState, *names: str) -> None:
         return next((name for name in names if p.accept(name)), None)
 
     while name := next_name():
-        start, kind = p.position, state.definition.attributes[name]
-        if kind is kinds.FLAG:
-            state.attributes[name] = True
-        else:
+        if state.definition.attributes[name] is not kinds.FLAG:
             p.expect("=")
-            value = kind.parse(p) if kind.parse else p.decode(state.definition, name, p.attribute(), start)
-            state.attributes[name] = value
+        parse_attribute(p, state, name)
         p.accept(",")
 
 
@@ -124,18 +117,6 @@ PROPERTIES = {
     "words": Directive(_parse_properties, lambda p, op, *names: p.write(" ".join(property_texts(p, op, names)))),
 }
 """Attributes as `a = 1, b = 2` or `a = 1 b = 2`. Older MLIR has them in the dictionary, which parses too."""
-
-
-def _parse_position(p: Parser, state: ParseState, static: str, dynamic: str) -> None:
-    items: list[int | Value] = p.list_of(lambda: p.operand() if p.peek("%") else p.integer())
-    state.operands[dynamic], state.attributes[static] = _split_position(items)
-
-
-def _print_position(p: Printer, op: Operation, *_: str) -> None:
-    p.write(f"[{', '.join(p.value(x) if isinstance(x, Value) else str(x) for x in position(op))}]")
-
-
-_POSITION = {"position": Directive(_parse_position, _print_position)}
 
 
 # Constraints.
@@ -352,18 +333,17 @@ _define("bitcast", "source", _CAST, verify=_verify_bitcast)
 _define(
     "extract",
     "source dynamic_position*",
-    "$source&position(static_position, dynamic_position) attr-dict : type($result) from type($source)",
+    "$source&mixed(dynamic_position, static_position) attr-dict : type($result) from type($source)",
     attributes={"static_position": kinds.MIXED},
-    directives=_POSITION,
+    directives=views.MIXED_DIRECTIVE,
     infer=lambda op: [_part_type(op, op.operands[0])],
 )
 _define(
     "insert",
     "valueToStore dest dynamic_position*",
-    "$valueToStore, $dest &position(static_position, dynamic_position) attr-dict"
-    " : type($valueToStore) into type($dest)",
+    "$valueToStore, $dest &mixed(dynamic_position, static_position) attr-dict : type($valueToStore) into type($dest)",
     attributes={"static_position": kinds.MIXED},
-    directives=_POSITION,
+    directives=views.MIXED_DIRECTIVE,
     infer=lambda op: [op.operands[1].type],
     verify=_verify_insert,
 )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from stepwell.dialects.arith import FASTMATH
+from stepwell.dialects.constraints import define_yield, inside
 from stepwell.dialects.vector import (
     PROPERTIES,
     Dimension,
@@ -119,28 +121,7 @@ def _iterator() -> AttributeKind:
     )
 
 
-def _parse_fastmath(p: Parser) -> DialectAttribute:
-    if not p.peek("<"):
-        raise p.expected("'<'")
-    return DialectAttribute("arith.fastmath", p.bracketed_text())
-
-
 _KIND = _kind()
-_FASTMATH = AttributeKind(
-    "#arith.fastmath<...>",
-    kinds.instance_of(DialectAttribute),
-    parse=_parse_fastmath,
-    show=lambda flags: f"<{flags.body}>",
-    default=DialectAttribute("arith.fastmath", "none"),
-)
-
-
-def _parse_contraction(p: Parser, state: ParseState, *_: str) -> None:
-    start = p.position
-    attributes = p.attribute()
-    if not isinstance(attributes, dict):
-        raise p.error("expected a dictionary with indexing_maps and iterator_types", start)
-    state.attributes.update({name: p.decode(state.definition, name, v, start) for name, v in attributes.items()})
 
 
 def _print_contraction(p: Printer, op: Operation, *names: str) -> None:
@@ -161,7 +142,7 @@ def _parse_mask(p: Parser, state: ParseState) -> None:
     p.attribute_dict(state)
     p.expect(":")
     p.check_types(state.operands["operands"][:1], [p.type()])
-    state.types["results"] = p.result_types() if p.accept("->") else []
+    p.arrow(state)
 
 
 def _print_mask(p: Printer, op: Operation) -> None:
@@ -282,17 +263,12 @@ def _verify_mask(op: Operation) -> None:
         expect_type(op, passthru, "passthru", op.result.type)
 
 
-def _verify_yield(op: Operation) -> None:
-    if not is_masked(op):
-        raise op.error("must end a 'vector.mask'")
-
-
 define(
     "vector.reduction",
     "vector acc?",
     "dest",
     traits="pure",
-    attributes={"kind": _KIND, "fastmath": _FASTMATH},
+    attributes={"kind": _KIND, **FASTMATH},
     syntax="$kind, $vector{?, $acc?} {?fastmath$fastmath?} attr-dict : type($vector) into type($dest)",
     infer=lambda op: [op.operands[0].type.element],
     verify=_verify_reduction,
@@ -302,7 +278,7 @@ define(
     "source acc",
     "dest",
     traits="pure",
-    attributes={"kind": _KIND, "reduction_dims": kinds.I64_ARRAY, "fastmath": _FASTMATH},
+    attributes={"kind": _KIND, "reduction_dims": kinds.I64_ARRAY, **FASTMATH},
     syntax="$kind, $source, $acc attr-dict $reduction_dims {?fastmath$fastmath?} : type($source) to type($dest)",
     infer=lambda op: [op.operands[1].type],
     verify=_verify_multi_reduction,
@@ -329,9 +305,9 @@ define(
         "indexing_maps": kinds.tuple_of(kinds.MAP),
         "iterator_types": kinds.tuple_of(_iterator()),
         "kind": _KIND.optional("add"),
-        "fastmath": _FASTMATH,
+        **FASTMATH,
     },
-    directives={"contraction": Directive(_parse_contraction, _print_contraction)},
+    directives={"contraction": Directive(lambda p, state, *_: p.leading_dictionary(state), _print_contraction)},
     syntax="&contraction(indexing_maps, iterator_types, kind) $lhs, $rhs, $acc attr-dict"
     " : type($lhs), type($rhs) into type($result)",
     infer=lambda op: [op.operands[2].type],
@@ -370,10 +346,4 @@ define(
     verify=_verify_mask,
     implicit_terminator="vector.yield",
 )
-define(
-    "vector.yield",
-    "operands*",
-    traits="terminator",
-    syntax="attr-dict {?$operands : type($operands)?}",
-    verify=_verify_yield,
-)
+define_yield("vector.yield", inside("vector.mask"))

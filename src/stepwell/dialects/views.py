@@ -93,8 +93,8 @@ def may_fit(extent: int, offset: int | None, size: int | None, stride: int | Non
     return max(first, first + span, abs(span)) < extent and (offset is None or first + span >= 0)
 
 
-def check_slice(op: Operation, whole: Type, part: Type) -> list[int]:
-    """Check that `part` is the op's slice of `whole`, and return the dimensions that it keeps."""
+def check_slice(op: Operation, whole: Type, part: Type) -> None:
+    """Check that `part` is the op's slice of `whole`."""
     check_same_element(op, whole, part)
     for name in SLICE_LISTS:
         check_mixed(op, name, f"static_{name}", whole.rank)
@@ -102,10 +102,8 @@ def check_slice(op: Operation, whole: Type, part: Type) -> list[int]:
     for axis, (extent, offset, size, stride) in enumerate(rows):
         if not may_fit(extent, offset, size, stride):
             raise op.error(f"reaches outside dimension {axis} of {whole}")
-    kept = kept_dims(op["static_sizes"], part.shape)
-    if kept is None:
+    if kept_dims(op["static_sizes"], part.shape) is None:
         raise op.error(f"expects a slice of type {part.with_shape(shape_of(op['static_sizes']))}, found {part}")
-    return kept
 
 
 def check_access(op: Operation, kind: Kind, container: Value, element: Value) -> None:

@@ -23,7 +23,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.ir.types import Type
+from stepwell.ir.types import Type, f64, i1, i64
 
 _SMALL_CONSTANT_BYTES = 1024
 
@@ -109,6 +109,11 @@ class Dense:
     def array(self) -> NDArray[Any]:
         """The elements in the type's shape. A splat is broadcast, not copied."""
         return np.broadcast_to(self.data, self.type.shape) if self.is_splat else self.data
+
+
+def type_of(value: int | float | Dense) -> Type:
+    """The type of a number or a dense constant."""
+    return i1 if isinstance(value, bool) else getattr(value, "type", i64 if isinstance(value, int) else f64)
 
 
 def attribute_key(value: Any) -> Hashable:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,16 @@ class Builder:
 
     def at_end(self, block: Block) -> Builder:
         return Builder(block, None, self.location)
+
+    @contextmanager
+    def moved_to(self, other: Builder) -> Iterator[None]:
+        """For code that holds on to one builder: meanwhile, it inserts where the other does."""
+        outside = self.block, self.point
+        self.block, self.point = other.block, other.point
+        try:
+            yield
+        finally:
+            self.block, self.point = outside
 
     def insert(self, op: Operation) -> Operation:
         return self.block.insert(op, self.point)
@@ -83,6 +94,14 @@ class Builder:
         for op in ops:
             self.insert(op.clone(mapping))
         return [mapping.get(value, value) for value in terminator.operands]
+
+    def take(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        """As `inline`, but the ops are moved, and the block is left with its terminator alone."""
+        for argument, value in zip(block.arguments, arguments, strict=True):
+            argument.replace_uses(value)
+        for op in block.ops[:-1]:
+            self.insert(op.detach())
+        return list(block.terminator.operands)
 
     def region(self, types: Iterable[Type], terminator: str, fill: Callable[..., Sequence[Value]]) -> Region:
         """A region of one block: `fill(builder, *arguments)` returns the terminator's operands."""

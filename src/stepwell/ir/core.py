@@ -142,6 +142,21 @@ class Operation:
             yield op
             op = op.parent_op
 
+    @property
+    def module(self) -> Operation:
+        """The nearest module around it."""
+        for outer in self.ancestors():
+            if outer.name == "builtin.module":
+                return outer
+        raise self.error("must be inside a module")
+
+    def lookup(self, symbol: str, name: str) -> Operation | None:
+        """The op that defines the symbol in the nearest module, if it is an op of this name."""
+        found = self.module.body.first
+        while found is not None and (found.name != name or found.attributes.get("sym_name") != symbol):
+            found = found.next
+        return found
+
     def error(self, message: str, kind: type[StepwellError] = VerifyError) -> StepwellError:
         return kind(f"'{self.name}' {message}", self.location)
 
@@ -155,6 +170,13 @@ class Operation:
 
     def set_operand(self, position: int, value: Value) -> None:
         self.set_operands([*self.operands[:position], value, *self.operands[position + 1 :]])
+
+    def set_group(self, name: str, values: Sequence[Value]) -> None:
+        """Replace the operands that the definition calls `name`."""
+        groups = [values if each == name else self.group(each) for each in self.definition.operands.names]
+        self.set_operands(value for group in groups for value in group)
+        if self.definition.segmented:
+            self.attributes[SEGMENTS] = tuple(map(len, groups))
 
     def walk(self, *names: str) -> list[Operation]:
         """This op and all inside it, outermost first; with `names`, only those. Safe to iterate while rewriting."""

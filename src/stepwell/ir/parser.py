@@ -119,6 +119,22 @@ class Parser(AttributeParser):
         for name, value in self.dictionary().items():
             state.attributes[name] = self.decode(state.definition, name, value, start)
 
+    def named_attribute(self, state: ParseState, name: str) -> None:
+        """The value of one of the op's attributes, in its generic spelling."""
+        start = self.position
+        state.attributes[name] = self.decode(state.definition, name, self.attribute(), start)
+
+    def leading_dictionary(self, state: ParseState) -> None:
+        """Attributes that come before the operands, as a dictionary or an alias of one."""
+        start, attributes = self.position, self.attribute()
+        if not isinstance(attributes, dict):
+            raise self.error("expected a dictionary with 'indexing_maps' and 'iterator_types'", start)
+        state.attributes |= {name: self.decode(state.definition, name, v, start) for name, v in attributes.items()}
+
+    def arrow(self, state: ParseState) -> None:
+        """`-> t` or `-> (t, u)` for the results, or nothing if there are none."""
+        state.types["results"] = self.result_types() if self.accept("->") else []
+
     def decode(self, definition: Definition, name: str, value: Any, position: int) -> Any:
         kind = kinds.I32_ARRAY if name == SEGMENTS else definition.attributes.get(name)
         if kind is None:

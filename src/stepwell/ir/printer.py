@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.ir import kinds, literals, syntax
 from stepwell.ir.affine import AffineMap
-from stepwell.ir.attributes import UNIT, Dense, DenseArray, SymbolRef
+from stepwell.ir.attributes import UNIT, Dense, DenseArray, SymbolRef, type_of
 from stepwell.ir.core import Block, Operation, Region, Value
 from stepwell.ir.definition import SEGMENTS
 from stepwell.ir.types import FunctionType, f64, i64
@@ -128,7 +128,7 @@ class Printer:
         if isinstance(value, bool):
             return "true" if value else "false"
         if isinstance(value, int | float):
-            type_ = getattr(value, "type", i64 if isinstance(value, int) else f64)
+            type_ = type_of(value)
             text = literals.number_text(value, type_)
             return text if in_list and type_ in (i64, f64) and "x" not in text else f"{text} : {type_}"
         if isinstance(value, SymbolRef):
@@ -186,6 +186,11 @@ class Printer:
         """Write ` {...}` for the attributes that the syntax has not shown, if there are any."""
         if encoded := self.encoded(op, {SEGMENTS, *without}):
             self.write(f" {'attributes ' if keyword else ''}{self.dictionary(encoded)}")
+
+    def arrow(self, op: Operation) -> None:
+        """Write ` -> t` or ` -> (t, u)` for the results, if there are any."""
+        if op.results:
+            self.write(f" -> {self.types(op.results)}" if len(op.results) == 1 else f" -> ({self.types(op.results)})")
 
     def region(self, region: Region, arguments: bool = True, generic: bool = False) -> None:
         """Write `{...}`. Pass `arguments=False` if the entry block's were shown before the brace."""

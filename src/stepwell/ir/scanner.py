@@ -131,7 +131,9 @@ class Scanner:
         return items
 
     def bracketed_text(self) -> str:
-        """The text inside the bracket that comes next, unparsed."""
+        """The text inside the `<...>` that comes next, unparsed."""
+        if not self.peek("<"):
+            raise self.expected("'<'")
         depth = 0
         for found in _BRACKET.finditer(self.text, self.position):
             depth += (found[0] in "<({[") - (found[0] in ">)}]")

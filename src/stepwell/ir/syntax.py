@@ -88,7 +88,7 @@ class _Template:
                 case "operands":
                     state.operands[name] = [parser.operand()] if not self.marks[name] or parser.peek("%") else []
                 case "attribute":
-                    self._parse_attribute(parser, state, name)
+                    parse_attribute(parser, state, name)
                 case "regions":
                     parser.region(state)
                     while self.marks[name] == "*" and parser.accept(","):
@@ -108,15 +108,6 @@ class _Template:
                     self.definition.directives[name].parse(parser, state, *piece.names)
                 case "optional" if _comes_next(parser, piece):
                     self.parse(parser, state, piece.inner)
-
-    def _parse_attribute(self, parser: Parser, state: ParseState, name: str) -> None:
-        kind, start = self.definition.attributes[name], parser.position
-        if kind is kinds.FLAG:
-            state.attributes[name] = True
-        elif kind.parse is not None:
-            state.attributes[name] = kind.parse(parser)
-        else:
-            state.attributes[name] = parser.decode(self.definition, name, parser.attribute(), start)
 
     def print(self, printer: Printer, op: Operation, pieces: tuple[_Piece, ...] | None = None) -> None:
         for piece in self.pieces if pieces is None else pieces:
@@ -156,6 +147,17 @@ class _Template:
         if name in self.definition.attributes:
             return bool(op[name] != self.definition.attributes[name].default)
         return bool(self._values(op, name))
+
+
+def parse_attribute(parser: Parser, state: ParseState, name: str) -> None:
+    """What `$name` reads for an attribute: nothing for a flag, and else its short spelling if it has one."""
+    kind = state.definition.attributes[name]
+    if kind is kinds.FLAG:
+        state.attributes[name] = True
+    elif kind.parse is not None:
+        state.attributes[name] = kind.parse(parser)
+    else:
+        parser.named_attribute(state, name)
 
 
 def _comes_next(parser: Parser, optional: _Piece) -> bool:

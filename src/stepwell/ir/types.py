@@ -307,7 +307,7 @@ def wrap_integer(value: int, type_: Type) -> int:
 
 
 index = IndexType("index")
-i1, i4, i8, i16, i32, i64 = (IntegerType(width) for width in (1, 4, 8, 16, 32, 64))
+i1, i4, i8, i32, i64 = (IntegerType(width) for width in (1, 4, 8, 32, 64))
 token = OpaqueType("!stablehlo.token")
 
 FLOATS = {

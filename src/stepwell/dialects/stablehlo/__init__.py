@@ -17,14 +17,14 @@ from stepwell.dialects.stablehlo.attributes import (
     GatherDimensions,
     ScatterDimensions,
 )
-from stepwell.dialects.stablehlo.contractions import einsum_labels, free_dimensions
+from stepwell.dialects.stablehlo.contractions import einsum_labels
 from stepwell.dialects.stablehlo.elementwise import ELEMENTWISE
 from stepwell.dialects.stablehlo.movement import constant
-from stepwell.dialects.stablehlo.reductions import single_op
+from stepwell.dialects.stablehlo.reductions import applying, calling, single_op
 from stepwell.dialects.stablehlo.windows import Window, window
 
 __all__ = [
     "ELEMENTWISE", "ChannelHandle", "ConvDimensions", "DotDimensions", "GatherDimensions", "ScatterDimensions",
-    "Window", "collectives", "constant", "contractions", "control", "einsum_labels", "elementwise", "free_dimensions",
-    "indexing", "movement", "numerics", "reductions", "single_op", "window",
+    "Window", "applying", "calling", "collectives", "constant", "contractions", "control", "einsum_labels",
+    "elementwise", "indexing", "movement", "numerics", "reductions", "single_op", "window",
 ]  # fmt: skip

@@ -202,8 +202,6 @@ def precisions(dialect: str = "stablehlo") -> AttributeKind:
 
 
 def _parse_algorithm(parser: Parser) -> DialectAttribute:
-    if not parser.peek("<"):
-        raise parser.expected("'<'")
     return DialectAttribute("stablehlo.dot_algorithm", " ".join(parser.bracketed_text().split()))
 
 

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
+from stepwell.dialects.constraints import types_of
 from stepwell.dialects.stablehlo.attributes import CHANNEL, GROUPS, PAIRS
-from stepwell.dialects.stablehlo.constraints import (
-    accumulators,
-    axis_of,
-    declare,
-    require,
-    require_unique,
-    resized,
-    returned,
-    types_of,
-)
+from stepwell.dialects.stablehlo.constraints import accumulators, axis_of, require, require_unique, resized, returned
+from stepwell.dialects.stablehlo.declare import declare
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.types import IntegerType, OpaqueType, token
 

@@ -1,17 +1,16 @@
-"""The words in which constraints are written, and `declare`, which makes a verifier of them."""
+"""The words in which constraints are written."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from stepwell.dialects.constraints import shapes_agree, types_of
 from stepwell.ir import DYNAMIC, Block, Operation, Region, TensorType, Type, Value
-from stepwell.ir.definition import define
 from stepwell.ir.types import ComplexType, FloatType, QuantizedType, TupleType, i1
 
 Shape = tuple[int, ...]
-Infer = Callable[[Operation], Sequence[Type]]
 
 _KIND_NAMES = {
     "b": "booleans",
@@ -21,91 +20,17 @@ _KIND_NAMES = {
     "c": "complex numbers",
     "q": "quantized numbers",
 }
-_MOVES = (
-    "broadcast broadcast_in_dim concatenate dynamic_broadcast_in_dim dynamic_gather dynamic_pad dynamic_reshape "
-    "dynamic_slice dynamic_update_slice gather pad real_dynamic_slice reshape reverse slice "
-    "torch_index_select transpose"
-)
-MOVES = frozenset(f"stablehlo.{name}" for name in _MOVES.split())
-"""The ops that only move elements, so that a quantized one keeps its scale and zero point."""
-
-
-def declare(
-    name: str,
-    operands: str = "",
-    results: str = "result",
-    *,
-    infer: Infer | None = None,
-    result: str = "",
-    any_element: bool = False,
-    verify: Callable[[Operation], None] | None = None,
-    tensors: bool = True,
-    traits: str = "pure",
-    **details: Any,
-) -> None:
-    """Define an op, in the StableHLO dialect unless `name` gives another.
-
-    `infer` checks the constraints on the operands and returns the result types. The written results must agree with
-    those, which is the constraint labelled `result`; with `any_element`, in their shapes only. `verify` checks whatever
-    is left. Unless `tensors` is false, all operands and results are tensors.
-    """
-
-    def verify_all(op: Operation) -> None:
-        for value in (*op.operands, *op.results) if tensors else ():
-            if not isinstance(value.type, TensorType) or not kind_of(value.type):
-                raise op.error(f"expects tensors of numbers, found {value.type}")
-        for region in op.regions:
-            if len(region.blocks) != 1 or region.entry.terminator.name != "stablehlo.return":
-                raise op.error("expects each region to be one block that ends in 'stablehlo.return'")
-        if infer is not None:
-            _verify_results(op, result, infer(op), any_element, rescales=tensors)
-        if verify is not None:
-            verify(op)
-        if name in MOVES and kind_of(op.result.type) == "q":
-            _require_one_quantization(op)
-
-    name = name if "." in name else f"stablehlo.{name}"
-    details.setdefault("segmented", False)
-    define(name, operands, results, traits=traits, infer=infer, verify=verify_all, **details)
-
-
-def _require_one_quantization(op: Operation) -> None:
-    """An axis of quantization may move or be broadcast, but its scales stay as they are."""
-    types = [value.type for value in (*op.operands, op.result) if kind_of(value.type) == "q"]
-    elements = [type_.element for type_ in types if isinstance(type_.element, QuantizedType)]
-    parameters = {tuple(dict.fromkeys(zip(each.scales, each.zero_points, strict=True))) for each in elements}
-    require(op, "C1", len(parameters) == 1, "the same scales and zero points throughout", listed(types))
-
-
-def _verify_results(op: Operation, label: str, inferred: Sequence[Type], any_element: bool, rescales: bool) -> None:
-    written = types_of(op.results)
-    if written == inferred:
-        return
-    if len(written) == len(inferred):
-        inferred = [
-            type_.with_element(other.element) if any_element or (rescales and same_element(type_, other)) else type_
-            for type_, other in zip(inferred, written, strict=True)
-        ]
-    require(op, label, all_compatible(written, inferred), f"the result {listed(inferred)}", listed(written))
 
 
 def require(op: Operation, label: str, holds: object, expected: str, found: object = None) -> None:
     if not holds:
-        shown = show_shape(found) if isinstance(found, tuple) else found
+        shown = list(found) if isinstance(found, tuple) else found
         suffix = ("" if found is None else f", found {shown}") + (f" ({label})" if label else "")
         raise op.error(f"expects {expected}{suffix}")
 
 
-def types_of(values: Iterable[Value]) -> list[Type]:
-    return [value.type for value in values]
-
-
 def listed(types: Sequence[Type]) -> str:
     return str(types[0]) if len(types) == 1 else f"({', '.join(map(str, types))})"
-
-
-def show_shape(shape: Sequence[Any]) -> str:
-    return str(list(shape))
 
 
 @functools.cache
@@ -125,14 +50,6 @@ def scalar(type_: Type) -> Type:
     return TensorType((), type_.element)
 
 
-def same_size(a: int, b: int) -> bool:
-    return a == b or DYNAMIC in (a, b)
-
-
-def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
-    return a == b or (len(a) == len(b) and all(map(same_size, a, b)))
-
-
 def same_element(a: Type, b: Type) -> bool:
     """Whether the elements are the same, apart from the scales and zero points of quantized ones."""
     a, b = a.element, b.element
@@ -144,7 +61,7 @@ def same_element(a: Type, b: Type) -> bool:
 def compatible(a: Type, b: Type) -> bool:
     """Whether the types can be the same once their dynamic sizes are known."""
     if isinstance(a, TensorType) and isinstance(b, TensorType):
-        return a.element is b.element and same_shape(a.shape, b.shape)
+        return a.element is b.element and shapes_agree(a.shape, b.shape)
     if isinstance(a, TupleType) and isinstance(b, TupleType):
         return all_compatible(a.members, b.members)
     return a is b
@@ -160,7 +77,7 @@ def common_shape(op: Operation, label: str, values: Sequence[Value], what: str =
     for value in values[1:]:
         other = value.type.shape
         if other != shape:
-            require(op, label, same_shape(shape, other), f"{what} of one shape", listed(types_of(values)))
+            require(op, label, shapes_agree(shape, other), f"{what} of one shape", listed(types_of(values)))
             shape = tuple(map(max, shape, other))
     return shape
 
@@ -212,6 +129,12 @@ def require_sizes_operand(op: Operation, label: str, name: str, size: int) -> No
     """The operand `name` holds one integer for each of `size` dimensions."""
     type_ = op.operand(name).type
     require(op, label, type_.shape == (size,) and kind_of(type_) in "su", f"{size} integers in {name}", type_)
+
+
+def require_slice_sizes(op: Operation, label: str, type_: Type) -> None:
+    pairs = zip(op["slice_sizes"], type_.shape, strict=True)
+    fits = all(size >= 0 and (whole == DYNAMIC or size <= whole) for size, whole in pairs)
+    require(op, label, fits, f"slice_sizes that fit in {type_}", op["slice_sizes"])
 
 
 def axis_of(op: Operation, label: str, name: str, rank: int) -> int:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
-    declare,
     kind_of,
     require,
     require_axes,
     require_same_elements,
     require_size,
     require_unique,
-    same_shape,
-    same_size,
 )
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES
+from stepwell.dialects.stablehlo.declare import declare
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import DYNAMIC, Operation, Type, kinds
 from stepwell.ir.types import QuantizedType
@@ -49,7 +47,7 @@ def dot_shape(op: Operation, d: a.DotDimensions) -> list[int]:
         require_axes(op, f"C{5 + i}", f"lhs_{role}_dimensions", left[i], len(lhs))
         require_axes(op, f"C{7 + i}", f"rhs_{role}_dimensions", right[i], len(rhs))
         wanted, found = [lhs[axis] for axis in left[i]], tuple(rhs[axis] for axis in right[i])
-        require(op, f"C{9 + i}", same_shape(wanted, found), f"the {role} sizes {wanted} in rhs", found)
+        require(op, f"C{9 + i}", shapes_agree(wanted, found), f"the {role} sizes {wanted} in rhs", found)
     _require_precisions(op, "C11")
     return [
         *(max(lhs[i], rhs[j]) for i, j in zip(left[0], right[0], strict=True)),
@@ -79,7 +77,7 @@ def _dot(op: Operation) -> list[Type]:
     for operand in op.operands:
         require(op, "", operand.type.rank in (1, 2), "vectors or matrices", operand.type)
     lhs, rhs = op.operands
-    require(op, "", same_size(lhs.shape[-1], rhs.shape[0]), f"{lhs.shape[-1]} rows in rhs", rhs.type)
+    require(op, "", sizes_agree(lhs.shape[-1], rhs.shape[0]), f"{lhs.shape[-1]} rows in rhs", rhs.type)
     _require_precisions(op, "")
     return [lhs.type.with_shape((*lhs.shape[:-1], *rhs.shape[1:]))]
 
@@ -102,7 +100,7 @@ def _einsum(op: Operation) -> list[Type]:
         require(op, "", len(letters) == operand.type.rank, f"a letter for each axis of {operand.type}", repr(letters))
         for letter, size in zip(letters, operand.shape, strict=True):
             known = sizes.get(letter, DYNAMIC)
-            require(op, "", same_size(known, size), f"the size {known} for '{letter}'", size)
+            require(op, "", sizes_agree(known, size), f"the size {known} for '{letter}'", size)
             sizes[letter] = max(known, size)
     is_valid = len(set(output)) == len(output) and set(output) <= set(sizes)
     require(op, "", is_valid, "distinct letters of the inputs for the result", repr(output))
@@ -130,7 +128,7 @@ def _require_groups(op: Operation, batch: int, features: int, inputs: int, outpu
     ):
         require(op, label, size == DYNAMIC or size % groups == 0, f"{what} to divide into {groups} groups", size)
     each = DYNAMIC if features == DYNAMIC else features // feature_groups
-    require(op, "C14", same_size(each, inputs), f"a kernel of {each} input features", inputs)
+    require(op, "C14", sizes_agree(each, inputs), f"a kernel of {each} input features", inputs)
 
 
 def _convolution(op: Operation) -> list[Type]:
@@ -191,7 +189,6 @@ declare(
     verify=_verify_dot_general,
     syntax="$lhs, $rhs, &dot_dimensions(dot_dimension_numbers){?, precision = $precision_config?}"
     "{?, algorithm = $algorithm?} attr-dict : signature",
-    directives=DIRECTIVES,
 )
 declare(
     "dot",
@@ -220,7 +217,6 @@ declare(
     verify=_verify_convolution,
     syntax="~($operands) dim_numbers = $dimension_numbers, window = "
     "&window(window_strides, padding, lhs_dilation, rhs_dilation, window_reversal) attr-dict : signature",
-    directives=DIRECTIVES,
 )
 declare(
     "dynamic_conv",

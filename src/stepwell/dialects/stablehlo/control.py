@@ -5,17 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwell.dialects.constraints import types_of
 from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS
-from stepwell.dialects.stablehlo.constraints import (
-    all_compatible,
-    declare,
-    listed,
-    require,
-    require_block,
-    returned,
-    types_of,
-)
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES, SAME_TYPE
+from stepwell.dialects.stablehlo.constraints import all_compatible, listed, require, require_block, returned
+from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.syntax import SAME_TYPE
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import define
 from stepwell.ir.parser import Parser, ParseState
@@ -99,11 +93,7 @@ def _after_all(op: Operation) -> list[Type]:
 
 def _verify_composite(op: Operation) -> None:
     require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
-    module = next((outer for outer in op.ancestors() if outer.name == "builtin.module"), None)
-    if module is None:
-        return
-    found = (each for each in module.body if each.attributes.get("sym_name") == op["decomposition"])
-    function = next((each for each in found if each.name == "func.func"), None)
+    function = op.lookup(op["decomposition"], "func.func")
     if function is None:
         raise op.error(f"expects its decomposition @{op['decomposition']} to be a function of this module (C2)")
     type_ = function["function_type"]
@@ -183,7 +173,6 @@ declare(
     infer=_operand_types,
     result="C1",
     syntax="~attr-dict&pairwise()",
-    directives=DIRECTIVES,
 )
 declare(
     "tuple",
@@ -192,7 +181,6 @@ declare(
     infer=lambda op: [TupleType(types_of(op.operands))],
     result="C1",
     syntax="$val attr-dict : &tuple_type()",
-    directives=DIRECTIVES,
 )
 declare(
     "get_tuple_element",
@@ -203,7 +191,7 @@ declare(
     result="C2",
     syntax="$operand[$index] attr-dict : signature",
 )
-declare("after_all", "inputs*", tensors=False, infer=_after_all, syntax=SAME_TYPE, directives=DIRECTIVES)
+declare("after_all", "inputs*", tensors=False, infer=_after_all, syntax=SAME_TYPE)
 declare("create_token", results="output", tensors=False, infer=_after_all, syntax="attr-dict : type($output)")
 declare(
     "composite",

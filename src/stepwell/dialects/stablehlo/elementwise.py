@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
-    Infer,
     common_shape,
     common_type,
-    declare,
     kind_of,
     real_part,
     require,
     require_kind,
     require_same_elements,
-    same_shape,
 )
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES, PLAIN, SAME_TYPE
+from stepwell.dialects.stablehlo.declare import Infer, declare
+from stepwell.dialects.stablehlo.syntax import PLAIN, SAME_TYPE
 from stepwell.ir import Operation, TensorType, Type, kinds
 from stepwell.ir.definition import AttributeKind
 from stepwell.ir.types import ComplexType, QuantizedType, f32, f64, i1
@@ -98,7 +97,7 @@ def _select(op: Operation) -> list[Type]:
 def _clamp(op: Operation) -> list[Type]:
     low, operand, high = op.operands
     for label, bound in (("C1", low), ("C2", high)):
-        fits = not bound.shape or same_shape(bound.shape, operand.shape)
+        fits = not bound.shape or shapes_agree(bound.shape, operand.shape)
         require(op, label, fits, f"a bound that is a scalar or has the shape of {operand.type}", bound.type)
     require_same_elements(op, "C3", op.operands)
     return [operand.type]
@@ -119,7 +118,7 @@ def _verify_bitcast(op: Operation) -> None:
     require(op, "C2", source.is_complex == target.is_complex, "complex numbers on both sides or on neither")
     narrow, wide = sorted((source, target), key=lambda type_: type_.element.width)
     parts, rest = divmod(wide.element.width, narrow.element.width)
-    fits = not rest and same_shape(narrow.shape, wide.shape if parts == 1 else (*wide.shape, parts))
+    fits = not rest and shapes_agree(narrow.shape, wide.shape if parts == 1 else (*wide.shape, parts))
     require(op, "C1", fits, "the same bits on both sides, a wider element being a last axis", f"{source} and {target}")
 
 
@@ -146,22 +145,13 @@ def _expressed(type_: Type) -> Type:
 def _verify_parameters(op: Operation, type_: Type) -> None:
     element = type_.element
     if isinstance(element, QuantizedType) and element.axis is not None:
-        fits = 0 <= element.axis < type_.rank and same_shape([type_.shape[element.axis]], [len(element.scales)])
+        fits = 0 <= element.axis < type_.rank and shapes_agree([type_.shape[element.axis]], [len(element.scales)])
         require(op, "", fits, "one scale for each position along the quantized axis", type_)
 
 
 def _declare_plain(name: str, operands: str, infer: Infer, result: str = "C1", **attributes: AttributeKind) -> None:
     traits = "pure commutative" if name in _COMMUTATIVE else "pure"
-    declare(
-        name,
-        operands,
-        infer=infer,
-        result=result,
-        traits=traits,
-        attributes=attributes,
-        syntax=SAME_TYPE,
-        directives=DIRECTIVES,
-    )
+    declare(name, operands, infer=infer, result=result, traits=traits, attributes=attributes, syntax=SAME_TYPE)
 
 
 for _operands, _table in (("operand", _UNARY), ("lhs rhs", _BINARY)):
@@ -177,18 +167,11 @@ _declare_plain("imag", "operand", _real_of("fc"), "C1, C2")
 _declare_plain("clamp", "min operand max", _clamp, "C4")
 _declare_plain("uniform_dequantize", "operand", _dequantize, "C1, C2")
 
-declare("convert", "operand", verify=_verify_convert, syntax=SAME_TYPE, directives=DIRECTIVES)
-declare("uniform_quantize", "operand", verify=_verify_quantize, syntax=SAME_TYPE, directives=DIRECTIVES)
+declare("convert", "operand", verify=_verify_convert, syntax=SAME_TYPE)
+declare("uniform_quantize", "operand", verify=_verify_quantize, syntax=SAME_TYPE)
 declare("bitcast_convert", "operand", verify=_verify_bitcast, syntax=PLAIN)
 declare("is_finite", "x", "y", infer=predicate_of("fq"), result="C1", syntax=PLAIN)
-declare(
-    "complex",
-    "lhs rhs",
-    infer=_complex,
-    result="C2, C3",
-    syntax="$operands attr-dict : &complex_type()",
-    directives=DIRECTIVES,
-)
+declare("complex", "lhs rhs", infer=_complex, result="C2, C3", syntax="$operands attr-dict : &complex_type()")
 declare(
     "compare",
     "lhs rhs",
@@ -200,14 +183,7 @@ declare(
     },
     syntax="$comparison_direction, $lhs, $rhs{?, $compare_type?} attr-dict : signature",
 )
-declare(
-    "select",
-    "pred on_true on_false",
-    infer=_select,
-    result="C2",
-    syntax="$operands attr-dict : &select_type()",
-    directives=DIRECTIVES,
-)
+declare("select", "pred on_true on_false", infer=_select, result="C2", syntax="$operands attr-dict : &select_type()")
 declare(
     "reduce_precision",
     "operand",
@@ -216,5 +192,4 @@ declare(
     result="C1",
     attributes={"exponent_bits": kinds.I32, "mantissa_bits": kinds.I32},
     syntax="$operand, format = &format(exponent_bits, mantissa_bits) attr-dict : &same_type()",
-    directives=DIRECTIVES,
 )

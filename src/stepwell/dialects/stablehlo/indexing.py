@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.stablehlo.attributes import AXES, GATHER, SCATTER, Axes, GatherDimensions, ScatterDimensions
 from stepwell.dialects.stablehlo.constraints import (
     Shape,
     accumulators,
     axis_of,
     common_shape,
-    declare,
     require,
     require_axes,
     require_kind,
     require_same_elements,
     require_size,
     require_sizes_operand,
+    require_slice_sizes,
     require_sorted,
     require_unique,
-    same_shape,
-    same_size,
 )
+from stepwell.dialects.stablehlo.declare import declare
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, Value, kinds
 
 _FALSE = kinds.BOOL.optional(False)
@@ -36,7 +36,7 @@ def _require_index_vector(op: Operation, labels: Sequence[str], indices: Value, 
     require_kind(op, indices, "su", "indices")
     require(op, labels[0], 0 <= axis <= rank, f"index_vector_dim in [0, {rank}]", axis)
     length = indices.shape[axis] if axis < rank else 1
-    require(op, labels[1], same_size(length, len(targets)), f"an operand axis for each of {length} indices", targets)
+    require(op, labels[1], sizes_agree(length, len(targets)), f"an operand axis for each of {length} indices", targets)
 
 
 def _require_batching(
@@ -49,7 +49,7 @@ def _require_batching(
     require(op, apart, vector not in theirs, "index_vector_dim not to be a batching axis", vector)
     require_size(op, count, "the batching axes of the indices", theirs, len(axes))
     wanted, found = [shape[axis] for axis in axes], tuple(indices.shape[axis] for axis in theirs)
-    require(op, sizes, same_shape(wanted, found), f"indices with the batch sizes {wanted}", found)
+    require(op, sizes, shapes_agree(wanted, found), f"indices with the batch sizes {wanted}", found)
 
 
 def _gather_type(op: Operation, sizes: Shape) -> list[Type]:
@@ -84,10 +84,7 @@ def _gather_type(op: Operation, sizes: Shape) -> list[Type]:
 def _gather(op: Operation) -> list[Type]:
     type_, sizes = op.operands[0].type, op["slice_sizes"]
     require_size(op, "C20", "slice_sizes", sizes, type_.rank)
-    fits = all(
-        size >= 0 and (whole == DYNAMIC or size <= whole) for size, whole in zip(sizes, type_.shape, strict=True)
-    )
-    require(op, "C21", fits, f"slice_sizes that fit in {type_}", sizes)
+    require_slice_sizes(op, "C21", type_)
     return _gather_type(op, sizes)
 
 
@@ -121,7 +118,7 @@ def _scatter(op: Operation) -> list[Type]:
     require_unique(op, "C20", "scatter_dims_to_operand_dims and input_batching_dims", targets + d.input_batching_dims)
     require_axes(op, "C21", "scatter_dims_to_operand_dims", targets, len(shape))
     points, limits = _without(indices.shape, [d.index_vector_dim]), _without(shape, dropped)
-    fits = same_shape(_without(update, d.update_window_dims), points) and all(
+    fits = shapes_agree(_without(update, d.update_window_dims), points) and all(
         limit == DYNAMIC or update[axis] <= limit for axis, limit in zip(d.update_window_dims, limits, strict=True)
     )
     require(op, "C4", fits, f"updates for {list(points)} windows of at most {list(limits)}", updates[0].type)
@@ -135,7 +132,7 @@ def _torch_index_select(op: Operation) -> list[Type]:
     axis = op["dim"] + rank if -rank <= op["dim"] < 0 else axis_of(op, "", "dim", rank)
     batch = op["batch_dims"] + index.type.rank * (op["batch_dims"] < 0)
     require(op, "", 0 <= batch <= min(axis, index.type.rank), "batch_dims to be at most dim", op["batch_dims"])
-    require(op, "", same_shape(operand.shape[:batch], index.shape[:batch]), "one batch shape", index.type)
+    require(op, "", shapes_agree(operand.shape[:batch], index.shape[:batch]), "one batch shape", index.type)
     return [operand.type.with_shape((*operand.shape[:axis], *index.shape[batch:], *operand.shape[axis + 1 :]))]
 
 

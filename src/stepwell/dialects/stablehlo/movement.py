@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
 from stepwell.dialects.stablehlo.attributes import AXES
 from stepwell.dialects.stablehlo.constraints import (
     axis_of,
-    declare,
     kind_of,
     listed,
     require,
@@ -18,13 +18,12 @@ from stepwell.dialects.stablehlo.constraints import (
     require_same_elements,
     require_size,
     require_sizes_operand,
+    require_slice_sizes,
     require_unique,
     resized,
-    same_shape,
-    same_size,
-    types_of,
 )
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES, PLAIN, constant_name
+from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.syntax import PLAIN, constant_name
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import QuantizedType, i32
 
@@ -76,7 +75,7 @@ def _verify_broadcast(op: Operation) -> None:
     require_axes(op, "C3", "broadcast_dimensions", axes, target.rank)
     require_unique(op, "C4", "broadcast_dimensions", axes)
     for size, axis in zip(source.shape, axes, strict=True):
-        if size != 1 and not same_size(size, target.shape[axis]):
+        if size != 1 and not sizes_agree(size, target.shape[axis]):
             require(op, "C5", False, f"the size 1 or {target.shape[axis]} for the result's axis {axis}", size)
 
 
@@ -135,7 +134,7 @@ def _concatenate(op: Operation) -> list[Type]:
     axis = axis_of(op, "C4", "dimension", op.operands[0].type.rank)
     shape = resized(op.operands[0].type, axis, DYNAMIC).shape
     for operand in op.operands:
-        if not same_shape(operand.shape, shape):
+        if not shapes_agree(operand.shape, shape):
             require(op, "C2", False, f"operands that differ in axis {axis} alone", listed(types_of(op.operands)))
         shape = tuple(
             DYNAMIC if i == axis else max(pair) for i, pair in enumerate(zip(shape, operand.shape, strict=True))
@@ -169,10 +168,7 @@ def _dynamic_slice(op: Operation) -> list[Type]:
     type_, sizes = op.operands[0].type, op["slice_sizes"]
     _require_start_indices(op, "C2", "C3")
     require_size(op, "C2", "slice_sizes", sizes, type_.rank)
-    fits = all(
-        size >= 0 and (whole == DYNAMIC or size <= whole) for size, whole in zip(sizes, type_.shape, strict=True)
-    )
-    require(op, "C4", fits, f"slice_sizes that fit in {type_}", sizes)
+    require_slice_sizes(op, "C4", type_)
     return [type_.with_shape(sizes)]
 
 
@@ -242,7 +238,6 @@ for _name in ("stablehlo.constant", "chlo.constant", "sdy.constant"):
         any_element=True,
         verify=_verify_constant,
         syntax="attr-dict &constant(value)",
-        directives=DIRECTIVES,
         result_name=constant_name if _name == "stablehlo.constant" else None,
     )
 declare(
@@ -301,7 +296,6 @@ declare(
     infer=_reverse,
     result="C1",
     syntax="$operand, dims = $dimensions attr-dict : &same_type()",
-    directives=DIRECTIVES,
 )
 declare(
     "concatenate",
@@ -318,7 +312,6 @@ declare(
     infer=_slice,
     result="C1, C5",
     syntax="$operand &ranges(start_indices, limit_indices, strides) attr-dict : signature",
-    directives=DIRECTIVES,
 )
 declare(
     "dynamic_slice",

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.stablehlo.attributes import AXES, enumeration
 from stepwell.dialects.stablehlo.constraints import (
     axis_of,
     common_shape,
-    declare,
     real_part,
     require,
     require_kind,
     require_rank,
     require_same_elements,
     require_sizes_operand,
-    same_shape,
-    same_size,
 )
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES
+from stepwell.dialects.stablehlo.declare import declare
 from stepwell.ir import Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import ComplexType, f32, f64
 
@@ -33,16 +31,16 @@ def _fft(op: Operation) -> list[Type]:
     batch, last = type_.shape[: -len(lengths)], type_.shape[-len(lengths) :]
     halved = (*lengths[:-1], lengths[-1] // 2 + 1 if lengths[-1] else 0)
     if kind == "RFFT":
-        require(op, "C4", same_shape(last, lengths), f"an operand that ends in {list(lengths)}", type_)
+        require(op, "C4", shapes_agree(last, lengths), f"an operand that ends in {list(lengths)}", type_)
         return [TensorType((*batch, *halved), ComplexType(part))]
-    require(op, "C5", same_shape(last, halved), f"an operand that ends in {list(halved)}", type_)
+    require(op, "C5", shapes_agree(last, halved), f"an operand that ends in {list(halved)}", type_)
     return [TensorType((*batch, *lengths), part)]
 
 
 def _require_square(op: Operation, matrices: Value) -> None:
     require_kind(op, matrices, "fcq")
     require(op, "C2", matrices.type.rank >= 2, "matrices", matrices.type)
-    require(op, "C3", same_size(*matrices.shape[-2:]), "square matrices", matrices.type)
+    require(op, "C3", sizes_agree(*matrices.shape[-2:]), "square matrices", matrices.type)
 
 
 def _cholesky(op: Operation) -> list[Type]:
@@ -55,7 +53,7 @@ def _triangular_solve(op: Operation) -> list[Type]:
     require_same_elements(op, "C1", op.operands)
     _require_square(op, a)
     require_rank(op, b, a.type.rank, "b", "C2")
-    fits = same_shape(a.shape[:-2], b.shape[:-2]) and same_size(a.shape[-1], b.shape[-2 if op["left_side"] else -1])
+    fits = shapes_agree(a.shape[:-2], b.shape[:-2]) and sizes_agree(a.shape[-1], b.shape[-2 if op["left_side"] else -1])
     require(op, "C3", fits, f"b to suit {a.type}", b.type)
     require(op, "", op["transpose_a"] != "TRANSPOSE_INVALID", "a valid transpose_a")
     return [b.type]
@@ -71,7 +69,7 @@ def _batch_norm(op: Operation) -> list[Type]:
         common_shape(op, "C3", [operand, others.pop()], "an operand and a gradient")
     for number, vector in enumerate(others, 3):
         label = "C4, C5" if is_gradient else f"C{number}"
-        require(op, label, same_shape(vector.shape, (features,)), f"vectors of {features} features", vector.type)
+        require(op, label, shapes_agree(vector.shape, (features,)), f"vectors of {features} features", vector.type)
     return [operand.type, *[others[0].type] * (len(op.definition.results.names) - 1)]
 
 
@@ -107,7 +105,6 @@ declare(
     infer=_cholesky,
     result="C1",
     syntax="$a{?, lower = $lower?} attr-dict : &same_type()",
-    directives=DIRECTIVES,
 )
 declare(
     "triangular_solve",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from stepwell.dialects.constraints import shapes_agree, types_of
 from stepwell.dialects.stablehlo.attributes import AXES, PAIRS
 from stepwell.dialects.stablehlo.constraints import (
     Shape,
     accumulators,
     common_shape,
-    declare,
     require,
     require_axes,
     require_block,
@@ -18,10 +18,9 @@ from stepwell.dialects.stablehlo.constraints import (
     require_size,
     require_unique,
     returned,
-    same_shape,
     scalar,
-    types_of,
 )
+from stepwell.dialects.stablehlo.declare import declare
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import Block, Builder, Operation, Region, TensorType, Type, Value, kinds
 from stepwell.ir.definition import DEFINITIONS
@@ -40,6 +39,18 @@ def single_op(region: Region) -> str | None:
         return None
     in_order = op.operands == block.arguments or (op.has("commutative") and op.operands[::-1] == block.arguments)
     return op.name if in_order else None
+
+
+def applying(b: Builder, name: str, element: Type) -> Region:
+    """The region whose `single_op` has this name."""
+    type_ = TensorType((), element)
+    return b.region([type_] * 2, "stablehlo.return", lambda inner, *pair: [inner.value(name, pair, type_)])
+
+
+def calling(b: Builder, function: Operation) -> Region:
+    """A region that does what the function does."""
+    types = types_of(function.body.arguments)
+    return b.region(types, "stablehlo.return", lambda inner, *arguments: inner.inline(function.body, arguments))
 
 
 def _require_inits(op: Operation, labels: Sequence[str]) -> tuple[list[Value], Shape]:
@@ -78,7 +89,7 @@ def _select_and_scatter(op: Operation) -> list[Type]:
     require_rank(op, init, 0, "an initial value", "I3")
     require_window(op, operand.type.rank, window_dimensions=4, window_strides=6, padding=8)
     positions = window(op).positions(operand.shape)
-    require(op, "C2", same_shape(positions, source.shape), f"a source of shape {list(positions)}", source.type)
+    require(op, "C2", shapes_agree(positions, source.shape), f"a source of shape {list(positions)}", source.type)
     require_block(op, "C9", "a select", op.body, [scalar(operand.type)] * 2, _PREDICATE)
     return [operand.type.with_element(*accumulators(op, "C10", op.regions[1], [operand]))]
 
@@ -125,9 +136,7 @@ def _parse_reduce(p: Parser, state: ParseState) -> None:
         return
     if applied not in DEFINITIONS or len(pairs) != 1:
         raise p.error("'applies' takes a binary op, and one input", location.offset)
-    type_ = scalar(pairs[0][0].type)
-    b = Builder(Block(), None, location)
-    state.regions.append(b.region([type_] * 2, "stablehlo.return", lambda b, *both: [b.value(applied, both, type_)]))
+    state.regions.append(applying(Builder(Block(), None, location), applied, pairs[0][0].type.element))
 
 
 def _parse_reducer_arguments(p: Parser) -> list[Argument]:

@@ -92,8 +92,7 @@ def _parse_constant(p: Parser, state: ParseState, name: str) -> None:
         p.attribute_dict(state)
         p.expect(":")
         return p.signature(state)
-    start = p.position
-    state.attributes[name] = p.decode(state.definition, name, p.attribute(), start)
+    p.named_attribute(state, name)
     state.types["results"] = [state.attributes[name].type]
 
 

@@ -5,21 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
-from stepwell.dialects import linalg
+from stepwell.dialects import linalg, scf
 from stepwell.ir import Block, Builder, Operation, Outcome, Value, rewrite, splat_of
 from stepwell.ir.definition import SEGMENTS
 from stepwell.ir.types import i1
 
 T = TypeVar("T")
-
-
-def _run_in_line(b: Builder, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
-    """Move a block's ops to the builder, and return what the block yields."""
-    for argument, value in zip(block.arguments, arguments, strict=True):
-        argument.replace_uses(value)
-    for op in block.ops[:-1]:
-        b.insert(op.detach())
-    return list(block.terminator.operands)
 
 
 def _without(items: Sequence[T], positions: Collection[int], first: int = 0) -> list[T]:
@@ -30,15 +21,11 @@ def _without(items: Sequence[T], positions: Collection[int], first: int = 0) -> 
 def inline_taken_region(op: Operation, b: Builder) -> Outcome:
     """if true { x } else { y } -> x"""
     if op.name == "scf.execute_region":
-        return _run_in_line(b, op.body) if len(op.regions[0].blocks) == 1 and not op["no_inline"] else None
-    known = splat_of(op.operands[0])
-    if known is None:
+        return b.take(op.body) if len(op.regions[0].blocks) == 1 and not op["no_inline"] else None
+    region = scf.taken_region(op)
+    if region is None:
         return None
-    if op.name == "scf.if":
-        region = op.regions[0 if known else 1]
-    else:
-        region = op.regions[op["cases"].index(known) + 1 if known in op["cases"] else 0]
-    return _run_in_line(b, region.entry) if region.blocks else []
+    return b.take(region.entry) if region.blocks else []
 
 
 @rewrite("scf.if", "scf.index_switch")
@@ -68,7 +55,7 @@ def unroll_trivial_loop(op: Operation, b: Builder) -> Outcome:
     if lower >= upper:
         return op.operands[3:]
     is_once = step is not None and lower + step >= upper
-    return _run_in_line(b, op.body, [op.operands[0], *op.operands[3:]]) if is_once else None
+    return b.take(op.body, [op.operands[0], *op.operands[3:]]) if is_once else None
 
 
 def _prune(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwell.dialects import memref, tensor, views
+from stepwell.dialects import tensor, views
 from stepwell.dialects.arith import as_value
 from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.views import SLICE_LISTS, Mixed, mixed
@@ -89,8 +89,7 @@ def make_slice_static(op: Operation, b: Builder) -> Outcome:
     shape = [views.shape_of(sizes)[axis] for axis in views.kept_dims(before[1], part.shape) or ()]
     if is_insert:
         return tensor.insert_slice(b, tensor.cast(b, part, part.type.with_shape(shape)), whole, offsets, sizes, strides)
-    make = memref.subview if op.name == "memref.subview" else tensor.extract_slice
-    return tensor.cast(b, make(b, whole, offsets, sizes, strides, shape), part.type)
+    return tensor.cast(b, tensor.extract_slice(b, whole, offsets, sizes, strides, shape), part.type)
 
 
 @rewrite("tensor.extract_slice", "memref.subview")

@@ -75,17 +75,13 @@ class _Guard:
             value = self.b.value("arith.maxsi", [value, as_value(self.b, least)])
         return value
 
-    def replace_group(self, name: str, values: Sequence[Value]) -> None:
-        groups = [values if each == name else self.op.group(each) for each in self.op.definition.operands.names]
-        self.op.set_operands(value for group in groups for value in group)
-
     def place(self, base: Value, group: str, spans: Sequence[int]) -> None:
         """Clamp the indices of an access that takes `spans` elements along the last dimensions."""
         spans, indices = ([1] * base.type.rank + list(spans))[len(spans) :], []
         for position, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
             self.require(span, "sle", extent, _OUTSIDE)
             indices.append(self.clamped(position, 0, self.compute(dim(0) - span, extent)))
-        self.replace_group(group, indices)
+        self.op.set_group(group, indices)
 
     def same_sizes(self, first: Mixed, second: Mixed) -> None:
         for left, right in zip(first, second, strict=True):
@@ -106,7 +102,7 @@ class _Guard:
         b, type_ = self.b, steps.type
         first, limit = (b.value("vector.broadcast", [as_value(b, item)], type_) for item in (start, extent))
         inside = b.value("arith.cmpi", [b.value("arith.addi", [first, steps]), limit], predicate="ult")
-        self.replace_group("mask", [b.value("arith.andi", [self.op.operand("mask"), inside])])
+        self.op.set_group("mask", [b.value("arith.andi", [self.op.operand("mask"), inside])])
 
 
 def _element(g: _Guard) -> None:
@@ -178,7 +174,7 @@ def _slice(g: _Guard) -> None:
             g.require(stride, "sle", _LONGEST_STRIDE, _OUTSIDE)
         for end in (offset, g.compute(dim(0) - dim(2) + dim(1) * dim(2), offset, size, stride)):
             g.require_inside(end, extent, [size])
-    g.replace_group("offsets", [offset for offset in offsets if isinstance(offset, Value)])
+    g.op.set_group("offsets", [offset for offset in offsets if isinstance(offset, Value)])
     if is_insert:
         part = g.op.operands[0]
         g.same_sizes(tensor.sizes(g.b, part), [sizes[axis] for axis in kept_dims(sizes, part.shape) or ()])
@@ -240,7 +236,7 @@ def _view(g: _Guard) -> None:
     fixed = type_.item_bytes * math.prod(size for size in type_.shape if size != DYNAMIC)
     needed = g.compute(math.prod(map(dim, range(len(dynamic))), start=Affine() + fixed), *dynamic)
     g.require(needed, "sle", extent, _OUTSIDE)
-    g.replace_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, needed))])
+    g.op.set_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, needed))])
 
 
 def _reinterpretation(g: _Guard) -> None:

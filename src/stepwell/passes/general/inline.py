@@ -67,7 +67,7 @@ def _names_in(attribute: Any) -> Iterator[str]:
                 yield from _names_in(item)
 
 
-def _referenced(op: Operation) -> set[str]:
+def referenced(op: Operation) -> set[str]:
     """The symbols that the op and the ops inside it name."""
     names = set()
     for inner in op.walk():
@@ -101,6 +101,6 @@ def inline(module: Operation, context: Context) -> None:
                 if call["callee"] in callees:
                     calls += _inline_call(call, callees[call["callee"]])
         if unused:
-            pending += [unused.pop(name) for name in sorted(_referenced(root)) if name in unused]
+            pending += [unused.pop(name) for name in sorted(referenced(root)) if name in unused]
     for function in unused.values():
         function.erase()

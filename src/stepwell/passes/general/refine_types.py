@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import linalg, memref, tensor, views
+from stepwell.dialects import linalg, memref, scf, tensor, views
+from stepwell.dialects.constraints import shapes_agree
 from stepwell.ir import (
     DYNAMIC,
     Builder,
@@ -18,7 +19,6 @@ from stepwell.ir import (
     register_pass,
     splat_of,
 )
-from stepwell.ir.definition import SEGMENTS
 from stepwell.passes.general import arithmetic
 from stepwell.passes.general.fold_scalars import fold_affine, fold_arithmetic
 from stepwell.passes.general.refiner import (
@@ -116,13 +116,6 @@ def _from_elements(op: Operation, refiner: Refiner) -> list[Value] | None:
     return [Builder.before(op).constant(Dense(op.result.type, numbers), op.result.type)]
 
 
-def _set_group(op: Operation, name: str, values: Sequence[Value]) -> None:
-    groups = {each: op.group(each) for each in op.definition.operands.names} | {name: list(values)}
-    op.set_operands(value for group in groups.values() for value in group)
-    if op.definition.segmented:
-        op.attributes[SEGMENTS] = tuple(map(len, groups.values()))
-
-
 def _known_size(op: Operation, value: int | Value) -> int | Value:
     size = _known(value)
     if isinstance(size, int) and size < 0:
@@ -136,7 +129,7 @@ def _sized_by(group: str) -> Rule:
     def rule(op: Operation, refiner: Refiner) -> None:
         static = [None if size == DYNAMIC else size for size in op.result.shape]
         sizes = [_known_size(op, size) for size in views.merge_mixed(static, op.group(group))]
-        _set_group(op, group, views.split_mixed(sizes)[1])
+        op.set_group(group, views.split_mixed(sizes)[1])
         refine_shape(op.result, views.shape_of(sizes))
         refiner.refine_regions(op)
 
@@ -149,7 +142,7 @@ def _fold_list(op: Operation, name: str) -> tuple[int, ...]:
         _known(item) if name in ("offsets", "strides") else _known_size(op, item) for item in views.mixed(op, name)
     ]
     op.attributes[f"static_{name}"], values = views.split_mixed(items)
-    _set_group(op, name, values)
+    op.set_group(name, values)
     return views.shape_of(items)
 
 
@@ -177,12 +170,9 @@ def _subview(op: Operation, refiner: Refiner) -> None:
 
 def _insert_slice(op: Operation, refiner: Refiner) -> None:
     source = op.operands[0].type
-    part = reshaped(source, _slice_shape(op, source))
-    if (
-        reshaped(sharpest(op.operands[0]).type, part.shape).shape
-        != reshaped(part, sharpest(op.operands[0]).shape).shape
-    ):
-        raise op.error(f"expects a source of {part}, found {sharpest(op.operands[0]).type}")
+    part, found = reshaped(source, _slice_shape(op, source)), sharpest(op.operands[0]).type
+    if not shapes_agree(part.shape, found.shape):
+        raise op.error(f"expects a source of {part}, found {found}")
     # A loop's terminator holds nothing but inserts, so a cast for one goes before that.
     b = Builder.before(op if op.results else op.parent_op or op)
     op.set_operands([tensor.cast(b, sharpest(op.operands[0]), part), sharpest(op.operands[1]), *op.operands[2:]])
@@ -256,15 +246,8 @@ def _structured(op: Operation, refiner: Refiner) -> None:
     refiner.refine_regions(op)
 
 
-def _if(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
-    choice = _known(op.operands[0])
-    return refiner.refine_branches(op, op.regions[0 if choice else 1] if isinstance(choice, int) else None)
-
-
-def _index_switch(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
-    choice = _known(op.operands[0])
-    taken = op.regions[op["cases"].index(choice) + 1 if choice in op["cases"] else 0]
-    return refiner.refine_branches(op, taken if isinstance(choice, int) else None)
+def _branches(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
+    return refiner.refine_branches(op, scf.taken_region(op))
 
 
 def _for(op: Operation, refiner: Refiner) -> None:
@@ -317,8 +300,8 @@ _RULES: dict[str, Rule] = {
     "scf.execute_region": lambda op, refiner: refiner.refine_branches(op, None),
     "scf.for": _for,
     "scf.forall": _forall,
-    "scf.if": _if,
-    "scf.index_switch": _index_switch,
+    "scf.if": _branches,
+    "scf.index_switch": _branches,
     "scf.while": _while,
     "tensor.concat": _concat,
     "tensor.extract": _extract,

@@ -16,10 +16,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.dialects import linalg, memref, scf, tensor
+from stepwell.dialects import linalg, scf, tensor
 from stepwell.dialects.affine import apply
 from stepwell.dialects.arith import as_value
-from stepwell.ir import AffineMap, Builder, Declined, MemRefType, Operation, Value, affine
+from stepwell.ir import AffineMap, Builder, Declined, Operation, Value, affine
 
 Index = int | Value
 
@@ -110,8 +110,7 @@ def _on_slices(
         moves = any(isinstance(starts[loop], Value) for result in map_.results for loop in result.dims())
         if moves or number >= first_carried:
             bounds.append(_slice_bounds(b, operand, map_, starts, tiles))
-            cut = memref.subview if isinstance(operand.type, MemRefType) else tensor.extract_slice
-            operand = cut(b, operand, *bounds[-1])
+            operand = tensor.extract_slice(b, operand, *bounds[-1])
         operands.append(operand)
     copy = b.clone(op)
     copy.set_operands(operands)

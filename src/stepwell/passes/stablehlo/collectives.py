@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from stepwell.dialects import func
-from stepwell.dialects.stablehlo import constant
+from stepwell.dialects.stablehlo import applying, constant
 from stepwell.dialects.stablehlo.collectives import channel_id, replica_groups
 from stepwell.errors import CompileError
 from stepwell.ir import Builder, Context, Operation, Region, TensorType, Value, erase_dead, register_pass
@@ -130,8 +130,7 @@ def _all_reduce(op: Operation, b: Builder, process: Process) -> list[Value]:
 
 
 def _cross_replica_sum(op: Operation, b: Builder, process: Process) -> list[Value]:
-    scalars = [op.result.type.with_shape(())] * 2
-    body = b.region(scalars, "stablehlo.return", lambda inner, *pair: [inner.value("stablehlo.add", pair)])
+    body = applying(b, "stablehlo.add", op.result.type.element)
     return [_reduced(b, process, _groups(op, process), op.operands[0], body)]
 
 

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.stablehlo import constant, window
-from stepwell.dialects.stablehlo.constraints import require, same_shape
+from stepwell.dialects.constraints import shapes_agree
+from stepwell.dialects.stablehlo import calling, constant, window
+from stepwell.dialects.stablehlo.constraints import require
 from stepwell.errors import ArgumentError
-from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, constant_of, symbols
+from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, constant_of
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i64
 
@@ -39,7 +40,7 @@ def _shaped_by(op: Operation, result: Value, sizes: Value) -> Type | None:
     if shape is None:
         return result.type if result.type.is_static else None
     fits = isinstance(shape, tuple) and all(isinstance(size, int) and size >= 0 for size in shape)
-    require(op, "", fits and same_shape(shape, result.shape), f"sizes that suit {result.type}", shape)
+    require(op, "", fits and shapes_agree(shape, result.shape), f"sizes that suit {result.type}", shape)
     return result.type.with_shape(shape)
 
 
@@ -192,14 +193,11 @@ def _dynamic_approx_top_k(op: Operation, b: Builder) -> list[Value] | None:
 def _dynamic_reduce_window(op: Operation, b: Builder) -> list[Value] | None:
     names = ("window_dimensions", "window_strides", "base_dilations", "window_dilations", "padding")
     _require_counts(op, 2 * len(op.results) + len(names), len(op.results))
-    module = next(outer for outer in op.ancestors() if outer.name == "builtin.module")
-    reducers = [symbols(module).get(name) for name in op["called_computations"]]
+    reducers = [op.lookup(name, "func.func") for name in op["called_computations"]]
     known = _all_known(op.operands[-len(names) :])
     if known is None or len(reducers) != 1 or reducers[0] is None:
         return None
-    block = reducers[0].body
-    body = b.region([x.type for x in block.arguments], "stablehlo.return", lambda b, *values: b.inline(block, values))
-    attributes = dict(zip(names, known, strict=True))
+    body, attributes = calling(b, reducers[0]), dict(zip(names, known, strict=True))
     return b.op("stablehlo.reduce_window", op.operands[: -len(names)], regions=[body], **attributes).results
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stepwell.dialects import func
+from stepwell.dialects.constraints import types_of
 from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS, OperandAlias
-from stepwell.dialects.stablehlo.constraints import types_of
 from stepwell.dialects.stablehlo.control import aliased_tensors, leaf_types
 from stepwell.dialects.stepwell import ALIAS, OUTPUT
 from stepwell.ir import Block, Builder, Context, Operation, Type, TypedInt, Value, register_pass
@@ -97,20 +97,14 @@ def _flatten_signature(function: Operation) -> None:
         return
     starts = list(itertools.accumulate((len(leaf_types(result)) for result in type_.results), initial=0))
 
-    def spread(types: Sequence[Type], dictionaries: list[dict[str, Any]]) -> tuple[dict[str, Any], ...] | None:
-        flat: list[dict[str, Any]] = []
-        for each, attributes in zip(types, dictionaries, strict=True):
-            for name in _ALIASES:
-                if attributes.get(name) in range(len(type_.results)):
-                    attributes[name] = TypedInt(starts[attributes[name]], getattr(attributes[name], "type", i32))
-            flat += [attributes] if leaf_types(each) == [each] else [{} for _ in leaf_types(each)]
-        return tuple(flat) if any(flat) else None
+    def spread(old: Type, attributes: dict[str, Any]) -> list[dict[str, Any]]:
+        for name in _ALIASES:
+            if attributes.get(name) in range(len(type_.results)):
+                attributes[name] = TypedInt(starts[attributes[name]], getattr(attributes[name], "type", i32))
+        return [attributes] if leaf_types(old) == [old] else [{} for _ in leaf_types(old)]
 
-    function.attributes |= {
-        "arg_attrs": spread(type_.inputs, func.argument_attributes(function)),
-        "res_attrs": spread(type_.results, func.result_attributes(function)),
-        "function_type": FunctionType(inputs, results),
-    }
+    func.edit_attributes(function, spread)
+    function.attributes["function_type"] = FunctionType(inputs, results)
 
 
 def _drop_hint(op: Operation) -> None:

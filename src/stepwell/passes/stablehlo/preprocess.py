@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from stepwell.dialects.stablehlo import ConvDimensions
 from stepwell.ir import Builder, Context, Declined, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
 from stepwell.ir.types import i1
 from stepwell.passes.stablehlo.canonicalize import preserves_values
+from stepwell.passes.stablehlo.decompositions.array import Array
 from stepwell.passes.stablehlo.folding import is_quantized
 
 
@@ -48,12 +47,6 @@ def fold_converts_into_convolution(op: Operation, b: Builder) -> Outcome:
     return x or kernel
 
 
-def _transposed(b: Builder, x: Value, permutation: Sequence[int]) -> Value:
-    if list(permutation) == sorted(permutation):
-        return x
-    return b.value("stablehlo.transpose", [x], permutation=tuple(permutation))
-
-
 @rewrite("stablehlo.convolution")
 def put_features_last(op: Operation, b: Builder) -> Outcome:
     old: ConvDimensions = op["dimension_numbers"]
@@ -64,10 +57,11 @@ def put_features_last(op: Operation, b: Builder) -> Outcome:
         return None
     if is_quantized(op):
         return Declined("it is quantized")
-    operands = [_transposed(b, op.operands[0], old.input_order), _transposed(b, op.operands[1], old.kernel_order)]
+    x, kernel = (Array(b, operand) for operand in op.operands)
+    operands = [x.transpose(*old.input_order).value, kernel.transpose(*old.kernel_order).value]
     type_ = op.result.type.with_shape(op.result.shape[axis] for axis in old.output_order)
-    result = b.value(op.name, operands, type_, **(op.attributes | {"dimension_numbers": new}))
-    return _transposed(b, result, [old.output_order.index(axis) for axis in range(last + 1)])
+    result = Array(b, b.value(op.name, operands, type_, **(op.attributes | {"dimension_numbers": new})))
+    return result.transpose(*map(old.output_order.index, range(last + 1))).value
 
 
 @register_pass("stablehlo-preprocess")

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwell.dialects import func
 from stepwell.dialects.stablehlo import constant
-from stepwell.dialects.stablehlo.constraints import MOVES
+from stepwell.dialects.stablehlo.declare import MOVES
 from stepwell.dialects.stepwell import ENCODING
 from stepwell.ir import Builder, Context, Dense, Operation, Type, Value, register_pass
 from stepwell.ir.types import FunctionType, QuantizedType, i32, i64
@@ -138,17 +138,9 @@ def _arguments_for_operands(op: Operation) -> list[Value]:
 def _record_signature(function: Operation) -> None:
     type_ = function["function_type"]
     stored = FunctionType(map(_stored, type_.inputs), map(_stored, type_.results))
-    if stored is type_:
-        return
-    for name, types, dictionaries in (
-        ("arg_attrs", type_.inputs, func.argument_attributes(function)),
-        ("res_attrs", type_.results, func.result_attributes(function)),
-    ):
-        for each, attributes in zip(types, dictionaries, strict=True):
-            if _stored(each) is not each:
-                attributes.setdefault(ENCODING, each)
-        function.attributes[name] = tuple(dictionaries) if any(dictionaries) else None
-    function.attributes["function_type"] = stored
+    if stored is not type_:
+        func.edit_attributes(function, lambda old, each: [each if _stored(old) is old else {ENCODING: old} | each])
+        function.attributes["function_type"] = stored
 
 
 @register_pass("stablehlo-dequantize")

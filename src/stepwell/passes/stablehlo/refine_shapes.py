@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from stepwell.dialects import func
 from stepwell.dialects.stablehlo.constraints import compatible
 from stepwell.errors import CompileError
-from stepwell.ir import DYNAMIC, Builder, Context, Operation, SymbolRef, Type, Value, register_pass, symbols
+from stepwell.ir import DYNAMIC, Builder, Context, Operation, Type, Value, register_pass, symbols
 from stepwell.passes.general import refine_types
+from stepwell.passes.general.inline import referenced
 from stepwell.passes.general.refiner import (
     Refiner,
     Rule,
@@ -18,7 +19,6 @@ from stepwell.passes.general.refiner import (
     retype_all,
     sharpen_operands,
 )
-from stepwell.passes.general.refiner import specialize_arguments as specialize_arguments
 from stepwell.passes.stablehlo.canonicalize import carry_less, taken_branch
 from stepwell.passes.stablehlo.dynamic_ops import static_form
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold
@@ -76,8 +76,7 @@ def _while(op: Operation, refiner: Refiner) -> None:
 
 def _composite(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
     """Each use of a decomposition may have its own shapes, so it is inlined."""
-    module = next(outer for outer in op.ancestors() if outer.name == "builtin.module")
-    table = symbols(module)
+    table = symbols(op.module)
     function = table[op["decomposition"]]
     if (
         not is_dynamic(op)
@@ -111,12 +110,9 @@ def _reachable(table: dict[str, Operation], roots: Sequence[Operation]) -> set[s
     found: set[str] = set()
     pending = list(roots)
     while pending:
-        for op in pending.pop().walk():
-            for value in op.attributes.values():
-                for name in value if isinstance(value, tuple) else (value,):
-                    if isinstance(name, SymbolRef) and name in table and name not in found:
-                        found.add(name)
-                        pending.append(table[name])
+        names = (referenced(pending.pop()) & table.keys()) - found
+        found |= names
+        pending += [table[name] for name in names]
     return found
 
 

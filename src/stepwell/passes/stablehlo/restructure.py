@@ -6,6 +6,7 @@ import numpy as np
 
 from stepwell.dialects import stablehlo
 from stepwell.dialects.stablehlo import window
+from stepwell.dialects.stablehlo.constraints import resized
 from stepwell.ir import (
     Builder,
     Context,
@@ -22,6 +23,7 @@ from stepwell.ir import (
 )
 from stepwell.ir.types import integer_range
 from stepwell.passes.stablehlo import canonicalize
+from stepwell.passes.stablehlo.decompositions.array import Array, stack
 
 _MOST_TRIPS = 8
 _MOST_UNROLLED_OPS = 1200
@@ -74,15 +76,6 @@ def _is_finite(kernel: Value) -> bool:
     )
 
 
-def _slice(b: Builder, x: Value, axis: int, start: int, limit: int, stride: int = 1) -> Value:
-    def along(value: int, others: tuple[int, ...]) -> tuple[int, ...]:
-        return (*others[:axis], value, *others[axis + 1 :])
-
-    rank = x.type.rank
-    starts, limits, strides = along(start, (0,) * rank), along(limit, x.shape), along(stride, (1,) * rank)
-    return b.value("stablehlo.slice", [x], start_indices=starts, limit_indices=limits, strides=strides)
-
-
 @rewrite("stablehlo.convolution")
 def split_transposed_convolution(op: Operation, b: Builder) -> Outcome:
     """Every d-th output of a convolution over an input dilated by d meets every d-th tap, and zeros for the rest."""
@@ -105,20 +98,9 @@ def split_transposed_convolution(op: Operation, b: Builder) -> Outcome:
             "padding": (*w.padding[:number], padding, *w.padding[number + 1 :]),
             "lhs_dilation": (*w.base_dilations[:number], 1, *w.base_dilations[number + 1 :]),
         }
-        part = _slice(b, kernel, numbers.kernel_spatial_dimensions[number], first, taps, dilation)
-        result = b.value(
-            op.name, [x, part], op.result.type.with_shape((*shape[:axis], count, *shape[axis + 1 :])), **attributes
-        )
-        phases.append(
-            b.value(
-                "stablehlo.reshape", [result], result.type.with_shape((*shape[:axis], count, 1, *shape[axis + 1 :]))
-            )
-        )
-    joined = b.value("stablehlo.concatenate", phases, dimension=axis + 1)
-    whole = b.value(
-        "stablehlo.reshape", [joined], joined.type.with_shape((*shape[:axis], count * dilation, *shape[axis + 1 :]))
-    )
-    return _slice(b, whole, axis, 0, shape[axis])
+        part = Array(b, kernel).along(numbers.kernel_spatial_dimensions[number], slice(first, taps, dilation))
+        phases.append(Array(b, b.value(op.name, [x, part.value], resized(op.result.type, axis, count), **attributes)))
+    return stack(phases, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :]).along(axis, slice(shape[axis])).value
 
 
 @register_pass("stablehlo-restructure")

@@ -121,12 +121,8 @@ class _Localizer:
         for op in self._function.walk("sdy.manual_computation"):
             b = Builder.before(op)
             layouts = self._manual_layouts(op, "in_shardings", op.operands)
-            for argument, x, layout in zip(op.body.arguments, list(op.operands), layouts, strict=True):
-                argument.replace_uses(self._part(b, x, layout))
-            *body, end = op.body.ops
-            for inner in body:
-                b.insert(inner.detach())
-            triples = zip(end.operands, op.results, self._manual_layouts(op, "out_shardings", op.results), strict=True)
+            parts = b.take(op.body, [self._part(b, *pair) for pair in zip(op.operands, layouts, strict=True)])
+            triples = zip(parts, op.results, self._manual_layouts(op, "out_shardings", op.results), strict=True)
             op.replace([self._whole(b, part, result.type, layout) for part, result, layout in triples])
 
     def return_shards(self) -> None:
@@ -159,11 +155,6 @@ def localize(function: Operation, process: Process, is_entry: bool) -> None:
     if is_entry:
         localizer.return_shards()
     localizer.gather_what_is_needed()
-    for name, dictionaries in (
-        ("arg_attrs", func.argument_attributes(function)),
-        ("res_attrs", func.result_attributes(function)),
-    ):
-        kept = tuple({key: value for key, value in each.items() if key != sdy.SHARDING} for each in dictionaries)
-        function.attributes[name] = kept if any(kept) else None
+    func.edit_attributes(function, lambda _, each: [{key: each[key] for key in each if key != sdy.SHARDING}])
     for op in function.walk():
         op.attributes.pop(sdy.SHARDING, None)

@@ -76,12 +76,8 @@ def store(b: Builder, element: Number, destination: Value, *position: Number) ->
 
 
 def _within(b: Builder, inner: Builder, body: Body, *arguments: Int | Value) -> Sequence[Value]:
-    block, point = b.block, b.point
-    b.block, b.point = inner.block, inner.point
-    try:
+    with b.moved_to(inner):
         return body(*arguments)
-    finally:
-        b.block, b.point = block, point
 
 
 def loop(b: Builder, start: Number, stop: Number, carried: Sequence[Number], body: Body) -> list[Value]:

@@ -183,10 +183,6 @@ def _is_finite(b: Builder, x: Value) -> Value:
     return _cmpf(b, "olt", b.value("math.absf", [_widened(b, x)]), float("inf"))
 
 
-def _square(b: Builder, x: Value) -> Value:
-    return b.value("arith.muli", [x, x])
-
-
 def _same(b: Builder, x: Value) -> Value:
     return x
 
@@ -205,8 +201,7 @@ def _bits(emit: str | Emit) -> tuple[str | Emit | None, ...]:
 
 def _scaled(b: Builder, z: Value, factor: float) -> Value:
     """Part by part, as a complex product would make NaN of an infinite part."""
-    parts = [b.value(f"complex.{name}", [z]) for name in ("re", "im")]
-    return b.value("complex.create", [b.value("arith.mulf", [x, b.constant(factor, x.type)]) for x in parts], z.type)
+    return b.value("complex.create", [b.value("arith.mulf", [x, b.constant(factor, x.type)]) for x in _parts(b, z)])
 
 
 def _complex_exp2(b: Builder, z: Value) -> Value:
@@ -217,8 +212,8 @@ def _complex_log2(b: Builder, z: Value) -> Value:
     return _scaled(b, b.value("complex.log", [z]), 1 / math.log(2))
 
 
-def _function(name: str, on_complex: str | None = None) -> tuple[str | None, ...]:
-    return None, None, None, f"math.{name}", on_complex and f"complex.{on_complex}"
+def _function(name: str, takes_complex: bool = True) -> tuple[str | None, ...]:
+    return None, None, None, f"math.{name}", f"complex.{name}" if takes_complex else None
 
 
 # An op's name or a function, for each of _KINDS. Where there is None, SPECIAL may know better.
@@ -227,10 +222,10 @@ _TABLE: dict[str, tuple[str | Emit | None, ...]] = {
     "stablehlo.subtract": ("arith.xori", "arith.subi", "arith.subi", "arith.subf", "complex.sub"),
     "stablehlo.multiply": ("arith.andi", "arith.muli", "arith.muli", "arith.mulf", "complex.mul"),
     "stablehlo.divide": (None, _division("arith.divsi"), _division("arith.divui"), "arith.divf", "complex.div"),
-    "stablehlo.remainder": (None, _division("arith.remsi"), _division("arith.remui"), "arith.remf", None),
+    "stablehlo.remainder": (None, _division("arith.remsi"), _division("arith.remui"), None, None),
     "stablehlo.maximum": ("arith.ori", "arith.maxsi", "arith.maxui", "arith.maximumf", _complex_extreme("GT")),
     "stablehlo.minimum": ("arith.andi", "arith.minsi", "arith.minui", "arith.minimumf", _complex_extreme("LT")),
-    "stablehlo.power": (None, _signed_power, _unsigned_power, "math.powf", None),
+    "stablehlo.power": (None, _signed_power, _unsigned_power, None, None),
     "stablehlo.negate": (_same, _negate, _negate, "arith.negf", "complex.neg"),
     "stablehlo.abs": (_same, "math.absi", _same, "math.absf", "complex.abs"),
     "stablehlo.sign": (_same, _integer_sign, None, None, None),
@@ -246,25 +241,23 @@ _TABLE: dict[str, tuple[str | Emit | None, ...]] = {
     "stablehlo.shift_left": _bits(_shift("arith.shli")),
     "stablehlo.shift_right_logical": _bits(_shift("arith.shrui")),
     "stablehlo.shift_right_arithmetic": _bits(_shift("arith.shrsi")),
-    "stablehlo.atan2": _function("atan2"),
-    "stablehlo.ceil": _function("ceil"),
-    "stablehlo.floor": _function("floor"),
-    "stablehlo.round_nearest_afz": _function("round"),
-    "stablehlo.round_nearest_even": _function("roundeven"),
-    "stablehlo.cosine": _function("cos", "cos"),
-    "stablehlo.sine": _function("sin", "sin"),
-    "stablehlo.tan": _function("tan", "tan"),
-    "stablehlo.tanh": _function("tanh", "tanh"),
-    "stablehlo.exponential": _function("exp", "exp"),
-    "stablehlo.exponential_minus_one": _function("expm1", "expm1"),
-    "stablehlo.log": _function("log", "log"),
-    "stablehlo.log_plus_one": _function("log1p", "log1p"),
+    "stablehlo.ceil": _function("ceil", takes_complex=False),
+    "stablehlo.floor": _function("floor", takes_complex=False),
+    "stablehlo.round_nearest_afz": _function("round", takes_complex=False),
+    "stablehlo.round_nearest_even": _function("roundeven", takes_complex=False),
+    "stablehlo.cosine": _function("cos"),
+    "stablehlo.sine": _function("sin"),
+    "stablehlo.tan": _function("tan"),
+    "stablehlo.tanh": _function("tanh"),
+    "stablehlo.exponential": _function("exp"),
+    "stablehlo.exponential_minus_one": _function("expm1"),
+    "stablehlo.log": _function("log"),
+    "stablehlo.log_plus_one": _function("log1p"),
     "stablehlo.exp2": (None, None, None, "math.exp2", _complex_exp2),
     "stablehlo.log2": (None, None, None, "math.log2", _complex_log2),
-    "stablehlo.fma": _function("fma"),
-    "stablehlo.sqrt": _function("sqrt", "sqrt"),
-    "stablehlo.rsqrt": _function("rsqrt", "rsqrt"),
-    "chlo.square": _bits(_square),
+    "stablehlo.fma": _function("fma", takes_complex=False),
+    "stablehlo.sqrt": _function("sqrt"),
+    "stablehlo.rsqrt": _function("rsqrt"),
     "chlo.mulhi": (None, _high_product("arith.mulsi_extended"), _high_product("arith.mului_extended"), None, None),
 }
 
@@ -314,7 +307,7 @@ NAMES = frozenset((*_TABLE, *_WITH_OP, *SPECIAL))
 
 def supports(op: Operation) -> bool:
     """Whether `emit` knows this op on these types."""
-    return op.name in _WITH_OP or (op.name in NAMES and (op.name in SPECIAL or bool(_entry(op.name, _element(op)))))
+    return op.name in _WITH_OP or op.name in SPECIAL or (op.name in _TABLE and bool(_entry(op.name, _element(op))))
 
 
 def emit(b: Builder, op: Operation, operands: Sequence[Value]) -> Value:

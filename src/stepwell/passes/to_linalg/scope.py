@@ -53,18 +53,6 @@ def only_element(b: Builder, x: Value) -> Value:
     return b.value("tensor.extract", [x, [b.constant(0) for _ in x.shape]])
 
 
-def _in_dominance_order(region: Region) -> list[Block]:
-    """The blocks that control can reach, each after those that dominate it."""
-    order = region.blocks[:1]
-    seen = set(order)
-    for block in order:
-        for successor in block.last.successors if block.last else ():
-            if successor not in seen:
-                seen.add(successor)
-                order.append(successor)
-    return order
-
-
 class Scope:
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self.rules = rules
@@ -125,7 +113,7 @@ class Scope:
         return b.insert(Operation(op.name, operands, types, attributes, regions, successors, op.location)).results
 
     def region(self, region: Region, b: Builder) -> Region:
-        order = _in_dominance_order(region)
+        order = region.reachable() if len(region.blocks) > 1 else region.blocks
         for block in order:
             self.blocks[block] = twin = Block(signless(argument.type) for argument in block.arguments)
             for old, new in zip(block.arguments, twin.arguments, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.dialects.stablehlo import DotDimensions
+from stepwell.dialects.stablehlo import DotDimensions, applying
 from stepwell.ir import Builder, Dense, Operation, Outcome, Rewrite, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, i32, wrap_integer
 
@@ -124,8 +124,7 @@ class Array:
     def sum(self, *axes: int) -> Array:
         if not axes:
             return self
-        scalar = TensorType((), self.element)
-        body = self.b.region([scalar] * 2, "stablehlo.return", lambda b, x, y: [b.value("stablehlo.add", [x, y])])
+        body = applying(self.b, "stablehlo.add", self.element)
         return apply("reduce", self, self.like(0), regions=[body], dimensions=tuple(a % self.rank for a in axes))
 
     @property
@@ -220,11 +219,8 @@ def for_loop(b: Builder, count: int, inits: Sequence[Array], body: Callable[...,
 
     def traced(function: Callable[..., Sequence[Array]]) -> Any:
         def fill(inner: Builder, *arguments: Value) -> list[Value]:
-            outside = b.block, b.point
-            b.block, b.point = inner.block, None
-            results = function(*(Array(b, argument) for argument in arguments))
-            b.block, b.point = outside
-            return [result.value for result in results]
+            with b.moved_to(inner):
+                return [result.value for result in function(*(Array(b, argument) for argument in arguments))]
 
         return b.region(types, "stablehlo.return", fill)
 

@@ -93,7 +93,7 @@ def rng_bit_generator(op: Operation, state: Array) -> list[Array]:
 
 def _fresh_counters(op: Operation, b: Builder, count: int) -> Array:
     """Counters that no other draw has had, from a global that lasts between calls."""
-    module, type_ = next(outer for outer in op.ancestors() if outer.name == "builtin.module"), TensorType((), u64)
+    module, type_ = op.module, TensorType((), u64)
     if _COUNTER not in symbols(module):
         Builder(module.body, module.body.first, op.location).op(
             "ml_program.global",

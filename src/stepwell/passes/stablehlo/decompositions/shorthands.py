@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.dialects import chlo
-from stepwell.dialects.stablehlo import GatherDimensions, einsum_labels
+from stepwell.dialects.stablehlo import GatherDimensions, calling, einsum_labels
 from stepwell.errors import CompileError
-from stepwell.ir import Builder, Dense, Operation, symbols
+from stepwell.ir import Builder, Dense, Operation
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.passes.stablehlo.decompositions.array import (
     Array,
@@ -116,15 +116,12 @@ def approximate_top_k(op: Operation, *operands: Array) -> list[Array] | None:
     """JAX's approx_max_k and approx_min_k are exact here, as they are on XLA's CPU."""
     if op["call_target_name"] != "ApproxTopK":
         return None
-    table = symbols(next(outer for outer in op.ancestors() if outer.name == "builtin.module"))
     axis, names = op.attributes.get("mhlo.backend_config", {}).get("reduction_dim"), op["called_computations"]
-    if axis is None or not operands or len(names) != 1 or names[0] not in table:
+    comparator = op.lookup(names[0], "func.func") if len(names) == 1 else None
+    if axis is None or not operands or comparator is None:
         raise op.error("expects operands, a reduction_dim and one comparator for ApproxTopK", CompileError)
-    b, block = operands[0].b, table[names[0]].body
-    types = [argument.type for argument in block.arguments]
-    comparator = b.region(types, "stablehlo.return", lambda inner, *arguments: inner.inline(block, arguments))
-    inputs = [x.value for x in operands[: len(op.results)]]
-    ordered = b.op("stablehlo.sort", inputs, regions=[comparator], dimension=int(axis), is_stable=True)
+    b, inputs = operands[0].b, [x.value for x in operands[: len(op.results)]]
+    ordered = b.op("stablehlo.sort", inputs, regions=[calling(b, comparator)], dimension=int(axis), is_stable=True)
     return [Array(b, x).along(axis, slice(op.result.shape[axis])) for x in ordered.results]
 
 
