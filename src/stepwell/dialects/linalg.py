@@ -1,6 +1,6 @@
 """Structured ops: a nest of loops, a map from the loops to each operand's elements, and a scalar body.
 
-This file holds what all of them share, and `linalg.generic`. The named ops are in `linalg_named.py`.
+This file holds what all of them share, and `linalg.generic`. The other ops are in `linalg_*.py`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The named Linalg ops. Each is a `linalg.generic` whose maps, and usually whose body, follow from its name."""
+"""The named Linalg ops. Each is a `linalg.generic` whose maps and body follow from its name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stepwell.dialects.arith import convert
 from stepwell.dialects.constraints import check_same_element, types_of
 from stepwell.dialects.linalg import STRUCTURES, Maps, Structure
 from stepwell.ir import AffineMap, Block, Builder, Dense, DialectAttribute, Operation, TensorType, Value, affine, kinds
-from stepwell.ir.definition import DEFINITIONS, AttributeKind, Directive, define
+from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import i1, i64
@@ -165,7 +165,7 @@ def window_letters(row: str) -> list[str]:
     return [letter for letter in "DHW" if letter in row]
 
 
-def _identity_maps(op: Operation) -> Maps:
+def identity_maps(op: Operation) -> Maps:
     return (AffineMap.identity(op.operands[-1].type.rank),) * len(op.operands)
 
 
@@ -174,7 +174,7 @@ def _fill_maps(op: Operation) -> Maps:
     return AffineMap(rank, ()), AffineMap.identity(rank)
 
 
-def _without(rank: int, dimensions: Sequence[int]) -> AffineMap:
+def without(rank: int, dimensions: Sequence[int]) -> AffineMap:
     return AffineMap.select(rank, (axis for axis in range(rank) if axis not in dimensions))
 
 
@@ -186,12 +186,7 @@ def _transpose_maps(op: Operation) -> Maps:
 
 def _broadcast_maps(op: Operation) -> Maps:
     rank = op.operands[1].type.rank
-    return _without(rank, op["dimensions"]), AffineMap.identity(rank)
-
-
-def _reduce_maps(op: Operation) -> Maps:
-    rank, count = op.operands[0].type.rank, len(op.operands) // 2
-    return (AffineMap.identity(rank),) * count + (_without(rank, op["dimensions"]),) * count
+    return without(rank, op["dimensions"]), AffineMap.identity(rank)
 
 
 # Syntax.
@@ -226,62 +221,6 @@ def _parse_implied_body(arity: int | None, p: Parser, state: ParseState) -> None
         raise p.error(f"'{state.definition.name}' expects numbers, or tensors or memrefs of them")
     b = Builder(Block(), None, location)
     state.regions.append(linalg.implied_body(b, state.definition.name, operands, state.attributes))
-
-
-def _payload_operands(name: str, arguments: Sequence[Value], count: int) -> list[Value]:
-    """What the one op of a short-form `linalg.map` or `linalg.reduce` takes, from `count` inputs."""
-    return [*arguments[count:], *arguments[:count]] if name == "linalg.reduce" else list(arguments[:count])
-
-
-def _parse_with_body(p: Parser, state: ParseState) -> None:
-    """`linalg.map` and `linalg.reduce`: the body is `{ op }` at the start, or a region at the end."""
-    b, name = Builder(Block(), None, p.location()), state.definition.name
-    payload = None
-    if p.accept("{"):
-        start = p.position
-        definition = DEFINITIONS.get(p.word())
-        if definition is None or "elementwise" not in definition.traits:
-            raise p.error("expected the name of an elementwise op", start)
-        payload = ParseState(definition)
-        p.attribute_dict(payload)
-        p.expect("}")
-    linalg.parse_operands(p, state)
-    if name == "linalg.reduce":
-        p.expect("dimensions", "=")
-        state.attributes["dimensions"] = tuple(p.list_of(p.integer))
-    p.attribute_dict(state)
-    types, count = [linalg.scalar_type(t) for t in types_of(state.all_operands())], len(state.operands["inputs"])
-    if len(types) == count or (name == "linalg.reduce" and len(types) != 2 * count):
-        raise p.error(f"'{name}' has {count} inputs and {len(types) - count} outputs")
-    if payload is None:
-        block = p.region(state, p.list_of(p.argument, "()")).entry
-        if name == "linalg.map" and len(block.arguments) == count:
-            block.add_argument(types[-1])
-        return
-
-    def fill(inner: Builder, *arguments: Value) -> list[Value]:
-        operands = _payload_operands(name, arguments, count)
-        return inner.op(payload.definition.name, operands, types[-1:], **payload.attributes).results
-
-    state.regions.append(b.region(types, "linalg.yield", fill))
-
-
-def _print_with_body(p: Printer, op: Operation) -> None:
-    *ops, end = op.body.ops
-    taken = _payload_operands(op.name, op.body.arguments, len(linalg.inputs(op)))
-    is_short = len(ops) == 1 and ops[0].has("elementwise") and ops[0].operands == taken
-    is_short = is_short and end.operands == ops[0].results and len(end.operands) == 1
-    if is_short:
-        p.write(f" {{ {ops[0].name}")
-        p.attribute_dict(ops[0])
-        p.write(" }")
-    linalg.print_operands(p, op)
-    p.write(f" dimensions = {kinds.show_list(op['dimensions'])}" if op.name == "linalg.reduce" else "")
-    p.attribute_dict(op, ["dimensions"])
-    if not is_short:
-        p.newline()
-        p.write(f"  ({p.arguments(op.body.arguments)}) ")
-        p.region(op.regions[0], arguments=False)
 
 
 # Declarations.
@@ -377,7 +316,7 @@ for _name, _row in POOLINGS.items():
     _define_windowed(_name, _row, functools.partial(_pool, _SYNONYMS.get(_function, _function)))
 for _name in _ELEMENTWISE_OPS.split():
     _function = _SYNONYMS.get(_name, _name)
-    _define(_name, ARITIES[_function], Structure(_identity_maps, functools.partial(_elementwise, _function)), {})
+    _define(_name, ARITIES[_function], Structure(identity_maps, functools.partial(_elementwise, _function)), {})
 
 
 def _check_permutation(op: Operation) -> None:
@@ -387,17 +326,10 @@ def _check_permutation(op: Operation) -> None:
     check_same_element(op, *types_of(op.operands))
 
 
-def _check_dimensions(op: Operation, of: Value) -> None:
+def check_dimensions(op: Operation, of: Value) -> None:
     dimensions = op["dimensions"]
     if len(set(dimensions) & set(range(of.type.rank))) != len(dimensions):
         raise op.error(f"expects distinct dimensions of {of.type}, found {list(dimensions)}")
-
-
-def _verify_reduce(op: Operation) -> None:
-    if not op.operands:
-        raise op.error("expects at least one input")
-    _check_dimensions(op, op.operands[0])
-    linalg.verify_structured(op)
 
 
 def _first(_b: Builder, _attributes: Attributes, value: Value, _output: Value) -> Value:
@@ -405,7 +337,7 @@ def _first(_b: Builder, _attributes: Attributes, value: Value, _output: Value) -
 
 
 _define("fill", 1, Structure(_fill_maps, _cast), {})
-_define("copy", 1, Structure(_identity_maps, _cast), _CAST)
+_define("copy", 1, Structure(identity_maps, _cast), _CAST)
 _define(
     "contract",
     2,
@@ -417,7 +349,7 @@ _define(
 _define(
     "elementwise",
     None,
-    Structure(_identity_maps, functools.partial(_elementwise, None)),
+    Structure(identity_maps, functools.partial(_elementwise, None)),
     {"kind": _enumeration("elementwise_kind", " ".join(ARITIES))} | _OWN_MAPS,
     syntax=f"&kind(kind) {_SYNTAX_WITH_MAPS}",
 )
@@ -436,38 +368,8 @@ _define(
     1,
     Structure(_broadcast_maps, _first),
     {"dimensions": kinds.I64_ARRAY},
-    lambda op: _check_dimensions(op, op.operands[1]),
+    lambda op: check_dimensions(op, op.operands[1]),
     operands="input init",
     syntax="&operands() dimensions = $dimensions attr-dict",
     result_name="broadcasted",
-)
-STRUCTURES["linalg.map"] = Structure(_identity_maps)
-define(
-    "linalg.map",
-    "inputs* init",
-    "result*",
-    regions="mapper",
-    traits="structured",
-    parse=_parse_with_body,
-    print=_print_with_body,
-    infer=linalg.result_types,
-    verify=linalg.verify_structured,
-    result_name="mapped",
-    argument_names=linalg.argument_names("init"),
-)
-STRUCTURES["linalg.reduce"] = Structure(_reduce_maps)
-define(
-    "linalg.reduce",
-    "inputs* inits*",
-    "results*",
-    regions="combiner",
-    traits="structured",
-    segmented=False,
-    attributes={"dimensions": kinds.I64_ARRAY},
-    parse=_parse_with_body,
-    print=_print_with_body,
-    infer=linalg.result_types,
-    verify=_verify_reduce,
-    result_name="reduced",
-    argument_names=linalg.argument_names("init"),
 )

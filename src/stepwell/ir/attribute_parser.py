@@ -1,4 +1,4 @@
-"""Parses types, attributes, affine maps and locations."""
+"""Parses types, attributes and locations."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stepwell.errors import Origin, Source
-from stepwell.ir import affine, literals, types
-from stepwell.ir.affine import Affine, AffineMap
+from stepwell.ir import affine_parser, literals, types
+from stepwell.ir.affine import AffineMap
 from stepwell.ir.attributes import UNIT, Dense, DenseArray, DialectAttribute, SymbolRef, TypedFloat, TypedInt
 from stepwell.ir.scanner import Scanner
 from stepwell.ir.types import FunctionType, Type
@@ -287,47 +287,6 @@ class AttributeParser(Scanner):
         self.resource_uses.append((name, dense, start))
         return dense
 
-    def _affine_map(self) -> AffineMap:
-        self.expect("<")
-        dims = self.list_of(self.word, "()")
-        symbols = self.list_of(self.word) if self.peek("[") else []
-        names = {name: affine.dim(i) for i, name in enumerate(dims)}
-        names |= {name: affine.symbol(i) for i, name in enumerate(symbols)}
-        self.expect("->")
-        results = self.list_of(lambda: self._affine_sum(names), "()")
-        self.expect(">")
-        return AffineMap(len(dims), tuple(results), len(symbols))
-
-    def _affine_sum(self, names: dict[str, Affine]) -> Affine:
-        total = self._affine_product(names)
-        while self.peek("+") or self.peek("-"):
-            total += self._affine_product(names) if self.one_of("+-") == "+" else -self._affine_product(names)
-        return total
-
-    def _affine_product(self, names: dict[str, Affine], left: Affine | None = None) -> Affine:
-        left = left or self._affine_factor(names)
-        operator = next((name for name in _AFFINE_OPERATORS if self.accept(name)), None)
-        if operator is None:
-            return left
-        start = self.position
-        right = self._affine_factor(names)
-        if operator != "*" and not right.terms and right.constant <= 0:
-            raise self.error(f"the right operand of {operator} must be positive", start)
-        with self.nested():
-            return self._affine_product(names, _AFFINE_OPERATORS[operator](left, right))
-
-    def _affine_factor(self, names: dict[str, Affine]) -> Affine:
-        with self.nested():
-            if self.accept("-"):
-                return -self._affine_factor(names)
-            if self.accept("("):
-                inner = self._affine_sum(names)
-                self.expect(")")
-                return inner
-        if self.text[self.position : self.position + 1].isdigit():
-            return affine.constant(self.integer())
-        return names[self.one_of(list(names))]
-
     def origin(self) -> Origin:
         """What follows the keyword `loc`."""
         self.expect("(")
@@ -362,12 +321,6 @@ class AttributeParser(Scanner):
 
 
 _RANGE_END = re.compile(r"[0-9]*:[0-9]+")
-_AFFINE_OPERATORS = {
-    "*": Affine.__mul__,
-    "floordiv": Affine.__floordiv__,
-    "ceildiv": Affine.ceildiv,
-    "mod": Affine.__mod__,
-}
 _KEYWORD_ATTRIBUTES: dict[str, Any] = {
     "true": lambda _: True,
     "false": lambda _: False,
@@ -375,7 +328,7 @@ _KEYWORD_ATTRIBUTES: dict[str, Any] = {
     "array": AttributeParser._dense_array,
     "dense": AttributeParser._dense,
     "dense_resource": AttributeParser._dense_resource,
-    "affine_map": AttributeParser._affine_map,
+    "affine_map": affine_parser.parse_map,
     "loc": AttributeParser.origin,
 }
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from stepwell.ir.builder import Builder
-from stepwell.ir.core import Block, Operation, Value
+from stepwell.ir.core import Operation, Value
 from stepwell.ir.passes import Context, register_pass
 from stepwell.ir.types import ComplexType
 from stepwell.passes.math import complex_functions as functions
 from stepwell.passes.math.complex_numbers import Complex, apply_complex, choose
-from stepwell.passes.math.lanes import Emitter, Lanes
+from stepwell.passes.math.lanes import Emitter, Lanes, with_emitters
 
 _FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
     "complex.add": Complex.__add__,
@@ -38,6 +37,7 @@ _FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
     "complex.atan2": functions.atan2,
     "arith.select": choose,
 }
+_NAMES = {*_FORMULAS, "complex.re", "complex.im", "complex.constant"}
 
 
 def _expand(op: Operation, emitter: Emitter) -> Value | None:
@@ -62,15 +62,10 @@ def expand_complex(module: Operation, context: Context) -> None:
                                                 %d = arith.negf %a : f32
                                                 %n = complex.create %b, %d : complex<f32>
     """
-    emitters: dict[Block, Emitter] = {}
-    names = {*_FORMULAS, "complex.re", "complex.im", "complex.constant"}
-    for op in module.walk():
-        if op.name in names:
-            b = Builder.before(op)
-            emitter = emitters.setdefault(b.block, Emitter(b))
-            emitter.b = b
-            if (result := _expand(op, emitter)) is not None:
-                op.replace([result])
-    for op in module.walk("complex.create") if emitters else ():
+    ops = [op for op in module.walk() if op.name in _NAMES]
+    for op, emitter in with_emitters(ops):
+        if (result := _expand(op, emitter)) is not None:
+            op.replace([result])
+    for op in module.walk("complex.create") if ops else ():
         if op.is_dead:
             op.erase()

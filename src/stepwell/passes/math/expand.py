@@ -8,11 +8,11 @@ from typing import Any
 
 from stepwell.dialects import scf
 from stepwell.ir.builder import Builder
-from stepwell.ir.core import Block, Operation, Value
+from stepwell.ir.core import Operation, Value
 from stepwell.ir.passes import Context, register_pass
 from stepwell.ir.types import FloatType, TensorType, Type, VectorType, f16, f32, f64
 from stepwell.passes.math import exponential, narrow, trigonometric
-from stepwell.passes.math.lanes import Emitter, Lanes, first_of, select
+from stepwell.passes.math.lanes import Emitter, Lanes, first_of, select, with_emitters
 
 Formula = Callable[..., Lanes | None]
 """Makes an op's result from its operands. None leaves the op to the back end, which calls libm."""
@@ -162,12 +162,7 @@ def expand_math(module: Operation, context: Context) -> None:
                                                 %c = arith.shli %b, %sixteen : i32
                                                 %y = arith.bitcast %c : i32 to f32
     """
-    target = context.target
-    emitters: dict[Block, Emitter] = {}
-    for op in filter(_is_wanted, module.walk()):
-        b = Builder.before(op)
-        if b.block not in emitters:
-            emitters[b.block] = Emitter(b, target.has_fma, bool(target.features & {"f16c", "neon"}))
-        emitters[b.block].b = b
-        if (result := _expand(op, emitters[b.block])) is not None:
+    has_fma, has_half = context.target.has_fma, bool(context.target.features & {"f16c", "neon"})
+    for op, emitter in with_emitters(filter(_is_wanted, module.walk()), has_fma=has_fma, has_half=has_half):
+        if (result := _expand(op, emitter)) is not None:
             op.replace([result.value])

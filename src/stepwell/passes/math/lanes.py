@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from stepwell.ir.builder import Builder, splat_of
-from stepwell.ir.core import Operation, Value
+from stepwell.ir.core import Block, Operation, Value
 from stepwell.ir.types import FloatType, IntegerType, Type, i1
 from stepwell.passes.math.coefficients import Table
 
@@ -34,6 +34,16 @@ class Emitter:
         if key not in self._constants:
             self._constants[key] = Lanes(self, self.b.constant(number, type_))
         return self._constants[key]
+
+
+def with_emitters(ops: Iterable[Operation], **features: bool) -> Iterator[tuple[Operation, Emitter]]:
+    """Each op, in program order, with an emitter that inserts before it. The ops of a block share their constants."""
+    emitters: dict[Block, Emitter] = {}
+    for op in ops:
+        b = Builder.before(op)
+        emitter = emitters.setdefault(b.block, Emitter(b, **features))
+        emitter.b = b
+        yield op, emitter
 
 
 def _binary(on_floats: str, on_integers: str, swap: bool = False) -> Callable[[Lanes, Lanes | float], Lanes]:

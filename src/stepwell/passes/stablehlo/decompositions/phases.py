@@ -14,13 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwell.dialects.stablehlo import Window, window
-from stepwell.ir import Operation, TensorType
+from stepwell.dialects.stablehlo.constraints import resized
+from stepwell.ir import Builder, Declined, Dense, Operation, Outcome, TensorType, Value, constant_of, rewrite
 from stepwell.ir.types import i1
 from stepwell.passes.stablehlo.decompositions.array import Array, constant, decomposition, stack, where, zeros
 
 _LEAST_PRODUCTS = 1 << 20
 """Below this, more kernels cost more than the zeros do."""
 _MOST_PHASES = 16
+REARRANGEMENTS = ("stablehlo.slice", "stablehlo.transpose", "stablehlo.reverse", "stablehlo.reshape")
 
 
 class _Phase(NamedTuple):
@@ -93,6 +95,41 @@ def convolve_by_phases(op: Operation, x: Array, kernel: Array) -> Array | None:
         groups = [stack(parts[start : start + len(phases)], out + 1) for start in range(0, len(parts), len(phases))]
         parts = [y.reshape(*y.shape[:out], -1, *y.shape[out + 2 :]) for y in groups]
     return parts[0][tuple(slice(size) for size in shape)]
+
+
+def _is_finite(kernel: Value) -> bool:
+    while (move := kernel.made_by(*REARRANGEMENTS)) is not None:
+        kernel = move.operands[0]
+    return kernel.type.is_integer or (
+        isinstance(dense := constant_of(kernel), Dense) and bool(np.isfinite(dense.data).all())
+    )
+
+
+@rewrite("stablehlo.convolution")
+def split_transposed_convolution(op: Operation, b: Builder) -> Outcome:
+    """One axis at a time, for those that `convolve_by_phases` leaves. `stablehlo-restructure` applies it."""
+    (x, kernel), shape, numbers, w = op.operands, op.result.shape, op["dimension_numbers"], window(op)
+    number = next((number for number, dilation in enumerate(w.base_dilations) if dilation > 1), None)
+    if number is None or not all(value.type.is_static and value.type.size for value in (x, kernel, op.result)):
+        return None
+    dilation, taps, low = w.base_dilations[number], w.dimensions[number], w.padding[number][0]
+    if w.strides[number] > 1 or w.window_dilations[number] > 1 or w.reversal[number] or not dilation <= min(taps, 4):
+        return Declined("its window does not cover each phase once")
+    if not _is_finite(kernel):
+        return Declined("the kernel may hold an infinity, which the zeros between the inputs would turn into NaN")
+    axis, length = numbers.output_spatial_dimensions[number], x.shape[numbers.input_spatial_dimensions[number]]
+    count, phases = -(-shape[axis] // dilation), []
+    for phase in range(dilation):
+        first = (low - phase) % dilation
+        before = (low - phase - first) // dilation
+        padding = (before, count + len(range(first, taps, dilation)) - 1 - length - before)
+        attributes = op.attributes | {
+            "padding": (*w.padding[:number], padding, *w.padding[number + 1 :]),
+            "lhs_dilation": (*w.base_dilations[:number], 1, *w.base_dilations[number + 1 :]),
+        }
+        part = Array(b, kernel).along(numbers.kernel_spatial_dimensions[number], slice(first, taps, dilation))
+        phases.append(Array(b, b.value(op.name, [x, part.value], resized(op.result.type, axis, count), **attributes)))
+    return stack(phases, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :]).along(axis, slice(shape[axis])).value
 
 
 REWRITES = [convolve_by_phases]
