@@ -39,6 +39,14 @@ def test_each_reads_the_generic_form_of_the_other():
     assert upstream(to_text(checked(upstream(OPS, "--mlir-print-op-generic")))) == upstream(OPS)
 
 
+@pytest.mark.skipif(UPSTREAM is None, reason="iree-opt is not installed")
+@pytest.mark.parametrize("name", ["lower-affine", "lower-packs"])
+def test_affine_loops_and_packs_are_spelled_as_upstream_spells_them(name):
+    text = (Path(__file__).parents[1] / "filecheck" / "general" / f"{name}.mlir").read_text()
+    for ours in (checked(text), checked(upstream(text, "--mlir-print-op-generic"))):
+        assert upstream(to_text(ours)) == upstream(to_text(ours, generic=True)) == upstream(text)
+
+
 @pytest.mark.parametrize(
     ("new", "old"),
     [("alignment = 64", "{alignment = 64 : i64}"), ("<exp>", "kind=#linalg.elementwise_kind<exp>")],
@@ -49,6 +57,7 @@ def test_older_spellings_are_read(new, old):
 
 ARGUMENTS = "%t: tensor<4x8xf32>, %v: tensor<4xf32>, %m: memref<4x8xf32>, %x: f32, %n: i32, %u: ui8, %i: index"
 ROWS = 'iterator_types = ["parallel", "parallel"]} ins(%t : tensor<4x8xf32>) outs(%t : tensor<4x8xf32>)'
+INTO = "into %t : tensor<4xf32> -> tensor<4x8xf32>"
 COPY = "{ ^bb0(%a: f32, %b: f32): linalg.yield %a : f32 } -> tensor<4x8xf32>"
 
 
@@ -81,6 +90,15 @@ def generic(results):
         ("scf.for %j = %i to %i step %i iter_args(%y = %x) -> (f32) { scf.yield %n : i32 }", "(f32), found (i32)"),
         ("scf.forall (%j) = (0) to (4) step (0) { }", "a positive step"),
         ("affine.apply affine_map<(d) -> (d, d)>(%i)", "a map of 2 results"),
+        ("affine.for %j = 0 to 4 step 0 { }", "a positive step"),
+        ("affine.for %j = 0 to %n { }", "to be (index), found (i32)"),
+        ("affine.load %m[%i + 1] : memref<4x8xf32>", "expects 2 subscripts"),
+        ("affine.store %n, %m[0, %i] : memref<4x8xf32>", "the element to be (f32)"),
+        ("affine.if affine_set<(d) : (d >= 0)>(%i) -> f32 { affine.yield %x : f32 }", "needs an 'else'"),
+        (f"linalg.pack %v inner_dims_pos = [0] inner_tiles = [3] {INTO}", "needs a padding_value"),
+        (f"linalg.pack %v inner_dims_pos = [0] inner_tiles = [2] {INTO}", "to be tensor<2x2xf32>"),
+        (f"linalg.pack %v inner_dims_pos = [1] inner_tiles = [2] {INTO}", "distinct dimensions below 1"),
+        (f"linalg.pack %v inner_dims_pos = [0] inner_tiles = [0] {INTO}", "positive sizes"),
         ("linalg.index 0 : index", "inside a Linalg op"),
         (
             "linalg.matmul ins(%t, %t : tensor<4x8xf32>, tensor<4x8xf32>) outs(%t : tensor<4x8xf32>)",

@@ -64,17 +64,26 @@ def combine_ranges(kind: str, left: Range, right: Range) -> Range | None:
     return min(corners), max(corners)
 
 
-def _parse_operands(p: Parser, state: ParseState) -> None:
+def parse_arguments(p: Parser, map_: AffineMap) -> list[Value]:
+    """`(%dimensions)[%symbols]`"""
     start = p.position
     dims = p.list_of(p.operand, "()")
-    if len(dims) != state.attributes["map"].dims:
-        raise p.error(f"the map has {state.attributes['map'].dims} dimensions, but {len(dims)} are given", start)
-    state.operands["operands"] = dims + (p.list_of(p.operand) if p.peek("[") else [])
+    if len(dims) != map_.dims:
+        raise p.error(f"the map has {map_.dims} dimensions, but {len(dims)} are given", start)
+    return dims + (p.list_of(p.operand) if p.peek("[") else [])
+
+
+def arguments_text(p: Printer, map_: AffineMap, values: Sequence[Value]) -> str:
+    dims, symbols = values[: map_.dims], values[map_.dims :]
+    return f"({p.values(dims)})" + (f"[{p.values(symbols)}]" if symbols else "")
+
+
+def _parse_operands(p: Parser, state: ParseState) -> None:
+    state.operands["operands"] = parse_arguments(p, state.attributes["map"])
 
 
 def _print_operands(p: Printer, op: Operation) -> None:
-    dims, symbols = op.operands[: op["map"].dims], op.operands[op["map"].dims :]
-    p.write(f"({p.values(dims)})" + (f"[{p.values(symbols)}]" if symbols else ""))
+    p.write(arguments_text(p, op["map"], op.operands))
 
 
 def _verify(op: Operation) -> None:

@@ -93,7 +93,7 @@ def taken_region(op: Operation) -> Region | None:
     return op.regions[op["cases"].index(known) + 1 if known in op["cases"] else 0]
 
 
-def _parse_carried(p: Parser, state: ParseState, keyword: str) -> tuple[list[Argument], list[Value]]:
+def parse_carried(p: Parser, state: ParseState, keyword: str) -> tuple[list[Argument], list[Value]]:
     """`keyword(%argument = %initial, ...) -> (types)`, or nothing."""
     if not p.accept(keyword):
         return [], []
@@ -112,12 +112,12 @@ def _type_arguments(
         argument.type = type_
 
 
-def _print_carried(p: Printer, op: Operation, keyword: str, inits: Sequence[Value]) -> None:
+def print_carried(p: Printer, op: Operation, keyword: str, inits: Sequence[Value]) -> None:
     if inits:
         p.write(f" {keyword}{p.assignments(op.body.arguments[-len(inits) :], inits)} -> ({p.types(inits)})")
 
 
-def _print_region(p: Printer, region: Region, prefix: str = "") -> None:
+def print_region(p: Printer, region: Region, prefix: str = "") -> None:
     p.write(prefix)
     p.space()
     p.region(region, arguments=False)
@@ -129,7 +129,7 @@ def _parse_for(p: Parser, state: ParseState) -> None:
     for keyword in ("=", "to", "step"):
         p.expect(keyword)
         bounds.append(p.operand())
-    arguments, inits = _parse_carried(p, state, "iter_args")
+    arguments, inits = parse_carried(p, state, "iter_args")
     counter.type = p.type() if p.accept(":") else index
     state.operands["operands"] = [*bounds, *inits]
     p.region(state, [counter, *arguments])
@@ -140,8 +140,8 @@ def _print_for(p: Printer, op: Operation) -> None:
     counter = op.body.arguments[0]
     lower, upper, step = map(p.value, op.operands[:3])
     p.write(f" {p.value(counter)} = {lower} to {upper} step {step}")
-    _print_carried(p, op, "iter_args", op.operands[3:])
-    _print_region(p, op.regions[0], "" if counter.type is index else f"  : {counter.type}")
+    print_carried(p, op, "iter_args", op.operands[3:])
+    print_region(p, op.regions[0], "" if counter.type is index else f"  : {counter.type}")
     p.attribute_dict(op)
 
 
@@ -162,8 +162,8 @@ def _verify_for(op: Operation) -> None:
         raise op.error("with unsigned bounds is not supported: extend them with 'arith.index_castui'")
 
 
-def _parse_if(p: Parser, state: ParseState) -> None:
-    state.operands["condition"] = [p.operand()]
+def _parse_branches(p: Parser, state: ParseState) -> None:
+    """`-> (types) {...} else {...} attr-dict`"""
     p.arrow(state)
     p.region(state)
     if p.accept("else"):
@@ -173,20 +173,26 @@ def _parse_if(p: Parser, state: ParseState) -> None:
     p.attribute_dict(state)
 
 
-def _print_if(p: Printer, op: Operation) -> None:
-    p.write(f" {p.value(op.operands[0])}")
-    _print_region(p, op.regions[0], f" -> ({p.types(op.results)})" if op.results else "")
+def _print_branches(p: Printer, op: Operation) -> None:
+    print_region(p, op.regions[0], f" -> ({p.types(op.results)})" if op.results else "")
     if op.regions[1].blocks:
-        _print_region(p, op.regions[1], " else")
-    p.attribute_dict(op)
+        print_region(p, op.regions[1], " else")
+    p.attribute_dict(op, op.definition.attributes)
+
+
+BRANCHES = {"branches": Directive(_parse_branches, _print_branches)}
+
+
+def check_branches(op: Operation, terminator: str) -> None:
+    if op.results and not op.regions[1].blocks:
+        raise op.error("has results, so it needs an 'else' region")
+    for region in op.regions if op.regions[1].blocks else op.regions[:1]:
+        check_region(op, region, (), terminator, types_of(op.results))
 
 
 def _verify_if(op: Operation) -> None:
     check_types(op, "its condition", op.operands, [i1])
-    if op.results and not op.regions[1].blocks:
-        raise op.error("has results, so it needs an 'else' region")
-    for region in op.regions if op.regions[1].blocks else op.regions[:1]:
-        check_region(op, region, (), "scf.yield", types_of(op.results))
+    check_branches(op, "scf.yield")
 
 
 def _parse_while(p: Parser, state: ParseState) -> None:
@@ -204,7 +210,7 @@ def _parse_while(p: Parser, state: ParseState) -> None:
 
 def _print_while(p: Printer, op: Operation) -> None:
     p.write(f" {p.assignments(op.body.arguments, op.operands)}" if op.operands else "")
-    _print_region(p, op.regions[0], f" : {FunctionType(types_of(op.operands), types_of(op.results))}")
+    print_region(p, op.regions[0], f" : {FunctionType(types_of(op.operands), types_of(op.results))}")
     p.write(" do ")
     p.region(op.regions[1])
     p.attribute_dict(op, keyword=True)
@@ -238,7 +244,7 @@ def _print_switch(p: Printer, op: Operation) -> None:
     labels = [*(f"case {case}" for case in op["cases"]), "default"]
     for label, region in zip(labels, [*op.regions[1:], op.regions[0]], strict=True):
         p.newline()
-        _print_region(p, region, label)
+        print_region(p, region, label)
 
 
 def _verify_switch(op: Operation) -> None:
@@ -269,7 +275,7 @@ def _parse_forall(p: Parser, state: ParseState) -> None:
         for keyword, names in zip(("=", "to", "step"), FORALL_BOUNDS, strict=True):
             p.expect(keyword)
             views.parse_mixed(p, state, *names, "()")
-    arguments, state.operands["outputs"] = _parse_carried(p, state, "shared_outs")
+    arguments, state.operands["outputs"] = parse_carried(p, state, "shared_outs")
     end = p.region(state, [*counters, *arguments]).blocks[-1].terminator
     if end.name == "scf.forall.in_parallel" and not end.regions:
         end.erase()
@@ -283,8 +289,8 @@ def _print_forall(p: Printer, op: Operation) -> None:
     p.write(f" ({p.values(op.body.arguments[: len(bounds[0])])})")
     is_normal = all(start == 0 for start in bounds[0]) and all(stride == 1 for stride in bounds[2])
     p.write(f" in ({upper})" if is_normal else f" = ({lower}) to ({upper}) step ({step})")
-    _print_carried(p, op, "shared_outs", op.group("outputs"))
-    _print_region(p, op.regions[0])
+    print_carried(p, op, "shared_outs", op.group("outputs"))
+    print_region(p, op.regions[0])
     p.attribute_dict(op, [static for _, static in FORALL_BOUNDS])
 
 
@@ -326,8 +332,8 @@ define(
     "results*",
     regions="thenRegion elseRegion",
     traits="pure",
-    parse=_parse_if,
-    print=_print_if,
+    syntax="$condition&branches()",
+    directives=BRANCHES,
     verify=_verify_if,
     implicit_terminator="scf.yield",
 )

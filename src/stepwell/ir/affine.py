@@ -191,9 +191,25 @@ class AffineMap:
         return [result.evaluate(dims, symbols) for result in self.results]
 
     def __str__(self) -> str:
-        dims = ", ".join(f"d{i}" for i in range(self.dims))
-        symbols = f"[{', '.join(f's{i}' for i in range(self.symbols))}]" if self.symbols else ""
-        return f"({dims}){symbols} -> ({', '.join(map(str, self.results))})"
+        return f"{_variables(self)} -> ({', '.join(map(str, self.results))})"
+
+
+@dataclass(frozen=True)
+class IntegerSet:
+    """The points at which each result of a map is 0, if it is an equality, and else at least 0."""
+
+    constraints: AffineMap
+    equalities: tuple[bool, ...]
+
+    def __str__(self) -> str:
+        pairs = zip(self.constraints.results, self.equalities, strict=True)
+        texts = (f"{result} {'==' if is_equality else '>='} 0" for result, is_equality in pairs)
+        return f"affine_set<{_variables(self.constraints)} : ({', '.join(texts)})>"
+
+
+def _variables(map_: AffineMap) -> str:
+    dims, symbols = (", ".join(f"{kind}{i}" for i in range(n)) for kind, n in (("d", map_.dims), ("s", map_.symbols)))
+    return f"({dims})[{symbols}]" if symbols else f"({dims})"
 
 
 @functools.lru_cache(maxsize=4096)

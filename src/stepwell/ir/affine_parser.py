@@ -1,10 +1,10 @@
-"""Parses affine expressions and maps."""
+"""Parses affine expressions, maps and sets."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from stepwell.ir.affine import Affine, AffineMap, constant, dim, symbol
+from stepwell.ir.affine import Affine, AffineMap, IntegerSet, constant, dim, symbol
 from stepwell.ir.scanner import Scanner
 
 Variable = Callable[[], Affine]
@@ -20,6 +20,21 @@ def parse_map(s: Scanner) -> AffineMap:
     results = s.list_of(lambda: parse_expression(s, variable), "()")
     s.expect(">")
     return AffineMap(dims, tuple(results), symbols)
+
+
+def parse_set(s: Scanner) -> IntegerSet:
+    """`<(d0)[s0] : (d0 >= 1, d0 mod 2 == s0)>`"""
+
+    def constraint() -> tuple[Affine, bool]:
+        left, relation = parse_expression(s, variable), s.one_of((">=", "<=", "=="))
+        excess = left - parse_expression(s, variable)
+        return -excess if relation == "<=" else excess, relation == "=="
+
+    dims, symbols, variable = _declarations(s)
+    s.expect(":")
+    pairs = s.list_of(constraint, "()")
+    s.expect(">")
+    return IntegerSet(AffineMap(dims, tuple(x for x, _ in pairs), symbols), tuple(equal for _, equal in pairs))
 
 
 def _declarations(s: Scanner) -> tuple[int, int, Variable]:

@@ -329,6 +329,7 @@ _KEYWORD_ATTRIBUTES: dict[str, Any] = {
     "dense": AttributeParser._dense,
     "dense_resource": AttributeParser._dense_resource,
     "affine_map": affine_parser.parse_map,
+    "affine_set": affine_parser.parse_set,
     "loc": AttributeParser.origin,
 }
 

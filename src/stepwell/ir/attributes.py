@@ -7,7 +7,7 @@
 | `[a, b]`, `{k = v}`, `unit` | `tuple`, `dict`, `UNIT` |
 | `array<i64: 1, 2>` | `DenseArray`, which is a `tuple` |
 | `dense<...>`, `dense_resource<...>` | `Dense` |
-| `@name`, a type, `affine_map<...>` | `SymbolRef`, `Type`, `AffineMap` |
+| `@name`, a type, `affine_map<...>`, `affine_set<...>` | `SymbolRef`, `Type`, `AffineMap`, `IntegerSet` |
 | `#dialect.name<...>`, `#dialect<...>` | `DialectAttribute` |
 
 An op may declare a plainer value for an attribute of its own: see `definition.AttributeKind`.

@@ -287,14 +287,20 @@ class Parser(AttributeParser):
             self.attribute_dict(state)
             self.expect(">")
         if self.peek("("):
-            self.list_of(lambda: self.region(state), "()")
-            for region in state.regions:
-                if len(region.blocks) == 1 and region.entry.first is None and name != "builtin.module":
-                    region.blocks = [block for block in region.blocks if block.arguments]
+            self.list_of(lambda: self._generic_region(state), "()")
         self.attribute_dict(state)
         self.expect(":")
         self.signature(state)
         return name, state
+
+    def _generic_region(self, state: ParseState) -> None:
+        """Here `{}` has no block, except in a module."""
+        start = self.position
+        if state.definition.name != "builtin.module" and self.accept("{") and self.accept("}"):
+            state.regions.append(Region())
+        else:
+            self.position = start
+            self.region(state)
 
     def _build(self, name: str, state: ParseState, location: Location) -> Operation:
         definition = state.definition
