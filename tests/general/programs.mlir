@@ -195,3 +195,23 @@ func.func @vectors_of_a_scalar_buffer(%m: memref<i32>, %n: memref<i32>) {
   vector.maskedstore %n[], %on, %v : memref<i32>, vector<1xi1>, vector<1xi32>
   return
 }
+
+// -----
+
+func.func @bodies_with_tensors(%x: tensor<3xi32>) -> tensor<3xi32> {
+  %a = "stablehlo.map"(%x) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%e: tensor<i32>):
+    %b = stablehlo.broadcast_in_dim %e, dims = [] : (tensor<i32>) -> tensor<2xi32>
+    %r = stablehlo.dot_general %b, %b, contracting_dims = [0] x [0] : (tensor<2xi32>, tensor<2xi32>) -> tensor<i32>
+    stablehlo.return %r : tensor<i32>
+  }) : (tensor<3xi32>) -> tensor<3xi32>
+  %g = linalg.generic {indexing_maps = [affine_map<(d) -> (d)>], iterator_types = ["parallel"]} outs(%a : tensor<3xi32>) {
+  ^bb0(%o: i32):
+    %i = linalg.index 0 : index
+    %twice = arith.addi %o, %o : i32
+    %t = tensor.from_elements %o, %twice, %o : tensor<3xi32>
+    %y = tensor.extract %t[%i] : tensor<3xi32>
+    linalg.yield %y : i32
+  } -> tensor<3xi32>
+  return %g : tensor<3xi32>
+}

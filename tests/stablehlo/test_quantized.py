@@ -1,6 +1,7 @@
 """Quantized ops on native code, against the specification's formulas in NumPy."""
 
 import numpy as np
+import pytest
 
 import stepwell
 
@@ -50,3 +51,18 @@ def test_a_reduction_in_a_wider_quantized_type():
       return %0 : !r }""")
     x = RNG.integers(-128, 128, (2, 9), np.int8)
     np.testing.assert_array_equal(module(x), 2 * (x - 1.0).sum(1))
+
+
+@pytest.mark.parametrize("name", ["transpose", "broadcast_in_dim"])
+def test_scales_must_move_with_their_axis(name):
+    def program(axis):
+        before, after = (f"tensor<2x2x!quant.uniform<i8:f32:{each}, {{1.0, 0.5}}>>" for each in (0, axis))
+        return f"""func.func @main(%x: {before}) -> tensor<2x2xf32> {{
+          %moved = stablehlo.{name} %x, dims = [1, 0] : ({before}) -> {after}
+          %r = stablehlo.uniform_dequantize %moved : ({after}) -> tensor<2x2xf32>
+          return %r : tensor<2x2xf32>
+        }}"""
+
+    assert stepwell.compile(program(1))(np.int8([[1, 2], [6, 8]])).tolist() == [[1, 3], [2, 4]]
+    with pytest.raises(stepwell.StepwellError, match="quantized along axis 1"):
+        stepwell.compile(program(0))

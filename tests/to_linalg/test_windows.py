@@ -7,6 +7,8 @@ import pytest
 from jax import lax
 from to_linalg.oracles import array, assert_matches_jax, assert_matches_reference, assert_same, native
 
+import stepwell
+
 
 def test_variadic_reduce():
     x = array((5, 37))
@@ -122,3 +124,16 @@ def test_transposed_convolution():
         return lax.conv_transpose(x, kernel, (2, 3), "SAME")
 
     assert_matches_jax(function, array((2, 9, 8, 16)), array((3, 2, 16, 24)), tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wide", "narrow"),
+    [("float64", "f64", "f32"), ("float64", "f64", "bf16"), ("complex128", "complex<f64>", "complex<f32>")],
+)
+def test_the_operands_of_a_product_are_not_narrowed_to_its_result(dtype, wide, narrow):
+    module = stepwell.compile(f"""func.func @main(%x: tensor<2x{wide}>, %y: tensor<2x{wide}>) -> tensor<{narrow}> {{
+      %r = stablehlo.dot_general %x, %y, contracting_dims = [0] x [0]
+        : (tensor<2x{wide}>, tensor<2x{wide}>) -> tensor<{narrow}>
+      return %r : tensor<{narrow}>
+    }}""")
+    assert module(np.array([2.0**200, 1], dtype), np.array([2.0**-200, 2], dtype)) == 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
@@ -68,12 +69,20 @@ def _require_element_kept(op: Operation) -> None:
     require_same_elements(op, "C1", [op.operands[0], op.result], "an operand and a result")
 
 
+def _require_quantized_axis(op: Operation, label: str, moved: Callable[[int], int]) -> None:
+    """The scales of a tensor that is quantized along an axis stay with that axis."""
+    before, after = (getattr(value.type.element, "axis", None) for value in (op.operands[0], op.result))
+    if before is not None:
+        require(op, label, after == moved(before), f"a result quantized along axis {moved(before)}", op.result.type)
+
+
 def _verify_broadcast(op: Operation) -> None:
     source, target, axes = op.operands[0].type, op.result.type, op["broadcast_dimensions"]
     _require_element_kept(op)
     require_size(op, "C2", "broadcast_dimensions", axes, source.rank)
     require_axes(op, "C3", "broadcast_dimensions", axes, target.rank)
     require_unique(op, "C4", "broadcast_dimensions", axes)
+    _require_quantized_axis(op, "C6", axes.__getitem__)
     for size, axis in zip(source.shape, axes, strict=True):
         if size != 1 and not sizes_agree(size, target.shape[axis]):
             require(op, "C5", False, f"the size 1 or {target.shape[axis]} for the result's axis {axis}", size)
@@ -287,6 +296,7 @@ declare(
     attributes={"permutation": AXES},
     infer=_transpose,
     result="C1, C3",
+    verify=lambda op: _require_quantized_axis(op, "C4", op["permutation"].index),
     syntax="$operand, dims = $permutation attr-dict : signature",
 )
 declare(

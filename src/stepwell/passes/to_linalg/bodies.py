@@ -12,6 +12,8 @@ def _as_loops(op: Operation, b: Builder) -> list[Value]:
 
     def point(loops: list[Int], *outputs: Value) -> list[Value]:
         dims = values(b, *loops)
+        for index in linalg.index_ops(op):
+            index.replace([dims[index["dim"]]])
         places = [[affine.apply(b, result, dims) for result in map_.results] for map_ in maps]
         elements = [load(b, x, *place) for x, place in zip((*inputs, *outputs), places, strict=True)]
         triples = zip(b.inline(op.body, elements), outputs, places[len(inputs) :], strict=True)
@@ -22,5 +24,5 @@ def _as_loops(op: Operation, b: Builder) -> list[Value]:
 
 def unfold_tensor_bodies(root: Operation) -> None:
     for op in reversed(root.walk("linalg.generic")):
-        if any(isinstance(result.type, TensorType) for inner in op.walk()[1:] for result in inner.results):
+        if op.results and any(isinstance(x.type, TensorType) for inner in op.walk()[1:] for x in inner.results):
             op.replace(_as_loops(op, Builder.before(op)))

@@ -6,13 +6,22 @@ from collections.abc import Sequence
 
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
+from stepwell.dialects.stablehlo.constraints import real_part
 from stepwell.ir import Affine, AffineMap, Builder, Operation, Type, Value
 from stepwell.ir.affine import dim
-from stepwell.ir.types import FloatType, f32
+from stepwell.ir.types import ComplexType, FloatType, f32, f64
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.scalars import is_narrow_float, signless
 from stepwell.passes.to_linalg.scope import Rule, Scope
 from stepwell.passes.to_linalg.tensors import converted, filled, flipped, padded
+
+
+def _accumulator(op: Operation) -> Type:
+    """The result's element type, or a wider one: at least f32, and never narrower than a float operand."""
+    element = op.result.type.element
+    if not element.is_integer and any(real_part(x.type.element) is f64 for x in op.operands):
+        return ComplexType(f64) if element.is_complex else f64
+    return f32 if is_narrow_float(element) else element
 
 
 def _factor(b: Builder, x: Value, source: Type, result: Type, total: Type) -> Value:
@@ -26,8 +35,7 @@ def _contract(
     op: Operation, b: Builder, factors: Sequence[Value], indices: Sequence[Sequence[Affine]], shape: Sequence[int]
 ) -> Value:
     """The loops are the axes of `shape`, and then whichever others the factors' `indices` mention."""
-    element = op.result.type.element
-    wide = f32 if is_narrow_float(element) else element
+    element, wide = op.result.type.element, _accumulator(op)
     loops = max((position + 1 for each in indices for index in each for position in index.dims()), default=0)
 
     def body(inner: Builder, x: Value, y: Value, total: Value) -> list[Value]:
