@@ -5,16 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stepwell.dialects.stablehlo.constraints import (
-    all_compatible,
-    declare,
-    listed,
-    require,
-    require_block,
-    returned,
-    types_of,
-)
-from stepwell.dialects.stablehlo.syntax import DIRECTIVES, SAME_TYPE
+from stepwell.dialects.constraints import types_of
+from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS
+from stepwell.dialects.stablehlo.constraints import all_compatible, listed, require, require_block, returned
+from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.syntax import SAME_TYPE
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import define
 from stepwell.ir.parser import Parser, ParseState
@@ -22,6 +17,13 @@ from stepwell.ir.printer import Printer
 from stepwell.ir.types import TupleType, i1, i32, token
 
 _PREDICATE = TensorType((), i1)
+
+
+def leaf_types(type_: Type) -> list[Type]:
+    """The tensors in a type, in order: several for a tuple, and none for a token."""
+    if isinstance(type_, TupleType):
+        return [leaf for member in type_.members for leaf in leaf_types(member)]
+    return [] if type_ is token else [type_]
 
 
 def _least_specific(types: Sequence[Type]) -> Type:
@@ -91,11 +93,7 @@ def _after_all(op: Operation) -> list[Type]:
 
 def _verify_composite(op: Operation) -> None:
     require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
-    module = next((outer for outer in op.ancestors() if outer.name == "builtin.module"), None)
-    if module is None:
-        return
-    found = (each for each in module.body if each.attributes.get("sym_name") == op["decomposition"])
-    function = next((each for each in found if each.name == "func.func"), None)
+    function = op.lookup(op["decomposition"], "func.func")
     if function is None:
         raise op.error(f"expects its decomposition @{op['decomposition']} to be a function of this module (C2)")
     type_ = function["function_type"]
@@ -103,7 +101,34 @@ def _verify_composite(op: Operation) -> None:
     require(op, "C4", tuple(types_of(op.results)) == type_.results, f"results that suit {type_}")
 
 
+def _leaves_at(op: Operation, type_: Type, path: Sequence[int]) -> range:
+    """Which of the tensors in a type make up the member that the indices lead to."""
+    first = 0
+    for position in path:
+        members = type_.members if isinstance(type_, TupleType) else (type_,)
+        require(op, "", 0 <= position < len(members), "output_operand_aliases of its results and operands", tuple(path))
+        first, type_ = first + len(leaf_types(TupleType(members[:position]))), members[position]
+    return range(first, first + len(leaf_types(type_)))
+
+
+def aliased_tensors(op: Operation) -> dict[int, int]:
+    """For each tensor of a custom call's results that starts as a copy of one of its operands' tensors, that one."""
+    operands, results = TupleType(types_of(op.operands)), TupleType(types_of(op.results))
+    found: dict[int, int] = {}
+    for attribute in op["output_operand_aliases"]:
+        try:
+            alias = OPERAND_ALIAS.decode(attribute)
+        except (TypeError, ValueError):
+            raise op.error(f"expects {OPERAND_ALIAS.description}, found {attribute}") from None
+        copies = _leaves_at(op, op.result.type if len(op.results) == 1 else results, alias.output_tuple_indices)
+        sources = _leaves_at(op, operands, (alias.operand_index, *alias.operand_tuple_indices))
+        require(op, "", len(copies) == len(sources), "an aliased result to have the type of its operand", attribute)
+        found.update(zip(copies, sources, strict=True))
+    return found
+
+
 def _verify_custom_call(op: Operation) -> None:
+    aliased_tensors(op)
     config = op["backend_config"]
     require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
     if op["operand_layouts"] is not None:
@@ -148,7 +173,6 @@ declare(
     infer=_operand_types,
     result="C1",
     syntax="~attr-dict&pairwise()",
-    directives=DIRECTIVES,
 )
 declare(
     "tuple",
@@ -157,7 +181,6 @@ declare(
     infer=lambda op: [TupleType(types_of(op.operands))],
     result="C1",
     syntax="$val attr-dict : &tuple_type()",
-    directives=DIRECTIVES,
 )
 declare(
     "get_tuple_element",
@@ -168,7 +191,7 @@ declare(
     result="C2",
     syntax="$operand[$index] attr-dict : signature",
 )
-declare("after_all", "inputs*", tensors=False, infer=_after_all, syntax=SAME_TYPE, directives=DIRECTIVES)
+declare("after_all", "inputs*", tensors=False, infer=_after_all, syntax=SAME_TYPE)
 declare("create_token", results="output", tensors=False, infer=_after_all, syntax="attr-dict : type($output)")
 declare(
     "composite",
