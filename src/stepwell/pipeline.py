@@ -12,6 +12,8 @@ from stepwell.passes.general.canonicalize import canonicalize
 from stepwell.passes.general.cse import cse
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
+from stepwell.passes.general.lower_affine import lower_affine
+from stepwell.passes.general.lower_packs import linalg_lower_packs
 from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
 from stepwell.passes.kernels.bufferize import bufferize
@@ -53,6 +55,8 @@ PASSES: dict[str, list[Pass]] = {
         transform_apply_and_drop,
         inline,
         scf_parallel_to_for,
+        lower_affine,
+        linalg_lower_packs,
         stablehlo_flatten,
         stablehlo_refine_shapes,
         refine_types,
