@@ -1,5 +1,8 @@
 """The parser and the printer."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -118,3 +121,27 @@ def test_nesting_is_limited():
     assert attribute("[" * 20 + "]" * 20)
     with pytest.raises(ParseError, match=f"more than {MAX_NESTING} deep"):
         attribute("[" * 10_000)
+
+
+@pytest.mark.parametrize(
+    ("first", "following", "message"),
+    [
+        ("#a0 = [1]", "#a{1} = [#a{0}]", "nested more than 64 deep"),
+        ("!a0 = f32", "!a{1} = tuple<!a{0}>", "nested more than 64 deep"),
+        ("!a0 = f32", "!a{1} = tuple<!a{0}, !a{0}>", "stands for more than"),
+    ],
+)
+def test_aliases_count_as_if_written_out(first, following, message):
+    lines = [first, *(following.format(i, i + 1) for i in range(100))]
+    assert parse("\n".join(lines[:10])).name == "builtin.module"
+    with pytest.raises(ParseError, match=message):
+        parse("\n".join(lines))
+
+
+def test_a_type_lasts_only_while_it_is_used():
+    module = parse("func.func private @f(tensor<123x457xf32>)")
+    type_ = weakref.ref(module.body.first["function_type"].inputs[0])
+    assert type_() is parse("func.func private @g(tensor<123x457xf32>)").body.first["function_type"].inputs[0]
+    del module
+    gc.collect()
+    assert type_() is None

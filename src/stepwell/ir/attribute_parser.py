@@ -22,6 +22,8 @@ _DIMENSION = re.compile(r"(?:([0-9]{1,18})|\?|\[([0-9]{1,18})\])\s*x")
 _NUMBER = re.compile(r"[-+]?(?:0x[0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)")
 _ELEMENT = re.compile(rf"{_NUMBER.pattern}|true|false")
 _ELEMENTS_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
+MAX_ALIAS_LENGTH = 1 << 20
+
 _COMMENT = re.compile(r"//[^\n]*")
 _ALIAS = re.compile(r"[#!][^\W\d][\w$.\-]*")
 _STORAGE = re.compile(r"(ui|si|[iu])([1-9][0-9]?)")
@@ -32,8 +34,30 @@ class AttributeParser(Scanner):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.aliases: dict[str, Any] = {}
+        self._alias_extents: dict[str, tuple[int, int]] = {}
+        """How deep and how long each would be, were it written out."""
+        self._expanded: int | None = None
+        """While an alias is defined: the characters that other aliases add to it."""
         self.resource_uses: list[tuple[str, Dense, int]] = []
         self._known_types: dict[str, Type] = {}
+
+    def define_alias(self, name: str) -> None:
+        start, self.deepest, self._expanded = self.position, 0, 0
+        self.aliases[name] = self.type() if name[0] == "!" else self.attribute()
+        self._alias_extents[name] = self.deepest, self.position - start + self._expanded
+        self._expanded = None
+
+    def _alias(self, name: str, start: int) -> Any:
+        """An alias counts toward the limits as its text would. Else a few lines could double it beyond all memory."""
+        depth, length = self._alias_extents.get(name, (0, 0))
+        self.reach(depth - name.startswith("!"), start)  # A type is a level by itself, which is counted already.
+        if self._expanded is not None:
+            self._expanded += length
+            if self._expanded > max(MAX_ALIAS_LENGTH, len(self.text)):
+                raise self.error(
+                    f"an alias stands for more than {MAX_ALIAS_LENGTH} characters, which is the limit", start
+                )
+        return self.aliases[name]
 
     def type(self) -> Type:
         plain = _PLAIN_TYPE.match(self.text, self.position)
@@ -144,7 +168,7 @@ class AttributeParser(Scanner):
             return types.OpaqueType(name)
         if name not in self.aliases:
             raise self.error(f"the type alias {name} is not defined", start)
-        alias: Type = self.aliases[name]
+        alias: Type = self._alias(name, start)
         return alias
 
     def _quantized_type(self) -> Type:
@@ -229,7 +253,7 @@ class AttributeParser(Scanner):
                 self.type()
             return DialectAttribute(name[1:], body)
         if name in self.aliases:
-            return self.aliases[name]
+            return self._alias(name, start)
         if "." not in name:
             raise self.error(f"the alias {name} is not defined", start)
         return DialectAttribute(name[1:])

@@ -350,7 +350,7 @@ class Parser(AttributeParser):
                 if self.accept("loc"):
                     self.source.aliases[alias[1]] = self.aliases[alias[1]] = self.origin()
                 else:
-                    self.aliases[alias[1]] = self.type() if alias[1][0] == "!" else self.attribute()
+                    self.define_alias(alias[1])
             elif self.accept("{-#"):
                 self._resources(blobs)
             else:

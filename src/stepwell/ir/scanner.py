@@ -32,6 +32,8 @@ class Scanner:
         self.text = source.text
         self.position = 0
         self._depth = 0
+        self.deepest = 0
+        """The greatest depth since this was last set."""
         self.advance_to(0)
 
     def advance_to(self, position: int) -> None:
@@ -49,11 +51,17 @@ class Scanner:
         token = _NEXT_TOKEN.match(self.text, self.position)
         return self.error(f"expected {what}, found {repr(token[0]) if token else 'the end of the text'}")
 
+    def reach(self, levels: int, position: int | None = None) -> None:
+        """Note that something here nests so many levels further."""
+        if self._depth + levels > self.deepest:
+            self.deepest = self._depth + levels
+            if self.deepest > MAX_NESTING:
+                raise self.error(f"nested more than {MAX_NESTING} deep, which is the limit", position)
+
     @contextmanager
     def nested(self) -> Iterator[None]:
+        self.reach(1)
         self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise self.error(f"nested more than {MAX_NESTING} deep, which is the limit")
         try:
             yield
         finally:

@@ -7,6 +7,9 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -17,7 +20,9 @@ from stepwell.dtypes import dtype_named
 DYNAMIC = -1
 """The size of a `?` dimension."""
 
-_interned: dict[tuple[Any, ...], Any] = {}
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
 
 
 class Type:
@@ -28,12 +33,14 @@ class Type:
     """Bits of a scalar."""
 
     def __new__(cls, *key: Any) -> Self:
-        if (cls, *key) not in _interned:
+        found = _interned.get((cls, *key))
+        if found is None:
             made = object.__new__(cls)
             made.element = made
             made._define(*key)
-            _interned.setdefault((cls, *key), made)
-        self: Self = _interned[(cls, *key)]
+            with _interning:
+                found = _interned.setdefault((cls, *key), made)
+        self: Self = found
         return self
 
     def _define(self, *key: Any) -> None:
