@@ -120,14 +120,15 @@ def test_a_compressed_store_stops_at_the_end_of_the_buffer(start, stored):
 @pytest.mark.parametrize(("addend", "bits"), [("1.0e-30", 0x3F801001), ("-1.0e-30", 0x3F801000), ("0.0", 0x3F801000)])
 def test_a_folded_multiply_add_rounds_once(addend, bits):
     """The square of 1 + 2^-12 lies half way between two f32, so the addend decides, however small it is."""
-    module = stepwell.compile(f"""
+    text = f"""
     func.func @main() -> f32 {{
       %x = arith.constant 0x3F800800 : f32
       %z = arith.constant {addend} : f32
       %r = math.fma %x, %x, %z : f32
       return %r : f32
-    }}""")
-    assert np.asarray(module()).view(np.uint32) == bits
+    }}"""
+    assert np.asarray(stepwell.compile(text)()).view(np.uint32) == bits
+    assert np.asarray(stepwell.interpret(text)).view(np.uint32) == bits
 
 
 def test_a_dynamic_size_that_does_not_fit_stops_the_call():

@@ -162,3 +162,9 @@ def test_a_scan_without_operands():
       return %r : tensor<3xi32>
     }""")
     assert module().tolist() == [1, 1, 1]
+
+
+def test_batch_norm_with_a_huge_scale_does_not_overflow():
+    text = program("stablehlo.batch_norm_inference", "1xf32 " * 5, "1xf32", "epsilon = 0.25 : f32, feature_index = 0")
+    x, scale, zero = np.float32([[0.25], [3e38], [0]])
+    assert native(text, x, scale, zero, zero, zero)[0] == scale / 2

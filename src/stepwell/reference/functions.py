@@ -157,8 +157,14 @@ def _fused(x: Array, y: Array, z: Array) -> Array:
 
 
 def fma(width: int, x: Array, y: Array, z: Array) -> Array:
-    """The product of two floats narrower than f64 is exact as it is."""
-    return _fused(x, y, z) if width == 64 else x * y + z
+    """The product of two narrower floats is exact in f64. The sum is rounded to odd, which a second rounding mends."""
+    if width == 64:
+        return _fused(x, y, z)
+    product = x * y
+    total = np.asarray(product + z)
+    lost = (product - (total - (total - product))) + (z - (total - product))
+    is_even = total.view(np.uint64) % 2 == 0
+    return np.where(is_even & (np.abs(lost) > 0), np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 
 def shift_left(width: int, x: Array, amount: Array) -> Array:

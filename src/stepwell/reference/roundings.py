@@ -108,14 +108,15 @@ class Noisy(Rounding):
         return self._moved(exact, error, type_)
 
 
-class Cancelling(Noisy):
-    """Nothing moves, but each result that is smaller than its error is zero."""
+class Snapping(Noisy):
+    """Nothing moves, but a result that is within its error of zero, or else of a whole number, is that number."""
 
     def __init__(self) -> None:
         super().__init__(0)
 
     def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
-        return narrow(np.where((np.abs(exact) < error) & np.isfinite(error), 0, exact), type_)
+        whole = np.where(np.abs(exact) < error, 0, np.rint(exact))
+        return narrow(np.where((np.abs(exact - whole) < error) & np.isfinite(error), whole, exact), type_)
 
 
 def _leverage(factors: Factors) -> Array:

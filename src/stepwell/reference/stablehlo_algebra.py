@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.stablehlo import Window, window
-from stepwell.ir import Operation
+from stepwell.ir import Operation, Type
+from stepwell.ir.types import f32
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.memref import View
-from stepwell.reference.numbers import Array, finite_size, narrow, widen
+from stepwell.reference.numbers import Array, finite_size, widen
 from stepwell.reference.stablehlo_regions import windows
 from stepwell.reference.sums import contract, sum_of_products
 
@@ -204,12 +205,25 @@ def _batch_norm_operands(m: Machine, op: Operation) -> list[Array]:
     return [x if x.ndim == operands[0].ndim else np.expand_dims(x, _other_axes(op)) for x in operands]
 
 
+def _step_type(op: Operation) -> Type:
+    """Intermediate results have the precision and the range of f32 or better."""
+    return op.results[0].type if op.results[0].type.element.width >= 32 else f32
+
+
+def _step(m: Machine, op: Operation, exact: Array) -> Array:
+    type_ = _step_type(op)
+    return widen(m.rounding.result(exact, type_, approximate=True), type_)
+
+
+def _standardized(m: Machine, op: Operation, x: Array, mean: Array, variance: Array) -> Array:
+    return _step(m, op, _step(m, op, x - mean) / np.sqrt(variance + op["epsilon"]))
+
+
 def _normalized(
     m: Machine, op: Operation, x: Array, scale: Array, offset: Array, mean: Array, variance: Array
 ) -> Array:
-    factor = scale / np.sqrt(variance + op["epsilon"])
-    exact = (x - mean) * factor + offset
-    return m.rounding.total(exact, op.results[0].type, lambda: (abs(x) + abs(mean)) * abs(factor) + abs(offset), 3)
+    scaled = _step(m, op, _standardized(m, op, x, mean, variance) * scale)
+    return m.rounding.total(scaled + offset, op.results[0].type, lambda: finite_size(scaled) + finite_size(offset), 2)
 
 
 @meaning("stablehlo.batch_norm_inference")
@@ -219,19 +233,19 @@ def _batch_norm_inference(m: Machine, op: Operation, *operands: Array) -> Array:
 
 def _feature_sums(m: Machine, op: Operation, terms: Array, averaged: bool = False) -> Array:
     """A sum or a mean for each feature, rounded as a sum is, and then wide again."""
-    axes, type_ = _other_axes(op), op.results[0].type
+    axes, type_ = _other_axes(op), _step_type(op)
     count = math.prod(terms.shape[axis] for axis in axes)
-    terms = terms / count if averaged else terms
     exact = terms.sum(axes, keepdims=True)
-    return widen(m.rounding.total(exact, type_, lambda: finite_size(terms).sum(axes, keepdims=True), count), type_)
+    total = widen(m.rounding.total(exact, type_, lambda: finite_size(terms).sum(axes, keepdims=True), count), type_)
+    return _step(m, op, total / count) if averaged else total
 
 
 @meaning("stablehlo.batch_norm_training")
 def _batch_norm_training(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     x, scale, offset = _batch_norm_operands(m, op)
     mean = _feature_sums(m, op, x, averaged=True)
-    variance = _feature_sums(m, op, (x - mean) ** 2, averaged=True)
-    statistics = [narrow(z.ravel(), op.results[0].type) for z in (mean, variance)]
+    variance = _feature_sums(m, op, _step(m, op, (x - mean) ** 2), averaged=True)
+    statistics = [m.rounding.result(z.ravel(), op.results[0].type) for z in (mean, variance)]
     return [_normalized(m, op, x, scale, offset, mean, variance), *statistics]
 
 
@@ -239,8 +253,9 @@ def _batch_norm_training(m: Machine, op: Operation, *operands: Array) -> list[Ar
 def _batch_norm_grad(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     x, scale, mean, variance, gradient = _batch_norm_operands(m, op)
     type_, deviation = op.results[0].type, np.sqrt(variance + op["epsilon"])
-    normalized, count = (x - mean) / deviation, x.size // max(scale.size, 1)
-    grad_scale, grad_offset = _feature_sums(m, op, gradient * normalized), _feature_sums(m, op, gradient)
-    terms = [scale / deviation * z for z in (gradient, -grad_offset / count, -normalized * grad_scale / count)]
-    grad_operand = m.rounding.total(np.asarray(sum(terms)), type_, lambda: np.asarray(sum(map(abs, terms))), 3)
-    return [grad_operand, *(narrow(z.ravel(), type_) for z in (grad_scale, grad_offset))]
+    normalized, count = _standardized(m, op, x, mean, variance), x.size // max(scale.size, 1)
+    grad_scale, grad_offset = (_feature_sums(m, op, z) for z in (_step(m, op, gradient * normalized), gradient))
+    centred = _step(m, op, gradient - _step(m, op, grad_offset / count))
+    projected = _step(m, op, centred - _step(m, op, normalized * grad_scale / count))
+    grad_operand = m.rounding.result(projected * _step(m, op, scale / deviation), type_)
+    return [grad_operand, *(m.rounding.result(z.ravel(), type_) for z in (grad_scale, grad_offset))]

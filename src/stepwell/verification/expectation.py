@@ -20,7 +20,7 @@ from stepwell.dialects.stepwell import OUTPUT, RESULT
 from stepwell.errors import RunError
 from stepwell.ir import MemRefType, Operation, symbols, types
 from stepwell.reference.numbers import Array, float_info
-from stepwell.reference.roundings import Cancelling, Noisy, Widened
+from stepwell.reference.roundings import Noisy, Snapping, Widened
 from stepwell.runtime import externs
 
 SAMPLES = 24
@@ -78,7 +78,7 @@ class Expectation:
     @staticmethod
     def _other_roundings(activation_step: float) -> Iterator[reference.Rounding]:
         yield Noisy(0, activation_step)
-        yield from (Widened(types.f64), Widened(types.f32), Cancelling())
+        yield from (Widened(types.f64), Widened(types.f32), Snapping())
         yield from (Noisy(seed, activation_step) for seed in range(1, SAMPLES - 3))
 
     def difference(self, outputs: Sequence[Array]) -> Difference | None:

@@ -48,10 +48,10 @@ def producer_indices(
     return decompose(access._replace(offset=access.offset - written.offset), sizes, shape, written.strides)
 
 
-def _split_to_fit(consumer: Nest, value: Value, producer: Nest, number: int = 0) -> list[Access] | None:
+def _split_to_fit(consumer: Nest, value: Value, producer: Nest) -> list[Access] | None:
     """Split the consumer's loops until each stays within one of the producer's. If that fails, change nothing."""
     trial = consumer
-    while isinstance(found := producer_indices(producer, number, trial.inputs[value], trial.sizes), Split):
+    while isinstance(found := producer_indices(producer, 0, trial.inputs[value], trial.sizes), Split):
         trial = trial.split(*found)
     if found is not None:
         _become(consumer, trial)

@@ -43,8 +43,8 @@ def _wrap(b: Builder, values: Iterable[Value]) -> None:
         value.replace_uses(b.value("tensor.from_elements", [value], type_), users)
 
 
-def _singles(values: list[Value], first: int = 0) -> list[int]:
-    return [position for position, value in enumerate(values) if position >= first and _is_single(value)]
+def _singles(values: list[Value]) -> list[int]:
+    return [position for position, value in enumerate(values) if _is_single(value)]
 
 
 def _scalarize_control(op: Operation) -> None:

@@ -58,8 +58,9 @@ def _squared_size_plus(z: Complex, addend: Lanes) -> Lanes:
     return total + errors
 
 
-@_in_f64
 def absolute(z: Complex) -> Lanes:
+    if z.re.width < 64:  # Its squares are in range in f64.
+        return select(z.is_inf(), math.inf, _hypot(z.re.to(f64), z.im.to(f64)).to(z.re.format))
     scale = _safe_scale(z)
     return select(z.is_inf(), math.inf, _hypot(z.re * scale, z.im * scale) / scale)
 

@@ -25,6 +25,10 @@ class _Features:
     def inverse_deviation(self, variance: Array) -> Array:
         return apply("rsqrt", variance + float(self.op["epsilon"]))
 
+    def normalized(self, centred: Array, variance: Array, scale: Array, offset: Array) -> Array:
+        """The two factors stay apart, as their product could overflow where the result does not."""
+        return centred * self.spread(self.inverse_deviation(variance)) * self.spread(scale) + self.spread(offset)
+
     def results(self, *arrays: Array) -> list[Array]:
         return [x.astype(result.type.element) for x, result in zip(arrays, self.op.results, strict=True)]
 
@@ -36,7 +40,7 @@ def _widened(arrays: tuple[Array, ...]) -> list[Array]:
 @decomposition("stablehlo.batch_norm_inference")
 def batch_norm_inference(op: Operation, *operands: Array) -> list[Array]:
     (x, scale, offset, mean, variance), f = _widened(operands), _Features(op)
-    return f.results((x - f.spread(mean)) * f.spread(scale * f.inverse_deviation(variance)) + f.spread(offset))
+    return f.results(f.normalized(x - f.spread(mean), variance, scale, offset))
 
 
 @decomposition("stablehlo.batch_norm_training")
@@ -45,7 +49,7 @@ def batch_norm_training(op: Operation, *operands: Array) -> list[Array]:
     mean = f.mean(x)
     centred = x - f.spread(mean)
     variance = f.mean(centred * centred)
-    return f.results(centred * f.spread(scale * f.inverse_deviation(variance)) + f.spread(offset), mean, variance)
+    return f.results(f.normalized(centred, variance, scale, offset), mean, variance)
 
 
 @decomposition("stablehlo.batch_norm_grad")
