@@ -14,7 +14,7 @@ from stepwell.ir import Operation, Type
 from stepwell.ir.types import f32
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.memref import View
-from stepwell.reference.numbers import Array, finite_size, widen
+from stepwell.reference.numbers import Array, finite_size, float_info, widen
 from stepwell.reference.stablehlo_regions import windows
 from stepwell.reference.sums import contract, sum_of_products
 
@@ -130,6 +130,12 @@ def _convolution(m: Machine, op: Operation, *operands: Array) -> Array:
 _TRANSFORMS: dict[str, Any] = {"FFT": np.fft.fftn, "IFFT": np.fft.ifftn, "RFFT": np.fft.rfftn, "IRFFT": np.fft.irfftn}
 
 
+def _fft_size(op: Operation, x: Array, axes: tuple[int, ...], scale: float) -> Array:
+    """The sum of the terms' magnitudes. A transform may be scaled last, so it may overflow before that."""
+    size = np.abs(x).sum(axes, keepdims=True)
+    return np.where(2 * size < float_info(op.operands[0].type).max, size * scale, np.inf)
+
+
 @meaning("stablehlo.fft")
 def _fft(m: Machine, op: Operation, operand: Array) -> Array:
     (x,), lengths, kind = _wide(m, op), op["fft_length"], op["fft_type"]
@@ -138,15 +144,15 @@ def _fft(m: Machine, op: Operation, operand: Array) -> Array:
         return np.zeros((*x.shape[: -len(lengths)], *op.result.shape[-len(lengths) :]), op.result.type.dtype)
     scale = 2 / terms if kind.startswith("I") else 1
     exact = _TRANSFORMS[kind](x, lengths, axes)
-    return m.rounding.total(exact, op.result.type, lambda: np.abs(x).sum(axes, keepdims=True) * scale, terms)
+    return m.rounding.total(exact, op.result.type, lambda: _fft_size(op, x, axes, scale), terms)
 
 
 @meaning("stepwell.fft")
 def _short_fft(m: Machine, op: Operation, source: Array | View, output: View | None = None) -> list[Array]:
     type_, axis = op.operands[0].type, op["axis"]
-    x = widen(source.array if isinstance(source, View) else source, type_) * op["scale"]
+    x = widen(source.array if isinstance(source, View) else source, type_)
     exact = np.fft.ifft(x, axis=axis, norm="forward") if op["inverse"] else np.fft.fft(x, axis=axis)
-    result = m.rounding.total(exact, type_, lambda: np.abs(x).sum(axis, keepdims=True), x.shape[axis])
+    result = m.rounding.total(exact * op["scale"], type_, lambda: _fft_size(op, x, (axis,), op["scale"]), x.shape[axis])
     result = result.swapaxes(axis, op["result_axis"])
     if output is None:
         return [result]
