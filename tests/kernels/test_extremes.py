@@ -35,3 +35,17 @@ def test_a_reducer_that_keeps_the_last_of_equals_is_left_alone():
     built = build(last_argmax, [x])
     assert not built.fired(REWRITE)
     np.testing.assert_array_equal(built.results[0], 199 - x[:, ::-1].argmax(-1))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_value_that_is_computed_twice_equals_its_own_maximum(dtype):
+    def extremes(a, b):
+        x = a[:, None] * b + b
+        wide = x.astype(np.float32)
+        return x.argmax(-1), (wide == wide.max(-1, keepdims=True)).astype(np.float32).sum(-1)
+
+    a, b = (RNG.normal(size=size).astype(dtype) for size in (64, 3000))
+    x = (a[:, None] * b + b).astype(float)
+    places, counts = build(extremes, [a, b]).results
+    np.testing.assert_array_equal(places, x.argmax(-1))
+    np.testing.assert_array_equal(counts, (x == x.max(-1, keepdims=True)).sum(-1))

@@ -47,6 +47,11 @@ def _widen_accumulator(op: Operation) -> Operation:
     return summed
 
 
+def _only_sums(op: Operation) -> bool:
+    """Fusion may compute a value twice. Where it is compared or chosen, as in `x == max(x)`, both must round alike."""
+    return not op.walk("arith.cmpf") and all(x.made_by("arith.addf") for x in op.body.terminator.operands)
+
+
 @register_pass("linalg-widen-products")
 def linalg_widen_products(module: Operation, context: Context) -> None:
     """Accumulate f16 and bf16 contractions in f32, and compute their fused operands in f32 too.
@@ -59,4 +64,5 @@ def linalg_widen_products(module: Operation, context: Context) -> None:
                 continue
             if any(argument.type in (f16, bf16) for argument in op.body.arguments) and len(op.operands) > 2:
                 op = _widen_accumulator(op) if op.results[0].type.element in (f16, bf16) else op
-                apply_rewrites(op, [skip_rounding], context)
+                if _only_sums(op):
+                    apply_rewrites(op, [skip_rounding], context)
