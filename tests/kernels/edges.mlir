@@ -551,3 +551,126 @@ func.func @main(%x: tensor<4xf32>, %w: tensor<8xf32>) -> tensor<4xf32> {
   } -> tensor<4xf32>
   return %r : tensor<4xf32>
 }
+// -----
+// an_access_that_starts_before_its_buffer_with_those_lanes_off
+// VALUES: integers=-6:11
+func.func @main(%m: memref<8xf32>, %n: memref<3x8xf32>, %t: tensor<3x8xf32>, %p: vector<4xf32>, %i: index, %j: index)
+    -> (vector<4xf32>, vector<4xf32>, vector<2x4xf32>, vector<4xf32>, tensor<3x8xf32>) {
+  %before = arith.constant -1 : index
+  %pad = arith.constant 7.0 : f32
+  %on = arith.constant dense<[false, true, true, true]> : vector<4xi1>
+  %steps = arith.constant dense<[0, 1, 8, 3]> : vector<4xi32>
+  %a = vector.maskedload %m[%before], %on, %p : memref<8xf32>, vector<4xi1>, vector<4xf32> into vector<4xf32>
+  %b = vector.gather %m[%before][%steps], %on, %p : memref<8xf32>, vector<4xi32>, vector<4xi1>, vector<4xf32> into vector<4xf32>
+  %c = vector.transfer_read %t[%before, %j], %pad : tensor<3x8xf32>, vector<2x4xf32>
+  %d = vector.transfer_read %m[%i], %pad : memref<8xf32>, vector<4xf32>
+  %e = vector.transfer_write %c, %t[%before, %i] : vector<2x4xf32>, tensor<3x8xf32>
+  vector.transfer_write %c, %n[%before, %before] : vector<2x4xf32>, memref<3x8xf32>
+  vector.maskedstore %m[%before], %on, %p : memref<8xf32>, vector<4xi1>, vector<4xf32>
+  return %a, %b, %c, %d, %e : vector<4xf32>, vector<4xf32>, vector<2x4xf32>, vector<4xf32>, tensor<3x8xf32>
+}
+// -----
+// a_slice_that_runs_backwards_is_overwritten_by_one_made_earlier
+func.func @main(%x: tensor<4xf32>, %y: tensor<2xf32>) -> tensor<4xf32> {
+  %e = tensor.empty() : tensor<4xf32>
+  %b = math.tanh %y : tensor<2xf32>
+  %a = math.exp %x : tensor<4xf32>
+  %s = tensor.insert_slice %a into %e[3] [4] [-1] : tensor<4xf32> into tensor<4xf32>
+  %t = tensor.insert_slice %b into %s[1] [2] [1] : tensor<2xf32> into tensor<4xf32>
+  return %t : tensor<4xf32>
+}
+// -----
+// slices_of_constants_that_run_backwards_or_stand_still
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %c = arith.constant dense<[1.0, 2.0, 3.0, 4.0]> : tensor<4xf32>
+  %d = arith.constant dense<[7.0, 8.0]> : tensor<2xf32>
+  %s = tensor.insert_slice %d into %c[2] [2] [-2] : tensor<2xf32> into tensor<4xf32>
+  %u = tensor.extract_slice %c[1] [2] [0] : tensor<4xf32> to tensor<2xf32>
+  %t = tensor.insert_slice %u into %c[2] [2] [1] : tensor<2xf32> into tensor<4xf32>
+  %p = arith.mulf %s, %x : tensor<4xf32>
+  %r = arith.addf %p, %t : tensor<4xf32>
+  return %r : tensor<4xf32>
+}
+// -----
+// a_hash_of_the_loop_index_wraps_around
+func.func @main(%x: tensor<40xi8>) -> tensor<40xi8> {
+  %c = arith.constant 4000000001 : index
+  %r = linalg.generic {indexing_maps = [#i], iterator_types = ["parallel"]} outs(%x : tensor<40xi8>) {
+  ^bb0(%o: i8):
+    %n = linalg.index 0 : index
+    %a = arith.muli %n, %c : index
+    %b = arith.muli %a, %c : index
+    %k = arith.index_cast %b : index to i8
+    %v = arith.addi %k, %o : i8
+    linalg.yield %v : i8
+  } -> tensor<40xi8>
+  return %r : tensor<40xi8>
+}
+// -----
+// the_masked_channels_of_a_convolution_whose_factors_do_not_keep_zero
+func.func @main(%a: tensor<6x3xf32>, %b: tensor<2x3x4xf32>, %c: tensor<5x4xf32>) -> tensor<5x4xf32> {
+  %r = linalg.generic {
+    indexing_maps = [affine_map<(w, f, k, c) -> (w + k, c)>, affine_map<(w, f, k, c) -> (k, c, f)>, affine_map<(w, f, k, c) -> (w, f)>],
+    iterator_types = ["parallel", "parallel", "reduction", "reduction"]
+  } ins(%a, %b : tensor<6x3xf32>, tensor<2x3x4xf32>) outs(%c : tensor<5x4xf32>) {
+  ^bb0(%x: f32, %y: f32, %o: f32):
+    %e = math.exp %x : f32
+    %size = math.absf %y : f32
+    %f = math.log %size : f32
+    %p = arith.mulf %e, %f : f32
+    %s = arith.addf %o, %p : f32
+    linalg.yield %s : f32
+  } -> tensor<5x4xf32>
+  return %r : tensor<5x4xf32>
+}
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %op = transform.structured.match ops{["linalg.generic"]} in %root : (!transform.any_op) -> !transform.any_op
+    transform.structured.vectorize %op vector_sizes [8, 4, 2, 4] : !transform.any_op
+    transform.yield
+  }
+}
+// -----
+// a_collapsed_view_whose_last_size_turns_out_to_be_one
+// VALUES: integers=1:2
+func.func @main(%x: memref<4x4xf32>, %n: index) -> f32 {
+  %c2 = arith.constant 2 : index
+  %a = memref.subview %x[0, 1] [4, %n] [1, 1] : memref<4x4xf32> to memref<4x?xf32, strided<[4, 1], offset: 1>>
+  %b = memref.collapse_shape %a [[0, 1]] : memref<4x?xf32, strided<[4, 1], offset: 1>> into memref<?xf32, strided<[?], offset: 1>>
+  %v = memref.load %b[%c2] : memref<?xf32, strided<[?], offset: 1>>
+  return %v : f32
+}
+// -----
+// a_loop_that_swaps_two_buffers_has_scratch_of_its_own
+// VALUES: integers=1:4
+func.func @main(%x: memref<4xf32>, %y: memref<4xf32>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %b = %y) -> (memref<4xf32>, memref<4xf32>) {
+    %t = memref.alloca() : memref<4xf32>
+    linalg.mul ins(%a, %a : memref<4xf32>, memref<4xf32>) outs(%t : memref<4xf32>)
+    linalg.add ins(%t, %a : memref<4xf32>, memref<4xf32>) outs(%b : memref<4xf32>)
+    scf.yield %b, %a : memref<4xf32>, memref<4xf32>
+  }
+  return
+}
+// -----
+// products_of_128_bits_are_divided_and_made_floats
+func.func @main(%x: tensor<20xi64>, %y: tensor<20xi64>) -> (tensor<20xi64>, tensor<20xf32>) {
+  %a = arith.extui %x : tensor<20xi64> to tensor<20xi128>
+  %b = arith.extui %y : tensor<20xi64> to tensor<20xi128>
+  %p = arith.muli %a, %a : tensor<20xi128>
+  %q = arith.remui %p, %b : tensor<20xi128>
+  %r = arith.trunci %q : tensor<20xi128> to tensor<20xi64>
+  %f = arith.sitofp %p : tensor<20xi128> to tensor<20xf32>
+  return %r, %f : tensor<20xi64>, tensor<20xf32>
+}
+// -----
+// a_slice_of_dynamic_size_is_cast_and_then_reshaped
+// VALUES: integers=4:5
+func.func @main(%x: tensor<8xf32>, %n: index) -> tensor<2x2xf32> {
+  %s = tensor.extract_slice %x[1] [%n] [1] : tensor<8xf32> to tensor<?xf32>
+  %c = tensor.cast %s : tensor<?xf32> to tensor<4xf32>
+  %r = tensor.expand_shape %c [[0, 1]] output_shape [2, 2] : tensor<4xf32> into tensor<2x2xf32>
+  return %r : tensor<2x2xf32>
+}

@@ -48,6 +48,15 @@ _LIBM = {
 }
 
 
+_EXPANDED_WIDTH = 129
+"""LLVM divides an integer of 65 to 128 bits, or makes a float of it, by a call that a JIT cannot resolve. A wider one
+it expands in place."""
+
+
+def _without_helpers(type_: Type) -> Type:
+    return type_.with_element(IntegerType(_EXPANDED_WIDTH)) if 64 < type_.element.width < _EXPANDED_WIDTH else type_
+
+
 def _native(op: Operation, type_: Type) -> str:
     if type_.is_float and type_.element not in (f32, f64):
         raise op.error(f"cannot be compiled for {type_}", CompileError)
@@ -110,17 +119,23 @@ def _safe_divisor(f: Function, dividend: Value, divisor: Value, signed: bool) ->
     return _select(f, traps, type_, literal(1, type_), f[divisor])
 
 
+def _division(f: Function, instruction: str, type_: Type, dividend: str, divisor: str) -> str:
+    wide = _without_helpers(type_)
+    left, right = (_resize(f, x, type_, wide, instruction[0] == "s") for x in (dividend, divisor))
+    return _resize(f, f.emit(f"{instruction} {llvm_type(wide)} {left}, {right}"), wide, type_, False)
+
+
 @translates(*_DIVISIONS)
 def _divide(f: Function, op: Operation) -> str:
     instruction = _DIVISIONS[op.name]
     divisor = _safe_divisor(f, op.operands[0], op.operands[1], instruction[0] == "s")
-    return f.emit(f"{instruction} {f.typed(op.operands[0])}, {divisor}")
+    return _division(f, instruction, op.result.type, f[op.operands[0]], divisor)
 
 
 def _rounded_quotient(f: Function, type_: Type, dividend: str, divisor: str, up: bool, sign: str = "s") -> str:
     held, zero = llvm_type(type_), literal(0, type_)
-    quotient = f.emit(f"{sign}div {held} {dividend}, {divisor}")
-    adjust = f.emit(f"icmp ne {held} {f.emit(f'{sign}rem {held} {dividend}, {divisor}')}, {zero}")
+    quotient, remainder = (_division(f, sign + name, type_, dividend, divisor) for name in ("div", "rem"))
+    adjust = f.emit(f"icmp ne {held} {remainder}, {zero}")
     if sign == "s":
         signs = f.emit(f"xor {held} {dividend}, {divisor}")
         toward_zero = f.emit(f"icmp {'sge' if up else 'slt'} {held} {signs}, {zero}")
@@ -207,7 +222,9 @@ def _bitcast(f: Function, op: Operation) -> str:
 
 @translates("arith.sitofp", "arith.uitofp")
 def _integer_to_float(f: Function, op: Operation) -> str:
-    return f.emit(f"{op.name[6:]} {f.typed(op.operands[0])} to {_native(op, op.result.type)}")
+    (value,), wide = op.operands, _without_helpers(op.operands[0].type)
+    held = _resize(f, f[value], value.type, wide, op.name == "arith.sitofp")
+    return f.emit(f"{op.name[6:]} {llvm_type(wide)} {held} to {_native(op, op.result.type)}")
 
 
 @translates("arith.fptosi", "arith.fptoui")

@@ -140,6 +140,18 @@ def _carried_around(op: Operation) -> list[Value]:
     return [] if op.parent is region.entry else [value for block in region.blocks[1:] for value in block.arguments]
 
 
+def _escapes(memref: Value) -> bool:
+    """Whether control flow passes it on, or a view of it."""
+    pending, seen = [memref], set()
+    while pending:
+        for user in pending.pop().uses.keys() - seen:
+            if user.has("terminator") or user.regions:
+                return True
+            seen.add(user)
+            pending += [result for result in user.results if isinstance(result.type, MemRefType)]
+    return False
+
+
 @translates("memref.alloc", "memref.alloca")
 def _allocate(f: Function, op: Operation) -> Sequence[str]:
     """Each allocation in the text has one place: on the stack in a kernel, and otherwise in the workspace."""
@@ -148,7 +160,8 @@ def _allocate(f: Function, op: Operation) -> Sequence[str]:
     known = [splat_of(size) for size in op.operands]
     if None in known or type_.has_layout:
         raise op.error("needs sizes that are known when the program is compiled, and no layout", CompileError)
-    if any(isinstance(value.type, MemRefType) for outer in (op, *op.ancestors()) for value in _carried_around(outer)):
+    carried = [value for outer in (op, *op.ancestors()) for value in _carried_around(outer)]
+    if any(isinstance(value.type, MemRefType) for value in carried) and _escapes(op.result):
         raise op.error("cannot be compiled inside a loop that carries a memref", CompileError)
     shape = [max(0, known.pop(0)) if size == DYNAMIC else size for size in type_.shape]
     size = type_.with_shape(shape).nbytes
@@ -214,7 +227,14 @@ def _collapse(f: Function, op: Operation) -> Sequence[str]:
     for group in op["reassociation"]:
         *_, size = itertools.accumulate((source.sizes[axis] for axis in group), Index.__mul__)
         sizes.append(size)
-        strides.append(source.strides[max((axis for axis in group if shape[axis] != 1), default=group[-1])])
+        outer, *inner = [axis for axis in group if shape[axis] != 1] or group[-1:]
+        strides.append(source.strides[outer])
+        for axis in inner:  # The last axis that is longer than 1 sets the stride.
+            chosen = source.strides[axis].text
+            if shape[axis] == DYNAMIC:
+                is_unit = f.emit(f"icmp eq i64 {source.sizes[axis].text}, 1")
+                chosen = f.emit(f"select i1 {is_unit}, i64 {strides[-1].text}, i64 {chosen}")
+            strides[-1] = Index(f, chosen)
     return Descriptor(source.pointer, source.offset, sizes, strides).parts(op.result.type)
 
 

@@ -75,12 +75,17 @@ class _Guard:
             value = self.b.value("arith.maxsi", [value, as_value(self.b, least)])
         return value
 
-    def place(self, base: Value, group: str, spans: Sequence[int]) -> None:
-        """Clamp the indices of an access that takes `spans` elements along the last dimensions."""
+    def place(self, base: Value, group: str, spans: Sequence[int | None]) -> None:
+        """Clamp the indices of an access that takes `spans` elements along the last dimensions.
+
+        A span of None leaves its index alone, for an access that skips what is outside.
+        """
         spans, indices = ([1] * base.type.rank + list(spans))[len(spans) :], []
         for position, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
-            self.require(span, "sle", extent, _OUTSIDE)
-            indices.append(self.clamped(position, 0, self.compute(dim(0) - span, extent)))
+            if span is not None:
+                self.require(span, "sle", extent, _OUTSIDE)
+                position = self.clamped(position, 0, self.compute(dim(0) - span, extent))
+            indices.append(position)
         self.op.set_group(group, indices)
 
     def same_sizes(self, first: Mixed, second: Mixed) -> None:
@@ -117,7 +122,7 @@ def _vector(g: _Guard) -> None:
 def _masked_vector(g: _Guard) -> None:
     """The lanes that are off may be out of bounds, so it is the mask that changes."""
     base, shape = g.op.operand("base"), accessed(g.op).shape
-    g.place(base, "indices", [0] * len(shape))
+    g.place(base, "indices", [None] * len(shape))
     places = list(zip(g.op.group("indices"), tensor.sizes(g.b, base), strict=True))[base.type.rank - len(shape) :]
     for axis, (start, extent) in enumerate(places):
         if g.ranges[start][0] < 0 or g.ranges[start][1] + shape[axis] > g.ranges[extent][0]:
@@ -138,7 +143,6 @@ def _packed_vector(g: _Guard) -> None:
 
 def _gather(g: _Guard) -> None:
     sizes = tensor.sizes(g.b, g.op.operand("base"))
-    g.place(g.op.operand("base"), "offsets", ())
     first: int | Value = 0
     total: int | Value = 1
     for offset, size in zip(g.op.group("offsets"), sizes, strict=True):
@@ -147,14 +151,15 @@ def _gather(g: _Guard) -> None:
 
 
 def _transfer(g: _Guard) -> None:
-    """A transfer already stops at the end of a dimension, unless it claims to be in bounds."""
+    """A transfer already stops at both ends of a dimension, unless it claims to be in bounds."""
     base, axes = g.op.operand("base"), transfer_axes(g.op)
     indices, extents = g.op.group("indices"), tensor.sizes(g.b, base)
     g.op.attributes["in_bounds"] = tuple(
         claim and (axis is None or max(g.ranges[indices[axis]][1], 0) + lanes <= g.ranges[extents[axis]][0])
         for claim, axis, lanes in zip(g.op["in_bounds"], axes, accessed(g.op).shape, strict=True)
     )
-    g.place(base, "indices", [int(axis not in axes) for axis in range(base.type.rank)])
+    spans = {axis: 0 if claim else None for axis, claim in zip(axes, g.op["in_bounds"], strict=True)}
+    g.place(base, "indices", [spans.get(axis, 1) for axis in range(base.type.rank)])
 
 
 def _slice(g: _Guard) -> None:

@@ -203,6 +203,8 @@ def _alias(state: Bufferizer, op: Operation, b: Builder) -> None:
     if op.name != "tensor.cast" and op.name in RESHAPES and not op.result.type.is_static:
         raise op.error("needs sizes that are known when the program is compiled", CompileError)
     view = state.stored(b, source) if op.result.type.is_static else state.view(b, source)
+    if op.name == "tensor.cast" and op.result.type.is_static and not view.is_static:
+        view = replace(view, shape=op.result.shape, bounds=op.result.shape)
     state.place(op.result, view)
 
 

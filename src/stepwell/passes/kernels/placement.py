@@ -47,7 +47,8 @@ class Assembly:
 
 def _box(op: Operation) -> tuple[list[int], list[int]]:
     triples = zip(op["static_offsets"], op["static_sizes"], op["static_strides"], strict=True)
-    return list(op["static_offsets"]), [start + (size - 1) * step + 1 for start, size, step in triples]
+    ends = [(start, start + (size - 1) * step) for start, size, step in triples]
+    return [min(pair) for pair in ends], [max(pair) + 1 for pair in ends]
 
 
 def _tied(op: Operation) -> list[tuple[Value, Value]]:

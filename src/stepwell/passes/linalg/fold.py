@@ -55,8 +55,11 @@ def evaluate_body(nest: Nest, value: Value, fetch: Callable[[Value], NDArray[Any
     return known(value).reshape(known(value).shape or [1] * len(nest.sizes))
 
 
-def _window(op: Operation) -> tuple[slice, ...]:
-    triples = zip(op["static_offsets"], op["static_sizes"], op["static_strides"], strict=True)
+def _window(op: Operation) -> tuple[Any, ...]:
+    """The NumPy index of a static slice. A Python slice has no step of 0, and takes an end of -1 for the last."""
+    triples = list(zip(op["static_offsets"], op["static_sizes"], op["static_strides"], strict=True))
+    if any(step < 1 for _, _, step in triples):
+        return np.ix_(*(start + step * np.arange(size) for start, size, step in triples))
     return tuple(slice(start, start + size * step, step) for start, size, step in triples)
 
 

@@ -192,7 +192,7 @@ class _Convolution:
             return b.value(combiner(fold.kind, type_), [image, acc])
         (weight,) = weights
         if self.summed:
-            return self._contract(image, weight, acc)
+            return self._contract(self._inside(image, self.image_loops), self._inside(weight, self.filter_loops), acc)
         if acc.type.rank == 1 and not self.filter_loops:
             return b.value("vector.outerproduct", [image, weight, acc])
         if self.flatten:
@@ -210,6 +210,16 @@ class _Convolution:
         sizes = [*(self.space.sizes[loop] for loop in features), *vector.dimensions(image.type)]
         repeated = vector.broadcast(self.b, image, vector.vector_of(sizes, image.type.element))
         return vector.transpose(self.b, repeated, [*range(len(features), len(sizes)), *range(len(features))])
+
+    def _inside(self, factor: Value, loops: Sequence[int]) -> Value:
+        """Zero in the lanes beyond the end of a summed loop, where a function such as exp has changed the padding."""
+        if (mask := self.space.mask(self.summed)) is None:
+            return factor
+        order = [*(loop for loop in loops if loop not in self.summed), *self.summed]
+        sizes = dict(zip(loops, vector.dimensions(factor.type), strict=True))
+        spread = vector.broadcast(self.b, mask, vector.vector_of((sizes[loop] for loop in order), mask.type.element))
+        turned = vector.transpose(self.b, spread, list(map(order.index, loops)))
+        return self.b.value("arith.select", [turned, factor, self.b.constant(0, factor.type)])
 
     def _contract(self, image: Value, weight: Value, acc: Value) -> Value:
         loops = [*self.output_loops, *self.summed]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwell.ir import Dense, MemRefType, Operation, Type, Value, VectorType, constant_of
-from stepwell.ir.types import index
+from stepwell.ir.types import index, wrap_integer
 from stepwell.passes.vector.memory import Address, Memory, broadcast, lane
 
 _INDEX_ARITHMETIC = {"arith.addi": operator.add, "arith.muli": operator.mul}
@@ -32,7 +32,7 @@ class Body:
     def _materialize(self, ramp: Ramp, type_: Type = index) -> Value:
         code, vector = self.code, VectorType([self.lanes], type_)
         start = ramp.start if type_ is index else code.value("arith.index_cast", [ramp.start], type_)
-        offsets = code.constant(Dense(vector, np.array(ramp.offsets)), vector)
+        offsets = code.constant(Dense(vector, np.array([wrap_integer(x, type_) for x in ramp.offsets])), vector)
         return code.value("arith.addi", [broadcast(code, start, self.lanes), offsets])
 
     def __getitem__(self, value: Value) -> Value:
