@@ -142,7 +142,7 @@ def _carried_around(op: Operation) -> list[Value]:
 
 def _escapes(memref: Value) -> bool:
     """Whether control flow passes it on, or a view of it."""
-    pending, seen = [memref], set()
+    pending, seen = [memref], set[Operation]()
     while pending:
         for user in pending.pop().uses.keys() - seen:
             if user.has("terminator") or user.regions:

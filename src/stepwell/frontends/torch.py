@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import copy
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 
 from stepwell.errors import CompileError
+from stepwell.frontends import torch_decompositions, torch_types
 from stepwell.frontends.sources import Text
 
 try:
@@ -31,50 +30,9 @@ _PIPELINE = (
 _CHECKS = ("_assert_tensor_metadata",)
 
 
-def _widened(x: torch.Tensor) -> torch.Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
-def _layer_norm(
-    x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
-) -> tuple[torch.Tensor, ...]:
-    """torch-mlir's own takes the variance in f64, and the mean twice."""
-    axes, wide = list(range(x.dim() - len(shape), x.dim())), _widened(x)
-    mean = wide.mean(axes, keepdim=True)
-    centred = wide - mean
-    scale = torch.rsqrt((centred * centred).mean(axes, keepdim=True) + epsilon)
-    y = centred * scale if weight is None else centred * scale * weight
-    return tuple(each.to(x.dtype) for each in (y if bias is None else y + bias, mean, scale))
-
-
-def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """Attention's softmax, which gives zeros for a row that is wholly masked, without a second look at the row."""
-    wide = _widened(x if dtype is None else x.to(dtype))
-    largest = wide.amax(axis, keepdim=True)
-    is_masked = largest == -math.inf
-    powers = torch.exp(wide - largest.masked_fill(is_masked, 0))
-    return (powers / powers.sum(axis, keepdim=True).masked_fill(is_masked, 1)).to(dtype or x.dtype)
-
-
-def _rounded_quotient(x: torch.Tensor, y: Any, *, rounding_mode: str | None = None) -> Any:
-    """torch-mlir crashes on this for unsigned bytes."""
-    if rounding_mode is None or torch.result_type(x, y) != torch.uint8:
-        return NotImplemented
-    wide_x, wide_y = (each.int() if isinstance(each, torch.Tensor) else each for each in (x, y))
-    return torch.div(wide_x, wide_y, rounding_mode=rounding_mode).to(torch.uint8)
-
-
 def decompositions() -> dict[Any, Any]:
     """How to write some ops in terms of others: those that torch-mlir lacks, and those that it converts badly."""
-    aten = torch.ops.aten
-    return {
-        **get_decomposition_table(),
-        aten.native_layer_norm.default: _layer_norm,
-        **get_decompositions([aten.gelu, aten.gelu_backward]),  # torch-mlir's tanh form has a constant of few digits.
-        aten._safe_softmax.default: _safe_softmax,
-        aten.sort.stable: lambda x, *, stable, dim=-1, descending=False: aten.sort.default(x, dim, descending),
-        aten.div.Tensor_mode: _rounded_quotient,
-    }
+    return {**get_decomposition_table(), **torch_decompositions.table()}
 
 
 def from_graph(graph: torch.fx.Graph, name: str) -> Text:
@@ -84,6 +42,7 @@ def from_graph(graph: torch.fx.Graph, name: str) -> Text:
             raise CompileError(f"{node.target} needs PyTorch's random numbers: call model.eval(), or pass them in")
         if getattr(node.target, "__name__", "").startswith(_CHECKS):
             graph.erase_node(node)
+    torch_types.make_explicit(graph)
     context = ir.Context()
     torch_dialect.register_dialect(context)
     try:

@@ -1,0 +1,126 @@
+"""Writes out the type that each op of an ATen graph computes in, which PyTorch leaves implicit.
+
+Left to itself, torch-mlir reads an unsigned byte as signed, crashes on some arithmetic of bytes, sums bf16 in bf16, and
+rounds a number to the type of the tensor that it scales.
+
+    image / 255 : uint8    ->    image.float() / 255
+    x.sum() : bf16         ->    x.float().sum().bfloat16()
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
+
+from stepwell.errors import CompileError
+
+aten = torch.ops.aten
+
+_BYTES = dict.fromkeys((torch.uint8, torch.int8), torch.int32)
+_WIDER = _BYTES | dict.fromkeys((torch.float16, torch.bfloat16), torch.float32)
+_ACCUMULATING = (
+    *(aten.arange, aten.cumsum, aten.cumprod),
+    *(aten.avg_pool2d, aten.avg_pool3d, aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d),
+)
+_WRONG_ON_BYTES = (aten.sort, aten.topk, aten.mm, aten.bmm, aten.max_pool2d_with_indices, aten.scatter_reduce)
+
+
+def _value(item: Any) -> Any:
+    return map_arg(item, lambda node: node.meta.get("val"))
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, Node) and isinstance(_value(item), torch.Tensor)
+
+
+def _infer(node: Node) -> None:
+    node.meta.pop("tensor_meta", None)
+    node.meta["val"] = node.target(*_value(node.args), **_value(node.kwargs))
+
+
+def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
+    """A condition stays as it is."""
+    if not _is_tensor(item) or _value(item).dtype in (dtype, torch.bool):
+        return item
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(torch.ops.prims.convert_element_type.default, (item, dtype))
+    _infer(node)
+    return node
+
+
+def _change_operands(node: Node, args: list[Any], **kwargs: Any) -> None:
+    """Its results are converted to the types that they had."""
+    if tuple(args) == node.args and not kwargs:
+        return
+    results = [node] if _is_tensor(node) else [user for user in node.users if user.target is operator.getitem]
+    dtypes = [_value(result).dtype for result in results]
+    node.args, node.kwargs = tuple(args), {**node.kwargs, **kwargs}
+    for each in dict.fromkeys((node, *results)):
+        _infer(each)
+    for result, dtype in zip(results, dtypes, strict=True):
+        users, restored = list(result.users), _converted(result, dtype, result.next)
+        for user in users if restored is not result else ():
+            user.replace_input_with(result, restored)
+
+
+def _is_short(number: Any) -> bool:
+    """Whether f16 and bf16 both hold an operand exactly."""
+    if not isinstance(number, int | float):
+        return False
+    fraction, exponent = math.frexp(number)
+    return fraction * 256 % 1 == 0 and abs(exponent) < 14
+
+
+def _pointwise(node: Node) -> None:
+    operands = [x for x in _value(node.args) if isinstance(x, torch.Tensor | int | float | complex)]
+    result, args = _value(node).dtype, list(node.args)
+    common = elementwise_dtypes(*operands, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)[1]
+    if result.is_floating_point and not common.is_complex:
+        common = result
+    if common in _BYTES:
+        least = torch.iinfo(common).min
+        args = [(x - least) % 256 + least if type(x) is int else _converted(x, common, node) for x in args]
+    is_exact = all(x.dtype in (common, torch.bool) if isinstance(x, torch.Tensor) else _is_short(x) for x in operands)
+    if common in _BYTES or (result == common and not is_exact):
+        common = _WIDER.get(common, common)
+    _change_operands(node, [_converted(x, common, node) for x in args])
+
+
+def _widen(node: Node, wider: dict[torch.dtype, torch.dtype]) -> None:
+    args, asked = list(node.args), node.kwargs.get("dtype")
+    if asked is not None:
+        args[0] = _converted(args[0], asked, node)
+    args = [_converted(x, wider.get(_value(x).dtype, _value(x).dtype), node) if _is_tensor(x) else x for x in args]
+    _change_operands(node, args, **({"dtype": wider[asked]} if asked in wider else {}))
+
+
+def _make_afresh(node: Node) -> None:
+    """torch-mlir divides by zero when it reshapes a tensor without elements."""
+    value = _value(node)
+    node.target, node.args, node.kwargs = aten.zeros.default, (list(value.shape),), {"dtype": value.dtype}
+
+
+def make_explicit(graph: Graph) -> None:
+    values = tree_leaves([_value(node) for node in graph.nodes])
+    if any(torch.is_tensor(value) and value.dtype == torch.complex32 for value in values):
+        raise CompileError("torch-mlir cannot convert torch.complex32: use torch.complex64")
+    with detect_fake_mode(values) or torch.no_grad():
+        for node in [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]:
+            tags, packet = node.target.tags, node.target.overloadpacket
+            if _is_tensor(node) and all(type(size) is int for size in _value(node).shape) and not _value(node).numel():
+                _make_afresh(node)
+            elif torch.Tag.pointwise in tags and _is_tensor(node) and packet is not aten.clone:
+                _pointwise(node)
+            elif torch.Tag.reduction in tags or packet in _ACCUMULATING:
+                _widen(node, _WIDER)
+            elif packet in _WRONG_ON_BYTES:
+                _widen(node, _BYTES)
+    graph.eliminate_dead_code()

@@ -1,0 +1,96 @@
+"""Ops on values and types that torch-mlir alone gets wrong, against eager PyTorch."""
+
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+
+import stepwell
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+
+
+def compare(function, *inputs, **tolerances):
+    found = torch.compile(function, backend="stepwell")(*inputs)
+    torch.testing.assert_close(found, function(*inputs), equal_nan=True, **tolerances)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64])
+def test_integers_keep_their_sign_and_all_their_bits(dtype):
+    def function(x):
+        quotients = x / 255, x // 3, x // -3, x % 7, x % x.flip(0), x.fmod(7), x.div(3, rounding_mode="trunc")
+        others = -x, x.abs(), x + 0.5, x > 100.5, x * 77, x**2, x.clamp(0.5, 100.5), x[None] @ x[:, None]
+        return *quotients, *others, x.sum(), x.prod(), x.max(), x.argmin(), *x.sort()
+
+    compare(function, torch.tensor([1, 200, 255, 128, 2**60 + 3, -(2**60) - 5]).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_floats_are_summed_and_scaled_in_f32(dtype):
+    def function(x, classes):
+        sums = x.sum(), x.mean(), (x * 30).norm(), x.flatten().cumsum(0), functional.avg_pool2d(x[None, None], 80)
+        scaled = x * 1024 / 1e5, x / 1024 * 7e4, torch.arange(3000, dtype=x.dtype)
+        return *sums, *scaled, functional.cross_entropy(x.reshape(-1, 4), classes)
+
+    compare(function, (torch.rand(80, 80) + 1).to(dtype), torch.randint(4, (1600,)), rtol=0.02, atol=0)
+
+
+def test_nan_and_infinities_survive():
+    def function(x):
+        bounded = x.clamp(0, 1), x.clamp(x[1], x[1] + 1), functional.relu6(x), x.maximum(x[1]), x.minimum(x[1])
+        places = x.argmax(1), x.argmin(), x.argmax(keepdim=True), *x.max(0), *x.min(-1, keepdim=True)
+        return *bounded, *places, x.isfinite(), x == x, x >= x, x <= x, x - x, x * 0, x.reciprocal()
+
+    compare(function, torch.tensor([[1, math.nan, -3, math.nan], [0, 2, 2, -1], [-math.inf, math.inf, 0.5, 7]]))
+
+
+def test_quotients_of_floats_are_exact():
+    x = torch.tensor([1e10, -1e10, 1, -3, 7.5, -1e-3, 0])
+    compare(lambda x: (x.fmod(3), x.fmod(-0.7), x[2:] // 0.1, x[2:] // x[2:].flip(0), x // math.inf), x)
+
+
+def test_a_running_logsumexp_does_not_overflow():
+    x = torch.tensor([[-math.inf, -math.inf, -300, 0, 1, 300, 299]]).expand(2, 7)
+    compare(lambda x: (x.logcumsumexp(1), x.logcumsumexp(0)), x)
+
+
+def test_movements():
+    def function(x):
+        rolled = x.roll(-7, 1), x.roll((9, 0), (0, 1)), x.roll(23)
+        masked = x.index_put((x > 0,), torch.tensor(1.0)), x.index_put((x[:, 0] > 0,), x[0], accumulate=True)
+        return *rolled, *masked, functional.pad(x, (-1, 2, 1, -2), value=3), functional.max_pool2d(x[None], 2)
+
+    compare(function, torch.randn(4, 5))
+
+
+def test_tensors_without_elements_or_dimensions():
+    def function(x, empty, place):
+        reshaped = torch.cat([empty, x], 1), empty.reshape(0, 4), torch.stack([empty, empty]), empty.sum(1)
+        one = x[0, 0, 0]
+        return *reshaped, x.scatter_add(1, empty.long(), x), one.scatter_add(0, place, one), *one.max(0)
+
+    compare(function, torch.randn(2, 3, 4), torch.randn(2, 0, 4), torch.tensor(0))
+
+
+def test_an_exported_program_with_a_dynamic_size():
+    class Model(torch.nn.Module):
+        def forward(self, image):
+            x = (image / 255).clamp(0.1, 0.9)
+            return x.argmax(0), x.max(1).indices, x.roll(-7, 1), x.roll(1, 0), x.bfloat16().sum(0).float()
+
+    def draw(rows):
+        return torch.randint(256, (rows, 5), dtype=torch.uint8)
+
+    module = stepwell.compile(torch.export.export(Model(), (draw(4),), dynamic_shapes=[{0: torch.export.Dim.AUTO}]))
+    for image in (draw(3), draw(700)):
+        torch.testing.assert_close(tuple(map(torch.from_numpy, module(image))), Model()(image), rtol=0.01, atol=0)
+
+
+def test_complex32_is_refused():
+    with pytest.raises(stepwell.StepwellError, match="complex32"):
+        torch.compile(lambda x: x.chalf(), backend="stepwell")(torch.ones(2))
