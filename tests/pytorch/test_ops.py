@@ -30,10 +30,19 @@ def test_integers_keep_their_sign_and_all_their_bits(dtype):
     compare(function, torch.tensor([1, 200, 255, 128, 2**60 + 3, -(2**60) - 5]).to(dtype))
 
 
+def test_floats_become_unsigned_bytes_above_127():
+    def function(x):
+        image = (x.sigmoid() * 255).to(torch.uint8)
+        moved = torch.cat([image, x]), functional.pad(image, (1, 1), value=200)
+        return *moved, image.clone().copy_(x.abs() * 40), image[:0] + 1, image.clamp(3, 200), image.where(x > 0, 250)
+
+    compare(function, torch.linspace(-6, 6, 40))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_floats_are_summed_and_scaled_in_f32(dtype):
     def function(x, classes):
-        sums = x.sum(), x.mean(), (x * 30).norm(), x.flatten().cumsum(0), functional.avg_pool2d(x[None, None], 80)
+        sums = x.sum(), x.mean(), (x * 30).norm(), x.flatten().cumsum(0), functional.avg_pool2d(x[None], 80)
         scaled = x * 1024 / 1e5, x / 1024 * 7e4, torch.arange(3000, dtype=x.dtype)
         return *sums, *scaled, functional.cross_entropy(x.reshape(-1, 4), classes)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch.utils._pytree import tree_map
 
 aten = torch.ops.aten
 
@@ -171,11 +172,11 @@ def _scatter(op: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: An
     return op(x.reshape(-1), 0, index.reshape(-1), source.reshape(-1), *more, **named).reshape(x.shape)
 
 
-def _max_pool(x: torch.Tensor, *more: Any) -> Any:
+def _pool(op: Any, x: torch.Tensor, *more: Any) -> Any:
     """torch-mlir needs a batch."""
     if x.dim() != 3:
         return NotImplemented
-    return tuple(each[0] for each in aten.max_pool2d_with_indices(x[None], *more))
+    return tree_map(lambda each: each[0], op(x[None], *more))
 
 
 def table() -> dict[Any, Any]:
@@ -203,6 +204,6 @@ def table() -> dict[Any, Any]:
         aten.roll.default: _roll,
         aten.constant_pad_nd.default: _pad,
         **{op: partial(_scatter, op) for op in (aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two)},
-        aten.max_pool2d_with_indices.default: _max_pool,
+        **{op: partial(_pool, op) for op in (aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)},
         aten.index_put.default: _put_under_mask,
     }

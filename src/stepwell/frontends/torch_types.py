@@ -30,7 +30,11 @@ _ACCUMULATING = (
     *(aten.arange, aten.cumsum, aten.cumprod),
     *(aten.avg_pool2d, aten.avg_pool3d, aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d),
 )
-_WRONG_ON_BYTES = (aten.sort, aten.topk, aten.mm, aten.bmm, aten.max_pool2d_with_indices, aten.scatter_reduce)
+_WRONG_ON_BYTES = (
+    *(aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd),
+    *(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices),
+)
+_CONVERT = torch.ops.prims.convert_element_type.default
 
 
 def _value(item: Any) -> Any:
@@ -51,9 +55,17 @@ def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
     if not _is_tensor(item) or _value(item).dtype in (dtype, torch.bool):
         return item
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(torch.ops.prims.convert_element_type.default, (item, dtype))
+        node = before.graph.call_function(_CONVERT, (item, dtype))
     _infer(node)
+    _convert_through_integer(node)
     return node
+
+
+def _convert_through_integer(node: Node) -> None:
+    """torch-mlir converts a float to an unsigned byte as to a signed one, so that it stops at 127."""
+    source, dtype = node.args
+    if dtype == torch.uint8 and _is_tensor(source) and _value(source).is_floating_point():
+        node.args = _converted(source, torch.int32, node), dtype
 
 
 def _change_operands(node: Node, args: list[Any], **kwargs: Any) -> None:
@@ -85,9 +97,9 @@ def _pointwise(node: Node) -> None:
     common = elementwise_dtypes(*operands, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)[1]
     if result.is_floating_point and not common.is_complex:
         common = result
-    if common in _BYTES:
-        least = torch.iinfo(common).min
-        args = [(x - least) % 256 + least if type(x) is int else _converted(x, common, node) for x in args]
+    if common in (*_BYTES, torch.int16, torch.int32):  # A number wraps around to the type.
+        least, count = torch.iinfo(common).min, 256**common.itemsize
+        args = [(x - least) % count + least if type(x) is int else _converted(x, common, node) for x in args]
     is_exact = all(x.dtype in (common, torch.bool) if isinstance(x, torch.Tensor) else _is_short(x) for x in operands)
     if common in _BYTES or (result == common and not is_exact):
         common = _WIDER.get(common, common)
@@ -102,10 +114,16 @@ def _widen(node: Node, wider: dict[torch.dtype, torch.dtype]) -> None:
     _change_operands(node, args, **({"dtype": wider[asked]} if asked in wider else {}))
 
 
+def _join(node: Node) -> None:
+    """The sources of a concatenation or a copy take the type of its result."""
+    dtype = _value(node).dtype
+    node.args = map_arg(node.args, lambda item: _converted(item, dtype, node))
+
+
 def _make_afresh(node: Node) -> None:
     """torch-mlir divides by zero when it reshapes a tensor without elements."""
     value = _value(node)
-    node.target, node.args, node.kwargs = aten.zeros.default, (list(value.shape),), {"dtype": value.dtype}
+    node.target, node.args, node.kwargs = aten.empty.memory_format, (list(value.shape),), {"dtype": value.dtype}
 
 
 def make_explicit(graph: Graph) -> None:
@@ -117,6 +135,10 @@ def make_explicit(graph: Graph) -> None:
             tags, packet = node.target.tags, node.target.overloadpacket
             if _is_tensor(node) and all(type(size) is int for size in _value(node).shape) and not _value(node).numel():
                 _make_afresh(node)
+            elif node.target is _CONVERT:
+                _convert_through_integer(node)
+            elif packet in (aten.cat, aten.copy):
+                _join(node)
             elif torch.Tag.pointwise in tags and _is_tensor(node) and packet is not aten.clone:
                 _pointwise(node)
             elif torch.Tag.reduction in tags or packet in _ACCUMULATING:
