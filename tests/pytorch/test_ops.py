@@ -77,6 +77,15 @@ def test_movements():
     compare(function, torch.randn(4, 5))
 
 
+def test_scatters_along_a_negative_dimension():
+    def function(x):
+        order = x.argsort(-1)
+        sums = x.scatter_add(-1, order // 2, x), x.scatter_reduce(-2, order // 2, x, "amax")
+        return *sums, x.scatter(-1, order, x), x.scatter(-1, order[:, :2], 1.0)
+
+    compare(function, torch.randn(4, 5))
+
+
 def test_tensors_without_elements_or_dimensions():
     def function(x, empty, place):
         reshaped = torch.cat([empty, x], 1), empty.reshape(0, 4), torch.stack([empty, empty]), empty.sum(1)

@@ -17,6 +17,8 @@ from torch.utils._pytree import tree_map
 
 aten = torch.ops.aten
 
+_SCATTERS = (aten.scatter.src, aten.scatter.value, aten.scatter_add.default, aten.scatter_reduce.two)
+
 
 def _widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
@@ -164,12 +166,14 @@ def _put_under_mask(
 
 
 def _scatter(op: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: Any, *more: Any, **named: Any) -> Any:
-    """torch-mlir crashes on a scatter of nothing, or with an operand of rank 0."""
+    """torch-mlir crashes on a scatter of nothing, along a negative dimension, or with an operand of rank 0."""
     if isinstance(index.numel(), int) and not index.numel():
         return x.clone()
-    if all(each.dim() for each in (x, index, source)):
-        return NotImplemented
-    return op(x.reshape(-1), 0, index.reshape(-1), source.reshape(-1), *more, **named).reshape(x.shape)
+    operands = x, index, source
+    if any(torch.is_tensor(each) and not each.dim() for each in operands):
+        flat = [each.reshape(-1) if torch.is_tensor(each) else each for each in operands]
+        return op(flat[0], 0, *flat[1:], *more, **named).reshape(x.shape)
+    return op(x, dim + x.dim(), index, source, *more, **named) if dim < 0 else NotImplemented
 
 
 def _pool(op: Any, x: torch.Tensor, *more: Any) -> Any:
@@ -203,7 +207,7 @@ def table() -> dict[Any, Any]:
         aten.logcumsumexp.default: _logcumsumexp,
         aten.roll.default: _roll,
         aten.constant_pad_nd.default: _pad,
-        **{op: partial(_scatter, op) for op in (aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two)},
+        **{op: partial(_scatter, op) for op in _SCATTERS},
         **{op: partial(_pool, op) for op in (aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)},
         aten.index_put.default: _put_under_mask,
     }
