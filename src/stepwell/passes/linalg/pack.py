@@ -27,14 +27,9 @@ from stepwell.passes.linalg.access import Access, Jump
 from stepwell.passes.linalg.fold import elements
 from stepwell.passes.linalg.nest import Nest, Output, read
 from stepwell.passes.linalg.parts import Draft, dense_access
-from stepwell.passes.linalg.registers import (
-    Tile,
-    choose_tile,
-    decoded_operand,
-    is_scattered,
-    is_transposed_row,
-    reduction_order,
-)
+from stepwell.passes.linalg.reductions import decoded_operand, reduction_order
+from stepwell.passes.linalg.registers import choose_tile
+from stepwell.passes.linalg.tiles import Tile, is_scattered, is_transposed_row
 from stepwell.passes.linalg.words import WordPacker, inline_into_reduction
 from stepwell.passes.linalg.write import rewrite_as, write
 from stepwell.target import Target

@@ -11,7 +11,8 @@ from stepwell.dialects.vector_reduce import neutral
 from stepwell.ir import Builder, Context, Operation, Value, erase_dead, register_pass
 from stepwell.passes.linalg.nest import Nest, Output, read
 from stepwell.passes.linalg.parts import dense_access
-from stepwell.passes.linalg.registers import COMBINERS, FAR_BYTES, combiner
+from stepwell.passes.linalg.reductions import COMBINERS, combiner
+from stepwell.passes.linalg.tiles import FAR_BYTES
 from stepwell.passes.linalg.write import write
 from stepwell.target import Target
 

@@ -24,7 +24,7 @@ from stepwell.passes.linalg.fuse import inline
 from stepwell.passes.linalg.integers import Range, range_of
 from stepwell.passes.linalg.nest import Nest, is_array, is_static_view, read
 from stepwell.passes.linalg.parts import Draft, dense_access, loop_dependences, needed_for
-from stepwell.passes.linalg.registers import combiner
+from stepwell.passes.linalg.reductions import combiner
 from stepwell.target import Target
 
 _MOST_UNROLLED_WORDS = 32

@@ -31,10 +31,10 @@ from stepwell.passes.linalg.tile import tile
 from stepwell.passes.linalg.vectorize import vectorize
 from stepwell.passes.linalg.vectorize_windows import match_fold
 from stepwell.passes.linalg.write import clone_body, index_value, write
+from stepwell.passes.vector.blocking import task_count
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.indices import linear_index
 from stepwell.passes.vector.kernels import kernel_nests, start_in_registers
-from stepwell.passes.vector.schedule import task_count
 from stepwell.target import Target
 
 _MOST_UNROLLED_TAPS = 16

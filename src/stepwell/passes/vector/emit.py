@@ -23,11 +23,13 @@ from stepwell.ir.types import i1
 from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, Output, is_array
-from stepwell.passes.linalg.registers import COMBINERS, SHUFFLED_SPAN, combiner
+from stepwell.passes.linalg.reductions import COMBINERS, combiner
+from stepwell.passes.linalg.tiles import SHUFFLED_SPAN
 from stepwell.passes.vector.body import Body, Lanes, Ramp
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.memory import Address, Memory, broadcast, interleaved, shuffle
-from stepwell.passes.vector.schedule import Prefetch, Schedule
+from stepwell.passes.vector.prefetch import Prefetch
+from stepwell.passes.vector.schedule import Schedule
 
 _LINE_BYTES = 64
 

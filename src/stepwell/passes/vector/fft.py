@@ -22,10 +22,10 @@ from stepwell.ir import Builder, Context, Dense, MemRefType, Operation, TensorTy
 from stepwell.ir.types import ComplexType, row_major
 from stepwell.passes.math.complex_numbers import Complex
 from stepwell.passes.math.lanes import Emitter, Lanes
+from stepwell.passes.vector.blocking import task_count
 from stepwell.passes.vector.butterflies import butterfly, turned
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.memory import Address, Memory, broadcast, first_lanes, interleaved, transposed
-from stepwell.passes.vector.schedule import task_count
 from stepwell.target import Target
 
 _RADIX = 8

@@ -16,12 +16,13 @@ from stepwell.passes.kernels.stages import Stage, into_stages
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, read
 from stepwell.passes.linalg.specialize import fill_value
+from stepwell.passes.vector.blocking import task_count
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.complex import split_complex
 from stepwell.passes.vector.emit import StageEmitter
 from stepwell.passes.vector.overlap import overlapped
 from stepwell.passes.vector.panels import find_panels
-from stepwell.passes.vector.schedule import Schedule, schedule, task_count
+from stepwell.passes.vector.schedule import Schedule, schedule
 from stepwell.target import Target
 
 _PLAIN = ("memref.alloc", "func.return")

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.ir import Value, VectorType
-from stepwell.passes.linalg.registers import SHUFFLED_SPAN
+from stepwell.passes.linalg.tiles import SHUFFLED_SPAN
 from stepwell.passes.vector.code import Code
 
 

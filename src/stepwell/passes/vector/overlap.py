@@ -9,7 +9,8 @@ from stepwell.ir import Operation, Value
 from stepwell.ir.types import index
 from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.nest import Nest
-from stepwell.passes.linalg.registers import combiner, is_vectorizable
+from stepwell.passes.linalg.reductions import combiner
+from stepwell.passes.linalg.tiles import is_vectorizable
 from stepwell.passes.vector.schedule import has_function
 
 

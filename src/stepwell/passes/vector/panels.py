@@ -12,7 +12,7 @@ from stepwell.passes.kernels.stages import Stage
 from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest, Output
 from stepwell.passes.linalg.parts import dense_access, needed_for
-from stepwell.passes.linalg.registers import decoded_operand, reduction_order
+from stepwell.passes.linalg.reductions import decoded_operand, reduction_order
 from stepwell.passes.vector.code import Code
 
 
