@@ -3,11 +3,28 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
+import linecache
+import os
 import re
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 _EXCERPT_WIDTH = 160
+
+
+def printable(text: str, allowed: str = "") -> str:
+    """Text from a program, with nothing in it that a terminal would obey but the `allowed` characters."""
+    return "".join(c if c.isprintable() or c in allowed else ascii(c)[1:-1] for c in text)
+
+
+def _blank(c: str) -> str:
+    """Space that is as wide on a terminal as the character."""
+    if c == "\t":
+        return c
+    return "" if unicodedata.combining(c) else "  " if unicodedata.east_asian_width(c) in "WF" else " "
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +36,12 @@ class Origin:
     line: int = 0
     column: int = 0
     children: tuple[Origin, ...] = ()
+
+    def python(self) -> str:
+        """The text of the line, if it is in a Python file on this machine."""
+        if not (self.file and self.file.endswith(".py") and os.path.isfile(self.file)):
+            return ""
+        return linecache.getline(self.file, self.line).strip()[:_EXCERPT_WIDTH]
 
 
 @dataclass(eq=False)
@@ -83,8 +106,8 @@ class Location:
         text = self.source.text
         start = max(text.rfind("\n", 0, self.offset) + 1, self.offset - _EXCERPT_WIDTH // 2)
         line = text[start : start + _EXCERPT_WIDTH].split("\n")[0].rstrip("\r")
-        padding = "".join(c if c == "\t" else " " for c in line[: self.offset - start])
-        return f"{line}\n{padding}^"
+        padding = "".join(map(_blank, printable(line[: self.offset - start], "\t")))
+        return printable(line, "\t") + f"\n{padding}^"
 
 
 class StepwellError(Exception):
@@ -96,12 +119,12 @@ class StepwellError(Exception):
         self.location = location
 
     def __str__(self) -> str:
-        if self.location is None:
-            return self.message
-        text = f"{self.location}: {self.message}\n{self.location.excerpt()}"
-        if origin := self.location.traced_from:
-            text += f"\ntraced from {origin.file}:{origin.line}"
-        return text
+        text = self.message
+        if self.location is not None:
+            text = f"{self.location}: {text}\n{self.location.excerpt()}"
+            if origin := self.location.traced_from:
+                text += f"\ntraced from {origin.file}:{origin.line}\n  {origin.python()}".rstrip()
+        return printable(text, "\t\n")
 
 
 class ParseError(StepwellError):
@@ -122,3 +145,14 @@ class ArgumentError(StepwellError):
 
 class RunError(StepwellError):
     """A compiled program could not be loaded, or stopped before its end."""
+
+
+@contextlib.contextmanager
+def within_resources() -> Iterator[None]:
+    """A program that is within the limits may still be too much for this process."""
+    try:
+        yield
+    except MemoryError:
+        raise CompileError("there is not enough memory to compile the program") from None
+    except RecursionError:
+        raise CompileError("the program is nested too deeply, counting the functions that it calls") from None

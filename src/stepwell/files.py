@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,11 +13,21 @@ from stepwell.errors import ArgumentError
 AnyPath = str | os.PathLike[str]
 
 
+def _can_be_a_name(path: AnyPath) -> bool:
+    try:
+        name = os.fsencode(path)
+    except UnicodeError:
+        return False
+    return bool(name) and b"\0" not in name
+
+
 @contextlib.contextmanager
 def reporting(verb: str, path: AnyPath) -> Iterator[None]:
     """Turn the system's errors into ours."""
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+    if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path to {verb}, found {type(path).__name__}")
+    if not _can_be_a_name(path):
+        raise ArgumentError(f"cannot {verb} {os.fspath(path)!r}: no file can have that name")
     try:
         yield
     except OSError as error:
@@ -27,6 +38,8 @@ def reporting(verb: str, path: AnyPath) -> Iterator[None]:
 def replacing(path: AnyPath) -> Iterator[Path]:
     """A temporary path that takes the place of `path` if the block ends well. A device or pipe is written as it is."""
     with reporting("write", path):
+        if not os.path.basename(path):
+            raise IsADirectoryError("it names a folder")
         if os.path.exists(path) and not os.path.isfile(path):
             yield Path(path)
             return
@@ -34,6 +47,8 @@ def replacing(path: AnyPath) -> Iterator[Path]:
         temporary = final.with_name(f".{os.urandom(8).hex()}.tmp")
         try:
             yield temporary
+            with contextlib.suppress(OSError):
+                shutil.copymode(final, temporary)
             temporary.replace(final)
         finally:
             with contextlib.suppress(OSError):

@@ -155,9 +155,8 @@ def test_a_failed_or_interrupted_compile_changes_no_file(options, monkeypatch):
 
 
 def test_a_long_compile_shows_its_progress_on_a_terminal():
-    script = (
-        "import sys, stepwell, stepwell.api.recipe as r; r._PROGRESS_AFTER_SECONDS = 0; stepwell.compile(sys.argv[1])"
-    )
+    script = "import sys, stepwell, stepwell.api.compiling as c; c._PROGRESS_AFTER_SECONDS = 0"
+    script += "; stepwell.compile(sys.argv[1])"
     command, (ours, theirs) = [sys.executable, "-c", script, samples.add("f32")], pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
     with subprocess.Popen(command, stderr=theirs), open(ours, "rb", 0) as terminal:

@@ -11,6 +11,7 @@ import stepwell
 from stepwell import abi, ir
 from stepwell.api.recipe import Recipe
 from stepwell.cli import demo, main
+from stepwell.errors import printable
 from stepwell.report import limits, stages, text, timing
 from stepwell.report.profile import profile
 
@@ -153,7 +154,7 @@ def test_a_temporary_lives_from_its_first_use_to_its_last_through_its_views():
 def test_figures_and_names_for_a_terminal():
     assert [text.duration(x) for x in (5e-8, 9.996e-4, 0.01234, 2000)] == ["50 ns", "1 ms", "12.3 ms", "2000 s"]
     assert [text.size(x) for x in (0, 1536, 3 << 20)] == ["0 B", "1.5 KiB", "3 MiB"]
-    assert text.printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
+    assert printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
 
 
 def test_the_demo_fails_when_the_values_differ(monkeypatch):

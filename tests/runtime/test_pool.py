@@ -121,7 +121,8 @@ def test_idle_workers_sleep(artifact):
         return [task for task, state in states if state != "S"]
 
     before = set(os.listdir("/proc/self/task"))
-    run(Program(artifact, 11).function("main"), 10, 50)
+    function = Program(artifact, 11).function("main")
+    run(function, 10, 50)
     workers = set(os.listdir("/proc/self/task")) - before
     assert len(workers) == 10
     for _ in range(1000):

@@ -1,5 +1,6 @@
 """`verify=True` finds planted faults, and lets rounding pass."""
 
+import platform
 import shlex
 
 import numpy as np
@@ -185,3 +186,107 @@ def test_integers_must_be_equal_and_nan_must_be_nan():
     roots = expectation("%y = stablehlo.sqrt %x : tensor<1000xf32>", -x, result="1000xf32")
     assert roots.difference([x * np.nan]) is None
     assert roots.difference([x * 0]) is not None
+
+
+def rerun(error, monkeypatch):
+    """What the command at the head of the reproducer prints."""
+    monkeypatch.chdir(error.reproducer.parent)
+    result = CliRunner().invoke(cli.main, shlex.split(error.reproducer.read_text().splitlines()[0])[2:])
+    assert result.exit_code == 1
+    return result.output
+
+
+def test_a_fault_inside_loops_and_branches_is_placed_at_its_line_of_python(plant, monkeypatch):
+    jax = pytest.importorskip("jax")
+
+    def late(state):
+        difference = jax.numpy.cos(state) - X
+        return 2 * difference
+
+    def model(x):
+        return jax.lax.fori_loop(0, 11, lambda i, state: jax.lax.cond(i == 10, late, jax.numpy.sin, state), x).sum(0)
+
+    plant("linalg", 4, swap_operands)
+    with pytest.raises(MismatchError) as caught:
+        stepwell.jit(model, verify=True)(X)
+    assert str(caught.value).endswith("difference = jax.numpy.cos(state) - X")
+    assert ops_of(caught.value.reproducer) == ["stablehlo.subtract"]
+    assert "the pass 'planted'" in rerun(caught.value, monkeypatch)
+
+
+@pytest.mark.parametrize("scratch", ["%x", "%t"])
+def test_a_function_on_memrefs_is_reduced_and_its_name_stays_text(plant, monkeypatch, scratch):
+    m = "memref<6x8xf32>"
+    text = rf"""func.func @"a b; \22c\0A"(%x: {m}, %y: {m}) {{ {f"%t = memref.alloc() : {m}" * (scratch == "%t")}
+      linalg.exp ins(%x : {m}) outs({scratch} : {m})
+      linalg.sub ins({scratch}, %y : {m}, {m}) outs(%y : {m})
+      linalg.abs ins(%x : {m}) outs(%x : {m})
+      return
+    }}
+    func.func @main() {{ return }}"""
+    plant("linalg", 0, swap_operands)
+    with pytest.raises(MismatchError) as caught:
+        stepwell.compile(text, verify=True, cpu="native", threads=3)['a b; "c\n'](X.copy(), 2 * X)
+    error = caught.value
+    assert error.location.line == 3
+    assert ops_of(error.reproducer) == ["memref.alloc", "linalg.exp"] * (scratch == "%t") + ["linalg.sub"]
+    assert "--threads=3" in error.reproducer.read_text()
+    assert "the pass 'planted'" in rerun(error, monkeypatch)
+
+
+def test_the_reproducer_is_for_the_same_cpu(plant):
+    plant("linalg", 4, swap_operands)
+    cpu = {"x86_64": "x86-64", "aarch64": "generic"}[platform.machine()]
+    assert f"--cpu={cpu} " in mismatch(CHAIN, X, W, cpu=cpu).reproducer.read_text()
+
+
+GLOBAL = """ml_program.global private mutable @g({first}) : {type}
+func.func @main(%x: {type}) -> {type} {{
+  %old = ml_program.global_load @g : {type}
+  %new = arith.subf %old, %x : {type}
+  ml_program.global_store @g = {stored} : {type}
+  return {returned} : {type}
+}}"""
+
+
+@pytest.mark.parametrize(("type_", "first"), [("tensor<f32>", "dense<5.0> : tensor<f32>"), ("f32", "5.0 : f32")])
+def test_a_fault_that_needs_the_globals_of_earlier_calls(plant, monkeypatch, type_, first):
+    plant("stablehlo", 0, swap_operands)
+    module = stepwell.compile(GLOBAL.format(type=type_, first=first, stored="%new", returned="%new"), verify=True)
+    assert module(5.0) == 0
+    with pytest.raises(MismatchError) as caught:
+        module(5.0)
+    assert (caught.value.culprit, caught.value.location.line) == ("planted", 4)
+    assert "it is 5.0, and should be -5.0" in rerun(caught.value, monkeypatch)
+
+
+def test_a_fault_that_does_not_recur_is_blamed_on_no_pass(plant):
+    plant("stablehlo", 0, swap_operands)
+    module = stepwell.compile(GLOBAL.format(type="f32", first="5.0 : f32", stored="%new", returned="%old"), verify=True)
+    assert module(1.0) == 5
+    with pytest.raises(MismatchError, match="an earlier call's globals"):
+        module(1.0)
+
+
+def test_a_mismatch_is_told_even_if_its_reproducer_cannot_be_written(plant, monkeypatch):
+    monkeypatch.setenv("STEPWELL_REPRODUCERS", "/dev/null/folder")
+    plant("linalg", 4, swap_operands)
+    error = mismatch(CHAIN, X, W)
+    assert (error.culprit, error.reproducer) == ("planted", None)
+    assert "cannot write /dev/null/folder" in str(error)
+
+
+def test_only_what_depends_on_rng_goes_unchecked(plant):
+    t = "tensor<2000xf32>"
+    text = f"""func.func @main(%a: tensor<f32>, %b: tensor<f32>, %x: {t}) -> (tensor<2000xi1>, tensor<f32>) {{
+      %shape = stablehlo.constant dense<2000> : tensor<1xi64>
+      %u = stablehlo.rng %a, %b, %shape, distribution = UNIFORM : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> {t}
+      %dropped = stablehlo.compare LT, %u, %x : ({t}, {t}) -> tensor<2000xi1>
+      %width = stablehlo.subtract %b, %a : tensor<f32>
+      return %dropped, %width : tensor<2000xi1>, tensor<f32>
+    }}"""
+    arguments = 0.0, 1.0, np.full(2000, 0.05, np.float32)
+    assert 50 < stepwell.compile(text, verify=True)(*arguments)[0].sum() < 150
+    plant("linalg", 4, swap_operands)
+    error = mismatch(text, *arguments)
+    assert (error.culprit, error.location.line) == ("planted", 5)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from stepwell import files
-from stepwell.api.module import Module
+from stepwell.api.compiling import compiling
+from stepwell.api.module import Module, choose_function
 from stepwell.api.recipe import Recipe
 from stepwell.errors import ArgumentError
 from stepwell.runtime import arrays, externs, swm
@@ -37,6 +40,9 @@ def compile(
     cache: whether to look in the disk cache, and to keep the result there.
     """
     threads = thread_count(threads)
+    for name, value in (("verify", verify), ("cache", cache)):
+        if not isinstance(value, int | np.bool_ | None):
+            raise ArgumentError(f"{name} must be True or False, found {value!r}")
     recipe = Recipe.of(source, bind, target, cpu, quantize_activations)
     return Module.compiled(recipe, threads, verify=verify, cache=cache)
 
@@ -57,23 +63,17 @@ def interpret(source: Any, *values: Any, function: str | None = None, vscale: in
     """
     from stepwell import reference
     from stepwell.api import prepare
-    from stepwell.api.module import check_public, main_of
 
     if type(vscale) is not int or not 1 <= vscale <= _MAX_VSCALE:
         raise ArgumentError(f"vscale must be a whole number from 1 to {_MAX_VSCALE}, found {vscale!r}")
     recipe = Recipe.of(source)
-    module = prepare.parse(recipe.source)
-    functions = prepare.public_functions(module)
-    name = main_of(functions) if function is None else function
-    check_public(name, list(functions))
-    buffers = prepare.signature(functions[name], vscale)
+    with compiling():
+        module = prepare.parse(recipe.source)
+        functions = prepare.public_functions(module)
+        name = choose_function(functions, function)
+        buffers = prepare.signature(functions[name], vscale)
     held = tuple(recipe.weights().values())  # A torch.export program's own tensors are its last arguments.
     arrays.check_count(name, buffers[: len(buffers) - len(held)], values)
-    results = reference.run(
-        module,
-        list(map(arrays.conform, values + held, buffers, range(len(buffers)))),
-        name,
-        vscale,
-        externs=lambda symbol: externs.resolve(symbol)[0],
-    )
+    given = arrays.conform_all(name, buffers, values + held)
+    results = reference.run(module, given, name, vscale, externs=lambda symbol: externs.resolve(symbol)[0])
     return results[0] if len(results) == 1 else tuple(results)

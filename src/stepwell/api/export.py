@@ -9,6 +9,7 @@ import shlex
 import string
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from stepwell.backend.machine import compile_object
 from stepwell.backend.program import Translation
 from stepwell.errors import ArgumentError, CompileError
 from stepwell.runtime import native
+from stepwell.runtime.arrays import check_passable
 from stepwell.runtime.memory import lay_out
 from stepwell.target import Target, host
 
@@ -40,6 +42,8 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
     if not _C_NAME.fullmatch(name) or name in ("stepwell", "kernel"):
         raise ArgumentError(f"{name!r} cannot start the names of a C library: choose another with --name")
     program = recipe.translate(prepared, prefix=_ENTRY)
+    for entry in program.entries:
+        check_passable(entry)
     blob = _blob(program)
     size = sum(map(len, blob))
     if size > MAX_EMBEDDED_BYTES and not external_weights:
@@ -53,13 +57,15 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
         state_bytes=program.state.size and program.state.size + abi.ALIGNMENT,
         weights_file_bytes=size * external_weights,
     )
-    code = memoryview(compile_object(_library_text(program, interface, blob), program.target))
+    text, declarations = _library_text(program, interface, blob), header(interface)
+    _check_names(interface, text, declarations)
+    code = memoryview(compile_object(text, program.target))
     pieces: list[Any] = [code]
     if not external_weights:  # LLVM has left room for the weights, after their mark.
         start = code.obj.index(blob[0])  # type: ignore[attr-defined]
         pieces = [code[:start], *blob, code[start + size :]]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(files.replacing(path.with_suffix(".h"))).write_text(header(interface), "ascii")
+        stack.enter_context(files.replacing(path.with_suffix(".h"))).write_text(declarations, "ascii")
         if external_weights:
             _write(stack.enter_context(files.replacing(path.with_suffix(".weights"))), blob)
         library = stack.enter_context(files.replacing(path))
@@ -67,6 +73,15 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
             _write(library, pieces)
         else:
             _link(pieces, library, path.name, program.target)
+
+
+def _check_names(interface: Interface, text: str, declarations: str) -> None:
+    """A function's name must be no macro's, and that of nothing else that the library defines or calls."""
+    counts = Counter(re.findall(r"^(?:define|declare) [^@]*@([\w.]+)", text, re.MULTILINE))
+    counts.update(re.findall(r"^#define (\w+)", declarations, re.MULTILINE))
+    for function in interface.functions:
+        if counts[function.symbol] > 1:
+            raise ArgumentError(f"{function.symbol} already means something else in C: choose another --name")
 
 
 def _write(path: Path, pieces: Sequence[Any]) -> None:
@@ -156,12 +171,16 @@ def _with_declarations(text: str, externs: Sequence[str]) -> str:
 def _link(pieces: Sequence[Any], library: Path, soname: str, target: Target) -> None:
     """Run the system's linker, through the C compiler, which knows where libc is."""
     native_build = target.architecture == host().architecture
-    driver = shlex.split(os.environ.get("CC") or ("cc" if native_build else f"{target.architecture}-linux-gnu-gcc"))
+    try:
+        driver = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise ArgumentError(f"CC cannot be read as a command: {error}") from None
+    driver = driver or ["cc" if native_build else f"{target.architecture}-linux-gnu-gcc"]
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder, "library.o"), pieces)
         command = [*driver, "-shared", "-o", str(library), f"{folder}/library.o", "-lm", "-pthread"]
         try:
-            done = subprocess.run([*command, "-Xlinker", f"-soname={soname}"], capture_output=True, text=True)
+            done = subprocess.run([*command, "-Xlinker", f"-soname={soname}"], capture_output=True, errors="replace")
         except OSError as error:
             raise CompileError(
                 f"cannot run {driver[0]} to link ({error.strerror}): set CC, or write a .o, which needs no tools"

@@ -15,7 +15,7 @@ from stepwell import abi
 from stepwell.api.entry import compile
 from stepwell.errors import ArgumentError
 from stepwell.frontends.jax import from_lowered, is_key, need
-from stepwell.runtime.arrays import conform
+from stepwell.runtime.arrays import conform, dense_copy
 
 jax = need("jax", "stepwell.jit")
 
@@ -76,7 +76,9 @@ def jit(
         leaves, structure = flatten(traced)
         kinds = [(leaf.shape, leaf.dtype) if type(leaf) is ndarray else _kind(leaf) for leaf in leaves]
         key = (structure, static, config.jax_enable_x64, config.jax_threefry_partitionable, *kinds)
-        entry = compiled.get(key) or compiled.setdefault(key, _compile(_trace(jitted, args, kwargs), leaves, options))
+        entry = compiled.get(key) or compiled.setdefault(
+            key, _compile(_trace(jitted, args, kwargs, leaves), leaves, options)
+        )
         for i, convert in entry.inward:
             leaves[i] = convert(leaves[i])
         outcome = entry.function(*leaves)
@@ -137,7 +139,18 @@ def _kind(leaf: Any) -> Any:
     return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
 
 
-def _trace(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _is_swapped(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and not leaf.dtype.isnative
+
+
+def _trace(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: Sequence[Any]) -> Any:
+    if any(map(_is_swapped, leaves)):  # JAX knows only this machine's byte order.
+        args, kwargs, leaves = jax.tree.map(lambda x: dense_copy(x) if _is_swapped(x) else x, (args, kwargs, leaves))
+    for position, leaf in enumerate(leaves):
+        try:
+            jax.typeof(leaf)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ArgumentError(f"JAX cannot take argument {position}, counting the leaves: {error}") from None
     token = _is_tracing.set(True)
     try:
         return jitted.trace(*args, **kwargs)

@@ -13,10 +13,12 @@ import xxhash
 
 from stepwell import abi, files
 from stepwell.api import cache as disk
-from stepwell.api.recipe import Recipe, Shapes, Variants, without_gc
+from stepwell.api.compiling import compiling
+from stepwell.api.recipe import Recipe, Shapes, Variants
 from stepwell.api.shapes import ByShape, among_saved
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, swm
+from stepwell.runtime.externs import UnboundCallError
 from stepwell.runtime.function import Function, Program, Shared
 from stepwell.runtime.memory import Block, lay_out
 
@@ -24,16 +26,19 @@ if TYPE_CHECKING:
     from stepwell.api.prepare import Prepared
 
 
-def main_of(names: Collection[str]) -> str:
-    """The function that is meant when none is named."""
+def choose_function(names: Collection[str], wanted: str | None = None) -> str:
+    """The `wanted` public function or, if none is named, `main` or the only one."""
+    if wanted is not None:
+        return _public(names, wanted)
     if "main" not in names and len(names) != 1:
         raise ArgumentError(f"the program has no function 'main': choose one of {', '.join(map(repr, names))}")
     return "main" if "main" in names else next(iter(names))
 
 
-def check_public(name: str, names: Sequence[str]) -> None:
-    if name not in names:
+def _public(names: Collection[str], name: str) -> str:
+    if not isinstance(name, str) or name not in names:
         raise ArgumentError(f"the program has no public function {name!r}: it has {', '.join(map(repr, names))}")
+    return name
 
 
 class Module:
@@ -67,7 +72,7 @@ class Module:
         key = disk.key(recipe) if cache and not verify and disk.capacity() else None
         if key and (artifact := disk.get(key)):
             return cls(artifact, threads, recipe)
-        with without_gc():
+        with compiling():
             artifact, signatures = _build(recipe)
         if not signatures:
             if key:
@@ -98,12 +103,13 @@ class Module:
     def __call__(self, *arrays: Any) -> Any:
         return self._main(*arrays)
 
-    @functools.cached_property
-    def _main(self) -> Callable[..., Any]:
-        return self[main_of(self._names)].__call__  # type: ignore[no-any-return, operator]
+    def _main(self, *arrays: Any) -> Any:
+        """The first call finds the function, which then takes this method's place."""
+        self._main = self[choose_function(self._names)].__call__  # type: ignore[method-assign, operator]
+        return self._main(*arrays)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        check_public(name, self._names)
+        name = _public(self._names, name)
         if name not in self._functions:
             function = self._function(name)
             if self._verify and self._recipe is not None:
@@ -127,12 +133,14 @@ class Module:
 
     def _program(self) -> Program:
         loaded = self._loaded
-        return loaded.get(None) or loaded.setdefault(None, Program(self._artifact, self._threads, self._shared))
+        return loaded.get(None) or loaded.setdefault(
+            None, _load(self._artifact, self._threads, self._shared, self._recipe)
+        )
 
     def ir(self, stage: str) -> str:
         """The text at the end of "stablehlo", "linalg", "vector", "llvm" or "asm". The program is compiled again."""
         recipe, prepared = self._prepare_again()
-        return recipe.text(prepared, stage)
+        return recipe.text(prepared, str(stage))
 
     def save(self, path: files.AnyPath) -> None:
         """Write a .swm file. A function with dynamic shapes is saved for the shapes that it has been called with."""
@@ -152,6 +160,19 @@ class Module:
             if not shapes:
                 raise ArgumentError(f"@{name} has dynamic shapes, so it has no code until it is called: call it first")
         return self._recipe, self._recipe.prepare(variants)
+
+
+def _load(artifact: abi.Artifact, threads: int, shared: Shared | None, recipe: Recipe | None) -> Program:
+    """An artifact does not know where its custom calls were made, but its source does."""
+    try:
+        return Program(artifact, threads, shared)
+    except UnboundCallError as error:
+        if recipe is not None:
+            from stepwell.api.prepare import parse
+
+            calls = parse(recipe.source).walk("stablehlo.custom_call")
+            error.location = next((op.location for op in calls if op["call_target_name"] == error.symbol), None)
+        raise
 
 
 def _build(recipe: Recipe, variants: Variants | None = None) -> tuple[abi.Artifact, dict[str, tuple[abi.Buffer, ...]]]:
@@ -176,10 +197,10 @@ def _compile_variant(
     key = program_key and disk.variant_key(program_key, name, shapes)
     artifact = disk.get(key) if key else None
     if artifact is None:
-        with without_gc():
+        with compiling():
             artifact, _ = _build(recipe, {name: [shapes]})
         if key:
             disk.put(key, artifact)
     weights = Block.of(artifact.weights)
     weights = _weights_in_use.setdefault(xxhash.xxh3_128_digest(weights.data.data), weights)
-    return Program(dataclasses.replace(artifact, weights=weights), threads, shared).function(name)
+    return _load(dataclasses.replace(artifact, weights=weights), threads, shared, recipe).function(name)

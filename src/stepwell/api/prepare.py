@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell import abi, ir
-from stepwell.api import limits, names
+from stepwell.api import names
 from stepwell.api.recipe import Shapes, Variants
 from stepwell.dialects import func
 from stepwell.dialects.stepwell import ENCODING, RESULT
 from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, CompileError, Location, Origin
+from stepwell.frontends import limits
 from stepwell.frontends.sources import Text
 from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, types
 from stepwell.runtime import arrays
@@ -31,9 +32,18 @@ class Prepared:
     """For each public function of `module`, the name that callers know it by. Variants of a function share one."""
     dynamic: dict[str, tuple[abi.Buffer, ...]]
     """The arguments of the functions that have dynamic shapes."""
+    arguments: dict[str, tuple[abi.Buffer, ...]]
+    """The arguments of every function, under the name that callers know it by."""
 
     def rename(self, entries: Iterable[abi.Entry]) -> tuple[abi.Entry, ...]:
-        return tuple(dataclasses.replace(entry, name=self.names[entry.name]) for entry in entries)
+        """The entries with the names that callers know them and their arguments by."""
+        renamed = []
+        for entry in entries:
+            name = self.names[entry.name]
+            pairs = zip(entry.arguments, self.arguments[name], strict=True)
+            arguments = tuple(dataclasses.replace(built, name=written.name) for built, written in pairs)
+            renamed.append(dataclasses.replace(entry, name=name, arguments=arguments))
+        return tuple(renamed)
 
 
 def parse(source: Text) -> Operation:
@@ -42,9 +52,8 @@ def parse(source: Text) -> Operation:
     limits.check_types(module)
     ir.verify(module)
     table = ir.symbols(module)
-    for call in module.walk(
-        "stablehlo.custom_call"
-    ):  # JAX leaves its comparators public, but they are no entry points.
+    # JAX leaves its comparators public, but they are no entry points.
+    for call in module.walk("stablehlo.custom_call"):
         for name in set(call["called_computations"] or ()) & table.keys():
             table[name].attributes["sym_visibility"] = "private"
     if source.leading:
@@ -94,7 +103,7 @@ def _name(argument: Value) -> str | None:
 def prepare(
     source: Text, weights: Mapping[names.Key, Any], weights_file: str | None, variants: Variants, static: bool
 ) -> Prepared:
-    prepared = Prepared(parse(source), {}, {})
+    prepared = Prepared(parse(source), {}, {}, {})
     functions = public_functions(prepared.module)
     if any(_leaves(type_) != [type_] for function in functions.values() for type_ in function["function_type"].inputs):
         from stepwell.passes.stablehlo.flatten import stablehlo_flatten
@@ -108,6 +117,7 @@ def prepare(
     for name, function in functions.items():
         bound = {i: arrays.conform(weights[key], signatures[name][i], i) for i, key in keys[name].items()}
         free = tuple(buffer for i, buffer in enumerate(signatures[name]) if i not in bound)
+        prepared.arguments[name] = free
         if any(ir.DYNAMIC in buffer.shape for buffer in free):
             prepared.dynamic[name] = free
             wanted = list(variants.get(name, ()))

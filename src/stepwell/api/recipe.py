@@ -5,20 +5,18 @@ The IR and the passes are imported only when they are used, as a saved or cached
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import gc
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from stepwell import abi
-from stepwell.errors import ArgumentError, CompileError
+from stepwell import abi, files
+from stepwell.api.compiling import compiling, progress
+from stepwell.errors import ArgumentError
 from stepwell.frontends import sources
-from stepwell.runtime.arrays import as_array, dense_copy
+from stepwell.runtime.arrays import PYTHON_VALUES, UNREADABLE, as_array, dense_copy
 from stepwell.runtime.memory import Block
 from stepwell.target import Target, resolve
 
@@ -26,11 +24,8 @@ if TYPE_CHECKING:
     from stepwell.api.prepare import Prepared
     from stepwell.backend.program import Translation
     from stepwell.ir import Context
-    from stepwell.ir.passes import Observer
 
-STAGES = ("stablehlo", "linalg", "vector", "llvm", "asm")
 QUANTIZATIONS = ("i8", "i16")
-_PROGRESS_AFTER_SECONDS = 1
 
 Shapes = tuple[tuple[int, ...], ...]
 """A shape for each argument that is not bound."""
@@ -62,9 +57,13 @@ class Recipe:
         if quantize_activations not in (None, *QUANTIZATIONS):
             raise ArgumentError(f"quantize_activations must be one of {QUANTIZATIONS}, found {quantize_activations!r}")
         if isinstance(bind, str | os.PathLike):
-            bind = os.path.abspath(bind)
+            with files.reporting("read", bind):
+                bind = os.path.abspath(bind)
         elif isinstance(bind, Mapping | None):
-            bind = dict(_leaves(bind or {}))
+            try:
+                bind = dict(_leaves(bind or {}))
+            except RecursionError:
+                raise ArgumentError("bind is nested too deeply, or holds itself") from None
         else:
             raise ArgumentError(f"bind must be a dict or the path of a file of weights, found {type(bind).__name__}")
         if hasattr(source, "graph_signature"):
@@ -100,9 +99,9 @@ class Recipe:
 
     def prepare(self, variants: Variants | None = None, *, static: bool = True) -> Prepared:
         """A new module for the pipeline. It has the `variants` and, with `static`, the functions that need none."""
-        from stepwell.api.prepare import prepare
+        with compiling():
+            from stepwell.api.prepare import prepare
 
-        with without_gc():
             return prepare(self.source, self.weights(), self.weights_file, variants or {}, static)
 
     def build(self, prepared: Prepared, context: Context | None = None, **options: Any) -> abi.Artifact:
@@ -110,9 +109,9 @@ class Recipe:
         if not prepared.names:
             return abi.Artifact(self.target, b"", (), Block.of(abi.Segment(0, ())), abi.Segment(0, ()), (), (), ())
         from stepwell import pipeline
-        from stepwell.api import limits
+        from stepwell.frontends import limits
 
-        with without_gc(), _progress(self.source.name) as after:
+        with compiling(), progress(self.source.name) as after:
             artifact = pipeline.build(prepared.module, context or self.context(), after=after, **options)
         limits.check_arenas(artifact.entries)
         return dataclasses.replace(artifact, entries=prepared.rename(artifact.entries))
@@ -120,9 +119,9 @@ class Recipe:
     def translate(self, prepared: Prepared, prefix: str) -> Translation:
         """Like `build`, but stop at LLVM text."""
         from stepwell import pipeline
-        from stepwell.api import limits
+        from stepwell.frontends import limits
 
-        with without_gc(), _progress(self.source.name) as after:
+        with compiling(), progress(self.source.name) as after:
             program = pipeline.translate(prepared.module, self.context(), after=after, prefix=prefix)
         limits.check_arenas(program.entries)
         return dataclasses.replace(program, entries=prepared.rename(program.entries))
@@ -131,9 +130,7 @@ class Recipe:
         """The text at the end of a stage. It uses `prepared` up."""
         from stepwell import pipeline
 
-        if stage not in STAGES:
-            raise ArgumentError(f"unknown stage {stage!r}: expected one of {', '.join(STAGES)}")
-        with without_gc():
+        with compiling():
             return pipeline.text(prepared.module, self.context(), stage)
 
 
@@ -158,44 +155,10 @@ def _leaves(tree: Mapping[Any, Any], prefix: str | None = None) -> Iterator[tupl
         )
         if isinstance(path, str) and (is_branch or isinstance(value, Mapping)):
             yield from _leaves(dict(enumerate(value)) if is_branch else value, path)
-        elif type(value) in (bool, int, float, complex, list):
+        elif type(value) in PYTHON_VALUES:
             yield path, value
         else:
             try:
                 yield path, as_array(value)
-            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            except UNREADABLE as error:
                 raise ArgumentError(f"bind[{path!r}] cannot be read as an array: {error}") from None
-
-
-@contextlib.contextmanager
-def without_gc() -> Iterator[None]:
-    """A compile makes objects by the million and little garbage, so the collector's passes over them are waste."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    except MemoryError:
-        raise CompileError("there is not enough memory to compile the program") from None
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextlib.contextmanager
-def _progress(name: str) -> Iterator[Observer | None]:
-    """On a terminal, a compile that takes more than a second shows the last pass that it finished."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield None
-        return
-    from tqdm import tqdm
-
-    shape = "compiling {desc}: {n} passes, {elapsed}{postfix}"
-    with tqdm(
-        desc=name, bar_format=shape, delay=_PROGRESS_AFTER_SECONDS, mininterval=0, miniters=1, leave=False
-    ) as bar:
-
-        def after(finished: Any, module: Any) -> None:
-            bar.set_postfix_str(finished.name, refresh=False)
-            bar.update()
-
-        yield after

@@ -35,8 +35,7 @@ class ByShape:
 
     def select(self, values: Sequence[Any]) -> Function:
         """The function for these arguments."""
-        arrays.check_count(self.name, self.arguments, values)
-        shapes = tuple(array.shape for array in map(arrays.conform, values, self.arguments, range(len(values))))
+        shapes = tuple(array.shape for array in arrays.conform_all(self.name, self.arguments, values))
         function = self._functions.get(shapes)
         if function is None:
             function = self._make(shapes)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,12 +15,16 @@ from stepwell.api.shapes import ByShape
 from stepwell.ir import Operation
 from stepwell.runtime import arrays
 from stepwell.runtime.function import Function, State
-from stepwell.verification.blame import explain, outputs_of, run_natively
+from stepwell.verification.blame import explain, outputs_of
+from stepwell.verification.chance import certain_difference
 from stepwell.verification.expectation import Call, Expectation
 
 _states: weakref.WeakKeyDictionary[State, dict[str, Any]] = weakref.WeakKeyDictionary()
 """The reference's copy of each program's mutable globals."""
+
+# A fork waits for the reference: OpenBLAS stops its threads at a fork, and a product that is under way never ends.
 _turn = threading.RLock()
+os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
 def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callable[..., Any]:
@@ -29,21 +35,18 @@ def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callabl
 
     def call_and_compare(*values: Any) -> Any:
         native = function if isinstance(function, Function) else function.select(values)
-        buffers = native.entry.arguments
-        arrays.check_count(name, buffers, values)
-        given = list(map(arrays.conform, values, buffers, range(len(buffers))))
-        with _turn:
-            globals_ = native.program.state
+        given = arrays.conform_all(name, native.entry.arguments, values)
+        globals_ = native.program.state
+        with globals_.lock if globals_ else contextlib.nullcontext():
             state = _states.get(globals_, {}) if globals_ else {}
             call = Call(*source(tuple(x.shape for x in given)), list(map(arrays.dense_copy, given)), state)
             outcome = native(*values)
-            expectation = Expectation(call, recipe.quantize_activations)
-            if globals_:
-                _states[globals_] = expectation.state
-        difference = expectation.difference(outputs_of(outcome, given, call.in_place))
-        if difference is not None:
-            run = functools.partial(run_natively, threads=native.program.threads)
-            raise explain(call, difference, recipe.context(), run)
+            with _turn:
+                expectation = Expectation(call, recipe.quantize_activations)
+                if globals_:
+                    _states[globals_] = expectation.state
+                if difference := certain_difference(expectation, outputs_of(outcome, given, call.in_place)):
+                    raise explain(call, difference, recipe.context(), native.program.threads)
         return outcome
 
     return call_and_compare

@@ -99,6 +99,8 @@ class Program:
 
     def failure(self, op: Operation, message: str) -> int:
         """The status that stands for a message."""
+        if op.location and (origin := op.location.traced_from):
+            message += f"\ntraced from {origin.file}:{origin.line}"
         self.failures.append(f"{op.location}: {message}" if op.location else message)
         return abi.FIRST_FAILURE + len(self.failures) - 1
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import enum
-import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,8 @@ from stepwell import reference
 from stepwell.checking import parallel
 from stepwell.checking.cases import Case, Check, case_names, make_case
 from stepwell.checking.checks import Array, ulp_distance
-from stepwell.errors import StepwellError
+from stepwell.errors import StepwellError, within_resources
+from stepwell.frontends import limits, sources
 from stepwell.ir import Context, Operation, parse, verify
 from stepwell.reference.numbers import widen
 from stepwell.reference.roundings import Widened
@@ -57,37 +57,30 @@ class Options:
     """What runs native code, if not this process: an emulator, say."""
 
 
-def check_file(path: Path, options: Options) -> Outcome:
+def check_file(file: Path | sources.Text, options: Options) -> Outcome:
     try:
-        text = path.read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        return Outcome(Status.FAILED, f"cannot read it: {error}")
-    if "RUN-DISABLED(inaccurate)" in text:
+        source = sources.read(file)
+    except StepwellError as error:
+        return Outcome(Status.FAILED, str(error))
+    if "RUN-DISABLED(inaccurate)" in source.text:
         return Outcome(Status.SKIPPED, "its expected values are marked inaccurate")
-    outcomes = [outcome for piece in _pieces(text) for outcome in _check_piece(piece, str(path), options)]
+    outcomes = [
+        outcome for piece in sources.split(source.text) for outcome in _check_piece(piece, source.name, options)
+    ]
     worst = max((outcome.status for outcome in outcomes), default=Status.SKIPPED)
     return Outcome(worst, "\n".join(dict.fromkeys(o.detail for o in outcomes if o.status is worst and o.detail)))
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """The parts between `// -----` lines, each padded to keep its line numbers."""
-    lines = 0
-    for piece in re.split(r"(?m)^// -----[ \t]*$", text):
-        yield "\n" * lines + piece
-        lines += piece.count("\n")
-
-
 def _check_piece(text: str, name: str, options: Options) -> list[Outcome]:
     try:
-        module = parse(text, name)
-        verify(module)
-        if not module.body.ops:
-            return []
-        return [_check_function(module, function, options) for function in case_names(module)] or [
-            Outcome(Status.PARSED)
-        ]
+        with within_resources():
+            module = parse(text, name)
+            limits.check_types(module)
+            verify(module)
+            outcomes = [_check_function(module, function, options) for function in case_names(module)]
+        return outcomes or ([Outcome(Status.PARSED)] if module.body.ops else [])
     except StepwellError as error:
-        return [Outcome(Status.FAILED, f"{error.location}: {error.message}" if error.location else error.message)]
+        return [Outcome(Status.FAILED, str(error))]
     except Exception:
         return [Outcome(Status.CRASHED, traceback.format_exc(-3))]
 
@@ -115,7 +108,7 @@ def _run_natively(case: Case, options: Options) -> list[Array]:
 
     artifact = pipeline.build(case.module.clone(), Context(resolve(None, options.cpu)))
     results = Program(artifact).function(case.function)(*case.arguments)
-    return list(results) if isinstance(results, tuple) else [] if results is None else [results]
+    return list(results) if isinstance(results, tuple) else [results]
 
 
 def _judge(case: Case, check: Check, results: list[Array]) -> Outcome:

@@ -107,7 +107,7 @@ def _be_a_rank(folder: str) -> None:
     rank = mpi.start().COMM_WORLD.rank
     text, name, arguments, cpu = pickle.loads(Path(folder, f"{rank}.in").read_bytes())
     results = Program(pipeline.build(parse(text), Context(resolve(None, cpu)))).function(name)(*arguments)
-    listed = results if isinstance(results, tuple) else () if results is None else (results,)
+    listed = results if isinstance(results, tuple) else (results,)
     Path(folder, f"{rank}.out").write_bytes(pickle.dumps([np.array(result) for result in listed]))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from stepwell.cli import options
+from stepwell.errors import printable
 
 
 @click.command("bench")
@@ -28,7 +29,7 @@ def command(
     file: str, function: str | None, inputs: tuple[str, ...], seconds: float, as_json: bool, **settings: Any
 ) -> None:
     """Time the calls of FILE, a program or a saved module. Arguments that no --input gives are random."""
-    from stepwell.api.module import main_of
+    from stepwell.api.module import choose_function
     from stepwell.api.shapes import ByShape
     from stepwell.cli import values
     from stepwell.report import text, timing
@@ -36,7 +37,7 @@ def command(
     given = values.parse_inputs(inputs)
     start = time.perf_counter()
     module = options.open_module(file, **settings)
-    called: Any = module[function.removeprefix("@") if function else main_of(module._names)]
+    called: Any = module[choose_function(list(module), function)]
     ready = time.perf_counter() - start
     signature = called if isinstance(called, ByShape) else called.entry
     arguments = timing.complete_inputs(signature.name, signature.arguments, given)
@@ -52,6 +53,6 @@ def command(
         facts = {"function": signature.name, "threads": threads, "compile": ready}
         click.echo(json.dumps(facts | dataclasses.asdict(found)))
     else:
-        name = text.printable(signature.name)
+        name = printable(signature.name)
         click.echo(f"@{name} on {text.counted(threads, 'thread')}, compiled or loaded in {text.duration(ready)}")
         click.echo(text.spread(found))

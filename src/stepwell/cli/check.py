@@ -22,7 +22,11 @@ _FILE_SECONDS = 300
 @click.option("--reference", is_flag=True, help="Run on the NumPy reference rather than on native code.")
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU, which this machine must be able to run.")
 @click.option("--verbose", "-v", is_flag=True, help="List the skipped files too.")
-@click.option("--known-misses", type=click.File(errors="replace"), help="Names of files that may fail, one a line.")
+@click.option(
+    "--known-misses",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    help="Names of files that may fail, one a line.",
+)
 def command(
     paths: tuple[Path, ...],
     jobs: int | None,
@@ -40,23 +44,26 @@ def command(
 
     from stepwell.checking.files import Options, Outcome, Status, check_file
     from stepwell.checking.workers import Lost, run_apart
-    from stepwell.errors import ArgumentError
+    from stepwell.errors import ArgumentError, printable
+    from stepwell.runtime.loader import check_runnable
     from stepwell.target import resolve
 
-    resolve(None, cpu)
-    paths = tuple(options.temporary_copy(options.read_stdin()) if str(path) == "-" else path for path in paths)
+    target = resolve(None, cpu)
+    if not reference:
+        check_runnable(target)
     files = [file for path in paths for file in (sorted(path.rglob("*.mlir")) if path.is_dir() else [path])]
     if not files:
         raise ArgumentError(f"there are no .mlir files in {', '.join(map(str, paths))}")
     task = functools.partial(check_file, options=Options(reference, cpu))
-    finished = run_apart(task, files, jobs or os.cpu_count() or 1, _FILE_SECONDS)
-    outcomes = {
-        file: Outcome(Status.CRASHED, outcome.reason) if isinstance(outcome, Lost) else outcome
-        for file, outcome in tqdm(finished, total=len(files), unit="file", leave=False, disable=None)
-    }
+    sources = [options.read_source("-") if str(file) == "-" else file for file in files]
+    finished = run_apart(task, sources, jobs or os.cpu_count() or 1, _FILE_SECONDS)
+    outcomes = {}
+    for source, outcome in tqdm(finished, total=len(files), unit="file", leave=False, disable=None):
+        file = source if isinstance(source, Path) else Path(source.name)
+        outcomes[file] = Outcome(Status.CRASHED, outcome.reason) if isinstance(outcome, Lost) else outcome
     for file, outcome in sorted(outcomes.items(), key=lambda item: (item[1].status, item[0])):
         if outcome.status >= Status.APART or (verbose and outcome.status is Status.SKIPPED):
-            click.echo(f"{outcome.status.name} {file}\n{textwrap.indent(outcome.detail, '    ')}")
+            click.echo(f"{outcome.status.name} {printable(str(file))}\n{textwrap.indent(outcome.detail, '    ')}")
 
     counts = Counter(outcome.status for outcome in outcomes.values())
     passed, missed = counts[Status.PASSED] + counts[Status.APART], counts[Status.FAILED] + counts[Status.CRASHED]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepwell import files
 from stepwell.cli import options
 from stepwell.errors import ArgumentError
 
@@ -53,42 +52,38 @@ def command(
     from stepwell.api.recipe import Recipe
 
     destination = _destination(file, output, emit)
-    is_library = not emit and destination is not None and destination.suffix != ".swm"
+    options.protect_inputs(destination, file, settings["bind"])
+    is_library = not emit and not destination.endswith(".swm")
     if (name or external_weights) and not is_library:
         raise ArgumentError("--name and --external-weights are for C libraries: use -o OUT.o or -o OUT.so")
     recipe = Recipe.of(options.read_source(file), **settings)
     prepared = _prepare(recipe, shapes)
-    if destination is None:
-        click.echo(recipe.text(prepared, str(emit)), nl=False)
-    elif emit:
-        with files.replacing(destination) as temporary:
-            temporary.write_text(recipe.text(prepared, emit), "utf-8")
+    if emit:
+        options.write_text(destination, recipe.text(prepared, emit))
     elif is_library:
         from stepwell.api.export import write_library
 
-        write_library(recipe, prepared, destination, name, external_weights)
+        write_library(recipe, prepared, Path(destination), name, external_weights)
     else:
         from stepwell.runtime import swm
 
         swm.write(recipe.build(prepared), destination)
 
 
-def _destination(file: str, output: str | None, emit: str | None) -> Path | None:
-    """The file to write, or None for standard output."""
-    if emit and output in (None, "-"):
-        return None
+def _destination(file: str, output: str | None, emit: str | None) -> str:
+    """The file to write, or `-` for standard output."""
+    if emit:
+        return "-" if output is None else output
     if output is None and file == "-":
         raise ArgumentError("say where the result goes: -o OUT.swm, -o OUT.o, -o OUT.so, or --emit STAGE")
-    path = Path(os.path.splitext(file)[0] + ".swm" if output is None else output)
-    if not emit and path.suffix not in (".swm", ".o", ".so"):
-        raise ArgumentError(f"cannot tell what to write to {path}: expected a name that ends in .swm, .o or .so")
-    if os.path.realpath(path) == os.path.realpath(file):
-        raise ArgumentError(f"{path} is the input: write to another file")
+    path = os.path.splitext(file)[0] + ".swm" if output is None else output
+    if os.path.splitext(path)[1] not in (".swm", ".o", ".so"):
+        raise ArgumentError(f"cannot tell what to write to {path!r}: expected a name that ends in .swm, .o or .so")
     return path
 
 
 def _prepare(recipe: Recipe, texts: tuple[str, ...]) -> Prepared:
-    from stepwell.api.module import main_of
+    from stepwell.api.module import choose_function
     from stepwell.runtime.arrays import signature_text
 
     prepared = recipe.prepare()
@@ -97,7 +92,7 @@ def _prepare(recipe: Recipe, texts: tuple[str, ...]) -> Prepared:
     variants: dict[str, dict[Shapes, None]] = {name: {} for name in prepared.dynamic}
     for text in texts:
         name, _, listed = text.rpartition("=")
-        name = name.removeprefix("@") or main_of(variants)
+        name = name.removeprefix("@") or choose_function(variants)
         if name not in variants:
             raise ArgumentError(f"--shapes names {name!r}, and the dynamic functions are {', '.join(variants)}")
         variants[name][_parse_shapes(listed, name, prepared)] = None

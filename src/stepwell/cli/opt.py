@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import io
 import pkgutil
 import re
 import sys
@@ -15,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stepwell.cli import options
-from stepwell.errors import ArgumentError, StepwellError, VerifyError
+from stepwell.errors import ArgumentError, StepwellError, VerifyError, within_resources
+from stepwell.frontends.sources import SEPARATOR, Text, split
 
 if TYPE_CHECKING:
     from stepwell.ir import Context, Operation, Pass
 
-SEPARATOR = "// -----"
 _STEP = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 _BOOLEANS = {"true": True, "": True, "false": False}
 
@@ -79,15 +78,6 @@ def parse_steps(text: str) -> list[Step]:
         steps.append(Step(pass_, dict(_setting(pass_, item) for item in (found[2] or "").split())))
         position = found.end()
     return steps
-
-
-def split(text: str) -> list[str]:
-    """The parts between `// -----` lines. Each is padded so that its lines keep their numbers."""
-    parts, lines = [], 0
-    for part in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text):
-        parts.append("\n" * lines + part)
-        lines += part.count("\n")
-    return parts
 
 
 def run_steps(
@@ -155,20 +145,19 @@ def command(
     quantize_activations: str | None,
 ) -> None:
     """Run passes on FILE by name, and print the result. With no passes, FILE is only verified and printed."""
-    from stepwell import files, ir
+    from stepwell import ir
     from stepwell.api import prepare
-    from stepwell.frontends.sources import Text
     from stepwell.target import resolve
 
     steps, source, chosen = parse_steps(",".join(filter(None, passes))), options.read_source(file), resolve(target, cpu)
 
-    def process(text: str) -> str:
+    def process(part: str) -> str:
         def show(step: Step) -> None:
             if print_after_all:
                 dump = ir.to_text(module, generic=generic)
                 click.echo(f"// -----// IR Dump After {step.pass_.name} //----- //\n{dump}", err=True)
 
-        module = prepare.parse(Text(source.name, text))
+        module = prepare.parse(Text(source.name, part))
         context = ir.Context(chosen, quantize_activations, [] if remarks else None)
         try:
             run_steps(module, steps, context, show)
@@ -177,17 +166,16 @@ def command(
                 click.echo(str(remark), err=True)
         return ir.to_text(module, generic=generic)
 
-    has_failed, written = False, io.StringIO()
-    stream = None if output == "-" else written
-    for number, text in enumerate(split(source.text) if split_input_file else [source.text]):
-        click.echo(f"\n{SEPARATOR}\n" if number else "", stream, nl=False)
+    has_failed, texts = False, []
+    for part in split(source.text) if split_input_file else [source.text]:
         try:
-            click.echo(process(text), stream, nl=False)
+            with within_resources():
+                texts.append(process(part))
         except StepwellError as error:
             click.echo(f"error: {error}", err=True)
+            texts.append("")
             has_failed = True
+    if output == "-" or not has_failed:
+        options.write_text(output, f"\n{SEPARATOR}\n".join(texts))
     if has_failed:
         sys.exit(1)
-    if stream:
-        with files.replacing(output) as temporary:
-            temporary.write_text(written.getvalue(), "utf-8")

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from stepwell import files
+from stepwell.errors import ArgumentError
 
 if TYPE_CHECKING:
     from stepwell.api.module import Module
@@ -15,7 +19,12 @@ if TYPE_CHECKING:
 _STDIN = "<stdin>"
 
 file = click.argument("file")
-function = click.option("--function", metavar="NAME", help="The function. By default `main`, or the only public one.")
+function = click.option(
+    "--function",
+    metavar="NAME",
+    callback=lambda context, parameter, name: name and name.removeprefix("@"),
+    help="The function. By default `main`, or the only public one.",
+)
 inputs = click.option(
     "--input",
     "inputs",
@@ -40,7 +49,7 @@ seconds = click.option(
 cache = click.option("--cache/--no-cache", default=True, help="Whether to use the disk cache.")
 
 
-def read_stdin() -> bytes:
+def _read_stdin() -> bytes:
     return sys.stdin.buffer.read() if sys.stdin else b""
 
 
@@ -48,47 +57,53 @@ def read_source(path: str) -> Text:
     """The program in a file, or for `-` on standard input."""
     from stepwell.frontends import sources
 
-    return sources.from_bytes(read_stdin(), _STDIN) if path == "-" else sources.read(Path(path))
+    return sources.from_bytes(_read_stdin(), _STDIN) if path == "-" else sources.read(Path(path))
 
 
-def temporary_copy(data: bytes) -> Path:
-    """Standard input as a file that lasts as long as the command, to be mapped or read by another process."""
-    import tempfile
+def protect_inputs(output: files.AnyPath, *inputs: str | None) -> None:
+    """Refuse to write over the program or its weights."""
+    for path in inputs:
+        if path and os.path.isfile(path) and os.path.realpath(output) == os.path.realpath(path):
+            raise ArgumentError(f"{output} is the input: write to another file")
 
-    from stepwell import files
 
-    with files.reporting("copy", _STDIN):
-        copy = Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()), "stdin")
-        copy.write_bytes(data)
-    return copy
+def write_text(output: files.AnyPath, text: str) -> None:
+    """Write to a file, or for `-` to standard output."""
+    if output == "-":
+        click.echo(text, nl=False)
+        return
+    with files.replacing(output) as temporary:
+        temporary.write_text(text, "utf-8", errors="backslashreplace")
 
 
 def open_module(path: str, *, threads: int | None, cache: bool, **options: Any) -> Module:
     """Load a saved module, or compile a program with the `options` of `stepwell.compile`."""
     from stepwell.api import entry
-    from stepwell.errors import ArgumentError
     from stepwell.frontends.sources import from_bytes
     from stepwell.runtime.swm import MAGIC
 
+    name, is_stream = _STDIN if path == "-" else path, path == "-" or not os.path.isfile(path)
     if path == "-":
-        data = read_stdin()
-        if not data.startswith(MAGIC):
-            return entry.compile(from_bytes(data, _STDIN), threads=threads, cache=cache, **options)
-        path = str(temporary_copy(data))
-    if not _is_saved(path):
-        return entry.compile(read_source(path), threads=threads, cache=cache, **options)
-    for name, value in options.items():
+        data = _read_stdin()
+    else:
+        with files.reporting("read", path), open(path, "rb") as opened:
+            data = opened.read(-1 if is_stream else len(MAGIC))
+    if not (data.startswith(MAGIC) or path.endswith(".swm")):
+        source = from_bytes(data, name) if is_stream else read_source(path)
+        return entry.compile(source, threads=threads, cache=cache, **options)
+    for option, value in options.items():
         if value:
-            raise ArgumentError(f"--{name.replace('_', '-')} needs the program's source, and {path} is a saved module")
-    return entry.load(path, threads=threads)
+            raise ArgumentError(
+                f"--{option.replace('_', '-')} needs the program's source, and {name} is a saved module"
+            )
+    return entry.load(_temporary_copy(data, name) if is_stream else path, threads=threads)
 
 
-def _is_saved(path: str) -> bool:
-    from stepwell import files
-    from stepwell.runtime.swm import MAGIC
+def _temporary_copy(data: bytes, name: str) -> Path:
+    """What a stream held, as a file that can be mapped and lasts as long as the command."""
+    import tempfile
 
-    with files.reporting("read", path):
-        if path.endswith(".swm") or not Path(path).is_file():
-            return path.endswith(".swm")
-        with open(path, "rb") as opened:
-            return opened.read(len(MAGIC)) == MAGIC
+    with files.reporting("copy", name):
+        copy = Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()), "stdin")
+        copy.write_bytes(data)
+    return copy

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -35,36 +38,49 @@ def command(
 
     If it has no results, the memrefs that it changes stand for them.
     """
-    from stepwell.api.module import main_of
+    from stepwell.api.module import choose_function
     from stepwell.cli import values
 
     for text in outputs:
         if text not in ("", "-") and not text.startswith(("@", "+")):
             raise ArgumentError(f"cannot write to {text!r}: expected @{text}, or - to print the result")
+        if text[1:]:
+            options.protect_inputs(text[1:], file, settings["bind"])
     arguments = values.parse_inputs(inputs)
     module = options.open_module(file, **settings)
-    name = main_of(list(module)) if function is None else function.removeprefix("@")
+    name = choose_function(list(module), function)
     outcome = module[name](*arguments)
     results = outcome if isinstance(outcome, tuple) else (outcome,)
     results = results or tuple(arguments[i] for i in module._written(name, arguments))
     if len(outputs) > len(results):
         raise ArgumentError(f"there are {len(outputs)} outputs for {len(results)} results")
+    _write([(place, result) for place, result in zip(outputs, results, strict=False) if place not in ("", "-")])
     for number, result in enumerate(results):
-        place = outputs[number] if number < len(outputs) else None
-        if place in (None, "-"):
-            click.echo(values.show(result, result.size) if place else values.show(result))
-        elif place:
-            _write(place[1:], result, appends=place[0] == "+")
+        if number >= len(outputs):
+            click.echo(values.show(result))
+        elif outputs[number] == "-":
+            click.echo(values.show(result, result.size))
 
 
-def _write(path: str, result: Any, appends: bool) -> None:
+def _write(outputs: Sequence[tuple[str, Any]]) -> None:
+    """No file is replaced until all have been written."""
     from stepwell import files
     from stepwell.frontends.weights import write_array
 
-    with files.reporting("read", path):
-        old = Path(path).read_bytes() if appends and Path(path).is_file() else b""
-    if path.endswith(".bin"):
-        with files.replacing(path) as temporary:
-            temporary.write_bytes(old + result.tobytes())
-    else:
-        write_array(path, result, after=old)
+    opened: dict[str, BinaryIO] = {}
+    with contextlib.ExitStack() as replacements, contextlib.ExitStack() as closings:
+        for place, result in outputs:
+            path, appends = place[1:], place[0] == "+"
+            with files.reporting("write", path):
+                file = opened.get(key := os.path.realpath(path))
+                if file is None:
+                    temporary = replacements.enter_context(files.replacing(path))
+                    file = opened[key] = closings.enter_context(temporary.open("wb"))
+                    file.write(Path(path).read_bytes() if appends and os.path.isfile(path) else b"")
+                elif not appends and os.path.isfile(file.name):
+                    raise ArgumentError(f"two results would be written to {path}: use +{path} to append the second")
+                if path.endswith(".bin"):
+                    file.write(result.tobytes())
+                else:
+                    write_array(file, result)
+                file.flush()

@@ -64,12 +64,11 @@ def parse_input(text: str) -> Any:
     shape, dtype, body = tuple(map(int, typed[1].split("x")[:-1])), _ELEMENTS[typed[2]].dtype, (typed[3] or "0").strip()
     what = f"the input {typed[1]}{typed[2]}"
     elements = _raw(body[1:], dtype, what) if body.startswith("@") else _listed(body, typed[2], dtype, what)
-    if elements.size == math.prod(shape) and len(shape) <= 64:
-        return elements.reshape(shape)
-    if elements.size != 1 or body.startswith("@"):
+    is_splat = elements.size == 1 and not body.startswith("@")
+    if elements.size != math.prod(shape) and not is_splat:
         raise ArgumentError(f"{what} needs {math.prod(shape)} values, but has {elements.size}")
     try:
-        return np.full(shape, elements[0], dtype)
+        return np.full(shape, elements[0], dtype) if is_splat else elements.reshape(shape)
     except (MemoryError, ValueError):
         raise ArgumentError(f"{what} is too large for this machine") from None
 
@@ -77,6 +76,8 @@ def parse_input(text: str) -> Any:
 def _raw(path: str, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
     with files.reporting("read", path):
         data = bytearray(Path(path).read_bytes())
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        raise ArgumentError(f"{what} takes raw elements, and {path} is a .npy file: give it as @{path} alone")
     if len(data) % dtype.itemsize:
         raise ArgumentError(f"{what} has elements of {dtype.itemsize} bytes, but {path} has {len(data)} bytes")
     return np.frombuffer(data, dtype)
@@ -97,7 +98,12 @@ def _number(word: str, element: str, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "b":
         return _BOOLEANS[word.lower()]
     if "int" not in dtype.name:
-        return complex(word) if dtype.kind == "c" else float(word)
+        number = complex(word) if dtype.kind == "c" else float(word)
+        with np.errstate(all="ignore"):
+            overflows = not np.isfinite(np.array(number, dtype)) and not re.search("(?i)inf|nan", word)
+        if overflows:
+            raise ValueError(word)
+        return number
     value, bits = int(word, 16 if "0x" in word else 10), int(re.sub(r"\D", "", dtype.name))
     least = 0 if element.startswith("ui") else -(1 << (bits - 1))
     is_signless = element[0] == "i" and element != "index"

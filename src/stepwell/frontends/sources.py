@@ -6,7 +6,6 @@ import codecs
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from stepwell import files
@@ -14,6 +13,7 @@ from stepwell.errors import ArgumentError, ParseError
 
 _BYTECODE = b"ML\xefR"
 _EXPORT = "export the model to StableHLO or Linalg, and give that"
+_STABLEHLO = "give StableHLO, which is what JAX's `lowered.as_text()` returns"
 _AS_WEIGHTS = "it holds weights and no program: give the program, and bind the weights to it"
 _MISTAKES = (
     (rb"\x89SWM", "a saved module", "run it, or open it with stepwell.load"),
@@ -32,11 +32,15 @@ _MISTAKES = (
     (rb"\x7fELF", "machine code", "give the MLIR that it was compiled from"),
     (rb"\x1f\x8b", "a gzip file", "unpack it first"),
     (rb"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
-    (rb"\s*HloModule\b", "HLO text", "give StableHLO, which is what JAX's `lowered.as_text()` returns"),
+    (rb"\s*(HloModule|ENTRY)\b", "HLO text", _STABLEHLO),
+    (rb"\n.[\w.<>-]+\x12.[\w.<>-]+\x1a", "an HLO proto", _STABLEHLO),
+    (rb'\s*\{\s*"', "JSON, such as a checkpoint's index or configuration", _EXPORT),
+    (rb"\s*<(?i:!doctype|html)", "a web page", "download the raw file"),
     (rb"\s*\{\s*lambda\b", "a jaxpr", "give `jax.jit(f).lower(...)` or its `as_text()`"),
     (rb"\s*; ModuleID", "LLVM IR", "give the MLIR of an earlier stage"),
 )
-_FILE_NAME = re.compile(r"[^\n{}]{1,4000}\.(mlir|mlirbc|txt|stablehlo|swm|onnx|bc)")
+_FILE_NAME = re.compile(r"[^\n{}]{1,4000}\.(mlir|mlirbc|txt|stablehlo|swm|onnx|bc)|[\w~./\\-]{0,4000}[./]\w+")
+SEPARATOR = "// -----"
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,10 @@ def read(source: Any) -> Text:
             raise ArgumentError(f"a str is taken as MLIR text: to read a file, give pathlib.Path({source!r})")
         return _from_text(source, "<text>")
     if isinstance(source, os.PathLike):
-        with files.reporting("read", source):
-            return from_bytes(Path(source).read_bytes(), os.fspath(source))
+        with files.reporting("read", source), open(source, "rb") as file:
+            start = file.read(256)
+            _refuse_mistake(start, os.fspath(source))  # Before gigabytes of a checkpoint are read.
+            return from_bytes(start + file.read(), os.fspath(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return from_bytes(bytes(source), "<bytes>")
     if hasattr(source, "mlir_module_serialized") or hasattr(source, "compiler_ir"):
@@ -78,6 +84,10 @@ def read(source: Any) -> Text:
 
         return jax.from_exported(source) if hasattr(source, "mlir_module_serialized") else jax.from_lowered(source)
     advice = ": lower it first, with jax.jit(f).lower(*arguments), or use stepwell.jit" if callable(source) else ""
+    if hasattr(source, "read"):
+        advice = ": give its contents, or its Path"
+    if hasattr(source, "operation"):
+        advice = ": give its text, with str()"
     if hasattr(source, "state_dict"):
         advice = ": export it first, with torch.export.export(model, arguments), or use torch.compile"
     raise ArgumentError(
@@ -106,6 +116,15 @@ def _from_text(text: str, name: str) -> Text:
         raise ParseError(f"{name} is empty")
     _refuse_mistake(text[:256].encode(errors="replace"), name)
     return Text(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+
+
+def split(text: str) -> list[str]:
+    """The parts between `// -----` lines. Each is padded so that its lines keep their numbers."""
+    parts, lines = [], 0
+    for part in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text):
+        parts.append("\n" * lines + part)
+        lines += part.count("\n")
+    return parts
 
 
 def identify(start: bytes) -> tuple[str, str] | None:

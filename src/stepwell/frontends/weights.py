@@ -8,7 +8,8 @@ import os
 import tokenize
 import zipfile
 import zlib
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,17 +80,16 @@ def read_arrays(path: files.AnyPath) -> list[NDArray[Any]]:
     """The arrays of a .npy file. Most have one, but more can be appended."""
     found: list[NDArray[Any]] = []
     with files.reporting("read", path), open(path, "rb") as file:
+        stream = file if file.seekable() else SimpleNamespace(read=file.read)  # NumPy seeks in any real file.
         try:
             while not found or file.peek(1):
-                found.append(np.lib.format.read_array(file, allow_pickle=False))
+                found.append(np.lib.format.read_array(stream, allow_pickle=False))
         except _NUMPY_ERRORS as error:
             raise ArgumentError(f"{os.fspath(path)} cannot be read as a .npy file: {error}") from None
     return found
 
 
-def write_array(path: files.AnyPath, array: NDArray[Any], after: bytes = b"") -> None:
-    """Write a .npy file. The format has no names for ml_dtypes' types, so those are kept as bytes of their size."""
+def write_array(file: BinaryIO, array: NDArray[Any]) -> None:
+    """Write in the .npy format. It has no names for ml_dtypes' types, so those are kept as bytes of their size."""
     is_named = array.dtype.type.__module__ == "numpy"
-    with files.replacing(path) as temporary, temporary.open("wb") as file:
-        file.write(after)
-        np.save(file, array if is_named else array.view(f"V{array.itemsize}"))
+    np.save(SimpleNamespace(write=file.write), array if is_named else array.view(f"V{array.itemsize}"))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element
 
-from stepwell.errors import Location
+from stepwell.errors import Location, printable
 from stepwell.ir.passes import Remark
 from stepwell.report import charts, limits, stages, text
 from stepwell.report.markup import document, tag
@@ -20,7 +20,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def page(profile: Profile) -> str:
     """This measures the machine's limits, and compiles the program again for its texts."""
     texts, plan = stages.lower(profile)
-    title = text.printable(f"@{profile.entry.name} of {profile.recipe.source.name}")
+    title = printable(f"@{profile.entry.name} of {profile.recipe.source.name}")
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -60,7 +60,7 @@ def _plan_summary(plan: Sequence[stages.Temporary]) -> str:
 
 
 def _cells(kind: str, cells: Iterable[str], figures: Sequence[int]) -> list[Element]:
-    return [tag(kind, text.printable(cell), class_="figure" * (i in figures)) for i, cell in enumerate(cells)]
+    return [tag(kind, printable(cell), class_="figure" * (i in figures)) for i, cell in enumerate(cells)]
 
 
 def _table(header: Sequence[str], figures: Sequence[int], rows: Sequence[Element]) -> Element:
@@ -68,7 +68,7 @@ def _table(header: Sequence[str], figures: Sequence[int], rows: Sequence[Element
 
 
 def _places(places: Sequence[str]) -> Element:
-    lines = [tag("div", text.printable(place)) for place in places]
+    lines = [tag("div", printable(place)) for place in places]
     if len(lines) > _PLACES_SHOWN:
         lines[1:] = [tag("details", tag("summary", f"{len(lines) - 1} more"), *lines[1:])]
     return tag("td", *lines, class_="places")

@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any
 
 from stepwell import abi
-from stepwell.api.module import main_of
+from stepwell.api.module import choose_function
 from stepwell.api.prepare import Prepared, signature
 from stepwell.api.recipe import Recipe, Variants
-from stepwell.errors import ArgumentError
 from stepwell.ir import symbols
 from stepwell.ir.passes import Remark
 from stepwell.report.timing import Timing, complete_inputs, time_calls, warm_up
@@ -57,10 +56,7 @@ def profile(recipe: Recipe, function: str | None, given: Sequence[Any], threads:
     """Arguments after the `given` ones are random."""
     prepared = recipe.prepare()
     static = {name: symbol for symbol, name in prepared.names.items()}
-    names = [*static, *prepared.dynamic]
-    name = function or main_of(names)
-    if name not in names:
-        raise ArgumentError(f"the program has no public function {name!r}: it has {', '.join(map(repr, names))}")
+    name = choose_function([*static, *prepared.dynamic], function)
     buffers = signature(symbols(prepared.module)[static[name]]) if name in static else prepared.dynamic[name]
     inputs = complete_inputs(name, buffers, given)
     variants = {} if name in static else {name: [tuple(array.shape for array in inputs)]}

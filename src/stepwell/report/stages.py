@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from stepwell import pipeline
-from stepwell.api.recipe import without_gc
+from stepwell.api.compiling import compiling
 from stepwell.ir import MemRefType, Operation, Value, constant_of, symbols, to_text
 from stepwell.report.profile import Profile
 
@@ -26,7 +26,7 @@ def lower(profile: Profile) -> tuple[dict[str, str], list[Temporary]]:
     texts, plan = {}, []
     for stage in ("stablehlo", "linalg", "vector"):
         prepared = profile.prepare()
-        with without_gc():
+        with compiling():
             pipeline.lower(prepared.module, profile.recipe.context(), stage)
         texts[stage] = to_text(prepared.module, weights=False)
         if stage == "linalg":

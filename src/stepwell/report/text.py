@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from stepwell.errors import printable
+
 if TYPE_CHECKING:
     from stepwell.report.profile import Profile
     from stepwell.report.timing import Timing
@@ -40,11 +42,6 @@ def spread(timing: Timing) -> str:
         f"median {duration(timing.median)}, 80% within {duration(timing.p10)} to {duration(timing.p90)}, "
         f"fastest {duration(timing.fastest)} ({counted(timing.calls, 'call')})"
     )
-
-
-def printable(text: str) -> str:
-    """Text from a program, with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def kernel_rows(profile: Profile) -> list[list[str]]:

@@ -11,13 +11,18 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from stepwell.abi import Buffer
+from stepwell.abi import Buffer, Entry
 from stepwell.dtypes import dtype_named
-from stepwell.errors import ArgumentError
+from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime.native import capsule_address
 
 DYNAMIC = -1
+PYTHON_VALUES = (bool, int, float, complex, list, tuple)
+"""These have no dtype of their own, so they take the argument's."""
+UNREADABLE = (BufferError, OverflowError, RuntimeError, TypeError, ValueError)
+"""What `as_array` raises for a value that is no array."""
 
+_SHOWN = 8
 _DLPACK_UNSIGNED = 1
 _DLPACK_TYPES = {
     4: "bfloat16",
@@ -51,6 +56,8 @@ class _Disguised:
 
 def as_array(value: Any) -> NDArray[Any]:
     """An array on the same memory, where that can be had."""
+    if hasattr(value, "fill_value") and np.ma.is_masked(value):
+        raise ValueError("some of its elements are masked, so fill them first")
     if not hasattr(value, "__dlpack__") or isinstance(getattr(value, "dtype", None), np.dtype):
         return np.asarray(value)
     disguised = _Disguised(value)
@@ -62,9 +69,9 @@ def type_text(shape: Sequence[int], element: str) -> str:
     return "".join("?x" if size == DYNAMIC else f"{size}x" for size in shape) + element
 
 
-def signature_text(buffers: Sequence[Buffer], limit: int = 8) -> str:
-    texts = [(f"{b.name}: " if b.name else "") + type_text(b.shape, b.element) for b in buffers[:limit]]
-    return f"({', '.join(texts + ['...'] * (len(buffers) > limit))})"
+def signature_text(buffers: Sequence[Buffer]) -> str:
+    texts = [(f"{b.name}: " if b.name else "") + type_text(b.shape, b.element) for b in buffers[:_SHOWN]]
+    return f"({', '.join(texts + ['...'] * (len(buffers) > _SHOWN))})"
 
 
 def shape_fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
@@ -81,15 +88,22 @@ def check_count(function: str, buffers: Sequence[Buffer], values: Sequence[Any])
         raise ArgumentError(f"@{function} takes {wanted} {signature_text(buffers)}, but was given {len(values)}")
 
 
+def check_passable(entry: Entry) -> None:
+    for buffer in (*entry.arguments, *entry.results):
+        if dtype_named(buffer.dtype).hasobject:
+            raise RunError(f"@{entry.name} passes {buffer.element}, which no NumPy array can hold")
+
+
 def conform(value: Any, buffer: Buffer, position: int) -> NDArray[Any]:
     """`value` as an array of the buffer's shape and dtype, but for its byte order. It is not copied."""
     dtype = dtype_named(buffer.dtype)
     try:
-        array = _from_python(value, dtype) if type(value) in (bool, int, float, complex, list) else as_array(value)
-    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        array = _from_python(value, dtype) if type(value) in PYTHON_VALUES else as_array(value)
+    except UNREADABLE as error:
         raise _mismatch(buffer, position, f"a {type(value).__name__} that cannot be read as one: {error}") from None
     if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
-        raise _mismatch(buffer, position, f"a {type(value).__name__}")
+        what = " of values that are not such numbers" * isinstance(value, list | tuple)
+        raise _mismatch(buffer, position, f"a {type(value).__name__}{what}")
     fits = array.shape == buffer.shape or shape_fits(array.shape, buffer.shape)
     if fits and array.dtype == dtype:
         return array
@@ -100,9 +114,25 @@ def conform(value: Any, buffer: Buffer, position: int) -> NDArray[Any]:
     raise _mismatch(buffer, position, f"{array.dtype.name} of shape {array.shape}")
 
 
+def conform_all(function: str, buffers: Sequence[Buffer], values: Sequence[Any]) -> list[NDArray[Any]]:
+    check_count(function, buffers, values)
+    return list(map(conform, values, buffers, range(len(buffers))))
+
+
+def is_changeable(value: Any, array: NDArray[Any]) -> bool:
+    """Whether a write to `array`, which `conform` made of `value`, is allowed and will be seen in `value`."""
+    try:
+        return array.flags.writeable and (hasattr(value, "__dlpack__") or not memoryview(value).readonly)
+    except TypeError:
+        return False
+
+
 def _from_python(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Python's numbers have no width, so they take the argument's, but no fraction or imaginary part is dropped."""
     array = np.asarray(value)
+    if dtype == np.uint64 and array.dtype.kind == "f":  # NumPy makes floats of 2**63 beside smaller integers.
+        exact = np.array(value, object)
+        array = exact.astype(dtype) if all(type(x) is int and x >= 0 for x in exact.flat) else array
     kinds = "b" if dtype.kind == "b" else "iu" if "int" in dtype.name else "iufc" if dtype.kind == "c" else "iuf"
     if array.dtype.kind not in kinds and array.size:
         return array

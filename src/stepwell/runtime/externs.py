@@ -15,8 +15,14 @@ _PROVIDERS = ("lapack", "mpi")
 _registered: dict[str, tuple[int, object]] = {}
 
 
+class UnboundCallError(RunError):
+    """No C function stands behind a custom call."""
+
+    symbol = ""
+
+
 def register_custom_call(name: str, function: Any) -> None:
-    """Make `stablehlo.custom_call @name` call a C function, in the modules that are compiled or loaded afterwards.
+    """Make `stablehlo.custom_call @name` call a C function, in the modules that have not been called yet.
 
     `function` is a ctypes function, a PyCapsule or an address.
     """
@@ -26,7 +32,7 @@ def register_custom_call(name: str, function: Any) -> None:
         address = ctypes.cast(function, ctypes.c_void_p).value or 0
     else:
         address = function if type(function) is int else 0
-    if not isinstance(name, str) or address <= 0:
+    if not isinstance(name, str) or not 0 < address < 1 << 64:
         raise ArgumentError(
             f"expected a name and a ctypes function, a PyCapsule or an address, found {name!r} and {function!r}"
         )
@@ -38,17 +44,13 @@ def resolve(symbol: str) -> tuple[int, object]:
     if symbol in _registered:
         return _registered[symbol]
     for provider in _PROVIDERS:
-        try:
-            module = importlib.import_module(f"stepwell.runtime.{provider}")
-        except ModuleNotFoundError:
-            continue
-        if address := module.address(symbol):
+        if address := importlib.import_module(f"stepwell.runtime.{provider}").address(symbol):
             return address, None
-    if "python" in symbol and "callback" in symbol:
-        raise RunError(
-            f"the program calls back into Python ({symbol}), as jax.debug.print does, and native code cannot"
-        )
-    raise RunError(
-        f"the program makes the custom call {symbol!r}, which no C function is bound to: "
+    error = UnboundCallError(
+        f"the program calls back into Python ({symbol}), as jax.debug.print does, and native code cannot"
+        if "python" in symbol and "callback" in symbol
+        else f"the program makes the custom call {symbol!r}, which no C function is bound to: "
         "bind one with stepwell.register_custom_call"
     )
+    error.symbol = symbol
+    raise error

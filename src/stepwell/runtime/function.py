@@ -67,7 +67,8 @@ class Program:
         """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
         self._externs = [externs.resolve(symbol) for symbol in artifact.externs]
         self._extern_table = np.array([address for address, _ in self._externs], np.uint64)
-        pool = support().pool(self.threads)
+        self._pool = support().pool(self.threads)
+        pool = self._pool.address
         self.call_fields = {
             "weights": address_of(weights.data),
             "state": address_of(self.state.data) if self.state else 0,
@@ -85,6 +86,7 @@ class Function:
     """A public function. Plain arrays go straight to native code; the rest are first made plain, or explained."""
 
     def __init__(self, program: Program, entry: abi.Entry) -> None:
+        arrays.check_passable(entry)
         self.program, self.entry = program, entry
         self._donors = {b.donated_to: i for i, b in enumerate(entry.arguments) if b.donated_to is not None}
         self._written = [i for i, buffer in enumerate(entry.arguments) if buffer.written]
@@ -105,8 +107,6 @@ class Function:
         ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
             dtype, shape = dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
-            if dtype.hasobject:
-                raise RunError(f"@{entry.name} passes {buffer.element}, which no NumPy array can hold")
             size = math.prod(buffer.shape) * dtype.itemsize
             maker = Recycler(buffer.shape, dtype) if number >= 0 and size >= _RECYCLED_FROM else None
             self._kept += [shape, maker]
@@ -148,10 +148,9 @@ class Function:
 
     def _conform(self, values: tuple[Any, ...]) -> list[NDArray[Any]]:
         buffers = self.entry.arguments
-        arrays.check_count(self.entry.name, buffers, values)
-        given = list(map(arrays.conform, values, buffers, range(len(buffers))))
+        given = arrays.conform_all(self.entry.name, buffers, values)
         for i in self._written:
-            if buffers[i].donated_to is None and not (given[i].flags.writeable and hasattr(values[i], "__dlpack__")):
+            if buffers[i].donated_to is None and not arrays.is_changeable(values[i], given[i]):
                 raise ArgumentError(f"{arrays.label(i, buffers[i].name)} is changed in place, but it is read-only")
         return given
 

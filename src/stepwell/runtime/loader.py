@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import struct
 import weakref
 from collections.abc import Iterable
@@ -16,6 +17,12 @@ from stepwell.target import Target, host
 
 _ELF_SYMBOL = struct.Struct("<IBBHQQ")
 
+# A fork waits for other threads to leave LLVM, or its child could never enter.
+_llvm_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_llvm_lock.__enter__, after_in_parent=_llvm_lock.__exit__, after_in_child=_llvm_lock.__exit__
+)
+
 
 @functools.cache
 def _initialize() -> None:
@@ -23,11 +30,11 @@ def _initialize() -> None:
     llvm.initialize_native_asmprinter()
 
 
-def host_machine(opt: int = 1) -> Any:
+def host_machine() -> Any:
     """An LLVM target machine for any CPU of this architecture."""
     _initialize()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(opt=opt, reloc="pic", codemodel="small")
+    return target.create_target_machine(opt=1, reloc="pic", codemodel="small")
 
 
 def check_runnable(target: Target) -> None:

@@ -6,7 +6,9 @@ import ctypes
 import importlib
 import os
 import threading
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,17 @@ from stepwell.runtime.loader import Library, host_machine
 from stepwell.target import host
 
 _SPIN_HINTS = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.isb(i32 15)"}
-_EXPORTS = ("pool_create", "pool_reset", "pool_run", "method", "ndarray", "new_array", "tuple_header", "main_thread")
+_EXPORTS = (
+    "pool_create",
+    "pool_destroy",
+    "pool_reset",
+    "pool_run",
+    "method",
+    "ndarray",
+    "new_array",
+    "tuple_header",
+    "main_thread",
+)
 _NEW_FROM_DESCR = 94
 """The place of PyArray_NewFromDescr in NumPy's table of C functions."""
 _OBJECT_HEADER_BYTES = 16
@@ -47,8 +59,17 @@ def capsule_address(capsule: object) -> int:
     )
 
 
+@dataclass(eq=False)
+class Pool:
+    """Its workers start at its first job, and end when the last program that holds it goes."""
+
+    address: int
+    """0 for one thread."""
+    threads: int
+
+
 class Support:
-    """pool.ll and call.ll, loaded. It is never unloaded, and its pools live as long as the process."""
+    """pool.ll and call.ll, loaded. It is never unloaded."""
 
     def __init__(self) -> None:
         if object.__basicsize__ != _OBJECT_HEADER_BYTES:
@@ -57,7 +78,8 @@ class Support:
         module = llvm.parse_assembly(pool_source(host().architecture) + source("call.ll"), llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         self._library = Library(machine.emit_object(module), (f"stepwell_{name}" for name in _EXPORTS))
-        self._pools: dict[int, int] = {}
+        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self._shared: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
 
         numpy_table = capsule_address(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
         self._set("new_array", ctypes.c_uint64.from_address(numpy_table + 8 * _NEW_FROM_DESCR).value)
@@ -75,19 +97,23 @@ class Support:
     def _set(self, name: str, value: int) -> None:
         ctypes.c_uint64.from_address(self._address(name)).value = value
 
-    def pool(self, threads: int) -> int:
-        """The address of the process's pool of this many threads, or 0 for one. Its workers start at its first job."""
-        if threads not in self._pools:
-            create = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(self._address("pool_create"))
-            self._pools.setdefault(threads, create(threads) or 0)
-        return self._pools[threads]
+    def _function(self, name: str, result: Any, *parameters: Any) -> Any:
+        return ctypes.PYFUNCTYPE(result, *parameters)(self._address(name))
+
+    def pool(self, threads: int) -> Pool:
+        """Programs that want the same number of threads share a pool."""
+        if pool := self._shared.get(threads):
+            return pool
+        pool = Pool(self._function("pool_create", ctypes.c_void_p, ctypes.c_int)(threads) or 0, threads)
+        weakref.finalize(pool, self._function("pool_destroy", None, ctypes.c_void_p), pool.address).atexit = False
+        self._pools.add(pool)
+        return self._shared.setdefault(threads, pool)
 
     def _after_fork(self) -> None:
         self._set("main_thread", threading.get_ident())
-        reset = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)(self._address("pool_reset"))
-        for threads, pool in self._pools.items():
-            if pool:
-                reset(pool, threads)
+        for pool in self._pools:
+            if pool.address:
+                self._function("pool_reset", None, ctypes.c_void_p, ctypes.c_int)(pool.address, pool.threads)
 
 
 _loaded: list[Support] = []

@@ -23,6 +23,9 @@ def check_types(module: Operation) -> None:
             if value.type not in seen:
                 seen.add(value.type)
                 _check_type(value.type, op)
+    for op in module.body:
+        if isinstance(global_type := op.attributes.get("type"), Type):
+            _check_type(global_type, op)
 
 
 def _check_type(type_: Type, op: Operation) -> None:
