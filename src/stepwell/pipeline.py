@@ -12,6 +12,8 @@ from stepwell.passes.general.canonicalize import canonicalize
 from stepwell.passes.general.cse import cse
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
+from stepwell.passes.general.lower_affine import lower_affine
+from stepwell.passes.general.lower_packs import linalg_lower_packs
 from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
 from stepwell.passes.kernels.bufferize import bufferize
@@ -42,6 +44,7 @@ from stepwell.passes.stablehlo.restructure import stablehlo_restructure
 from stepwell.passes.to_linalg.convert import stablehlo_to_linalg
 from stepwell.passes.transform.interpreter import transform_apply_and_drop
 from stepwell.passes.vector.depthwise import vectorize_narrow_depthwise
+from stepwell.passes.vector.fft import vectorize_fft
 from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.kernels import vectorize_kernels
 from stepwell.passes.vector.lower import vector_lower
@@ -52,6 +55,8 @@ PASSES: dict[str, list[Pass]] = {
         transform_apply_and_drop,
         inline,
         scf_parallel_to_for,
+        lower_affine,
+        linalg_lower_packs,
         stablehlo_flatten,
         stablehlo_refine_shapes,
         refine_types,
@@ -84,6 +89,7 @@ PASSES: dict[str, list[Pass]] = {
         plan_memory,
     ],
     "vector": [
+        vectorize_fft,
         vectorize_narrow_depthwise,
         vectorize_kernels,
         linalg_to_loops,

@@ -119,6 +119,22 @@ class Parser(AttributeParser):
         for name, value in self.dictionary().items():
             state.attributes[name] = self.decode(state.definition, name, value, start)
 
+    def named_attribute(self, state: ParseState, name: str) -> None:
+        """The value of one of the op's attributes, in its generic spelling."""
+        start = self.position
+        state.attributes[name] = self.decode(state.definition, name, self.attribute(), start)
+
+    def leading_dictionary(self, state: ParseState) -> None:
+        """Attributes that come before the operands, as a dictionary or an alias of one."""
+        start, attributes = self.position, self.attribute()
+        if not isinstance(attributes, dict):
+            raise self.error("expected a dictionary with 'indexing_maps' and 'iterator_types'", start)
+        state.attributes |= {name: self.decode(state.definition, name, v, start) for name, v in attributes.items()}
+
+    def arrow(self, state: ParseState) -> None:
+        """`-> t` or `-> (t, u)` for the results, or nothing if there are none."""
+        state.types["results"] = self.result_types() if self.accept("->") else []
+
     def decode(self, definition: Definition, name: str, value: Any, position: int) -> Any:
         kind = kinds.I32_ARRAY if name == SEGMENTS else definition.attributes.get(name)
         if kind is None:
@@ -271,14 +287,20 @@ class Parser(AttributeParser):
             self.attribute_dict(state)
             self.expect(">")
         if self.peek("("):
-            self.list_of(lambda: self.region(state), "()")
-            for region in state.regions:
-                if len(region.blocks) == 1 and region.entry.first is None and name != "builtin.module":
-                    region.blocks = [block for block in region.blocks if block.arguments]
+            self.list_of(lambda: self._generic_region(state), "()")
         self.attribute_dict(state)
         self.expect(":")
         self.signature(state)
         return name, state
+
+    def _generic_region(self, state: ParseState) -> None:
+        """Here `{}` has no block, except in a module."""
+        start = self.position
+        if state.definition.name != "builtin.module" and self.accept("{") and self.accept("}"):
+            state.regions.append(Region())
+        else:
+            self.position = start
+            self.region(state)
 
     def _build(self, name: str, state: ParseState, location: Location) -> Operation:
         definition = state.definition

@@ -75,17 +75,13 @@ class _Guard:
             value = self.b.value("arith.maxsi", [value, as_value(self.b, least)])
         return value
 
-    def replace_group(self, name: str, values: Sequence[Value]) -> None:
-        groups = [values if each == name else self.op.group(each) for each in self.op.definition.operands.names]
-        self.op.set_operands(value for group in groups for value in group)
-
     def place(self, base: Value, group: str, spans: Sequence[int]) -> None:
         """Clamp the indices of an access that takes `spans` elements along the last dimensions."""
-        spans, indices = [1] * (base.type.rank - len(spans)) + list(spans), []
+        spans, indices = ([1] * base.type.rank + list(spans))[len(spans) :], []
         for position, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
             self.require(span, "sle", extent, _OUTSIDE)
             indices.append(self.clamped(position, 0, self.compute(dim(0) - span, extent)))
-        self.replace_group(group, indices)
+        self.op.set_group(group, indices)
 
     def same_sizes(self, first: Mixed, second: Mixed) -> None:
         for left, right in zip(first, second, strict=True):
@@ -106,7 +102,7 @@ class _Guard:
         b, type_ = self.b, steps.type
         first, limit = (b.value("vector.broadcast", [as_value(b, item)], type_) for item in (start, extent))
         inside = b.value("arith.cmpi", [b.value("arith.addi", [first, steps]), limit], predicate="ult")
-        self.replace_group("mask", [b.value("arith.andi", [self.op.operand("mask"), inside])])
+        self.op.set_group("mask", [b.value("arith.andi", [self.op.operand("mask"), inside])])
 
 
 def _element(g: _Guard) -> None:
@@ -127,6 +123,17 @@ def _masked_vector(g: _Guard) -> None:
         if g.ranges[start][0] < 0 or g.ranges[start][1] + shape[axis] > g.ranges[extent][0]:
             steps = np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)
             g.mask_off(start, g.b.constant(steps, VectorType(shape, index)), extent)
+
+
+def _packed_vector(g: _Guard) -> None:
+    """Each lane that is on takes the next element, so it lies as far along as there are such lanes before it."""
+    base = g.op.operand("base")
+    if base.type.rank:
+        g.place(base, "indices", [0])
+        taken = convert(g.b, g.op.operand("mask"), index, unsigned=True)
+        none = g.b.constant(0, VectorType((), index))
+        steps = g.b.op("vector.scan", [taken, none], kind="add", reduction_dim=0, inclusive=False).results[0]
+        g.mask_off(g.op.group("indices")[-1], steps, tensor.size(g.b, base, base.type.rank - 1))
 
 
 def _gather(g: _Guard) -> None:
@@ -167,7 +174,7 @@ def _slice(g: _Guard) -> None:
             g.require(stride, "sle", _LONGEST_STRIDE, _OUTSIDE)
         for end in (offset, g.compute(dim(0) - dim(2) + dim(1) * dim(2), offset, size, stride)):
             g.require_inside(end, extent, [size])
-    g.replace_group("offsets", [offset for offset in offsets if isinstance(offset, Value)])
+    g.op.set_group("offsets", [offset for offset in offsets if isinstance(offset, Value)])
     if is_insert:
         part = g.op.operands[0]
         g.same_sizes(tensor.sizes(g.b, part), [sizes[axis] for axis in kept_dims(sizes, part.shape) or ()])
@@ -229,7 +236,7 @@ def _view(g: _Guard) -> None:
     fixed = type_.item_bytes * math.prod(size for size in type_.shape if size != DYNAMIC)
     needed = g.compute(math.prod(map(dim, range(len(dynamic))), start=Affine() + fixed), *dynamic)
     g.require(needed, "sle", extent, _OUTSIDE)
-    g.replace_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, needed))])
+    g.op.set_group("byte_shift", [g.clamped(shift, 0, g.compute(dim(0) - dim(1), extent, needed))])
 
 
 def _reinterpretation(g: _Guard) -> None:
@@ -257,6 +264,7 @@ _GUARDS: dict[str, Callable[[_Guard], None]] = {
     "tensor.parallel_insert_slice": _slice,
     **dict.fromkeys(("vector.load", "vector.store"), _vector),
     **dict.fromkeys(("vector.maskedload", "vector.maskedstore"), _masked_vector),
+    **dict.fromkeys(("vector.expandload", "vector.compressstore"), _packed_vector),
     **dict.fromkeys(("vector.gather", "vector.scatter"), _gather),
     **dict.fromkeys(("vector.transfer_read", "vector.transfer_write"), _transfer),
     **dict.fromkeys(("linalg.generic", *linalg.STRUCTURES), _structured),
