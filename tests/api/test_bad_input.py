@@ -1,7 +1,9 @@
 """What a wrong value, name or file is told, in Python and on the command line, and that it costs no file."""
 
 import array
+import collections
 import contextlib
+import dataclasses
 import io
 import os
 import signal
@@ -79,6 +81,7 @@ def test_check_reads_utf_16():
         (b"ENTRY main.4 {\n", "is HLO text"),
         (b"\n\x07jit_sin\x12\x06main.1\x1a\x90\x01\0", "is an HLO proto"),
         (b'{\n  "weight_map": {}}', "is JSON"),
+        ("<\n  ir_version: 10", "is an ONNX model as text"),
         (b"\n<!DOCTYPE html>", "is a web page"),
         ("model.safetensors", "give pathlib.Path"),
         ("models/small", "give pathlib.Path"),
@@ -308,3 +311,34 @@ def test_ctrl_c_stops_a_command(reader, loop):
         threading.Timer(0.2, child.send_signal, [signal.SIGINT]).start()
         assert (child.communicate()[1], child.returncode) == (b"interrupted\n", 130)
         watchdog.cancel()
+
+
+@pytest.mark.parametrize("serialize", [lambda each: each.mlir_module_serialized, lambda each: bytes(each.serialize())])
+def test_bytecode_that_would_abort_jaxlib(serialize):
+    jax = pytest.importorskip("jax")
+    data = serialize(jax.export.export(jax.jit(jax.numpy.sin))(X))
+    with pytest.raises(StepwellError, match="bytecode that jaxlib cannot read"):
+        stepwell.compile(data.replace(b"func_v1", b"func_v\xff"))
+
+
+def test_files_that_were_joined_with_their_byte_order_marks():
+    assert list(stepwell.compile(ADD.encode("utf-8-sig") + ADD.replace("main", "b").encode("utf-8-sig"))) == [
+        "main",
+        "b",
+    ]
+
+
+def test_bind_takes_the_trees_that_jax_does():
+    jax = pytest.importorskip("jax")
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Model:
+        layers: list
+        bias: None = None
+        title: str = dataclasses.field(default="", metadata={"static": True})
+
+    layer = collections.namedtuple("Layer", "w b")
+    model = Model([[layer(X, 10 * X)], [(100 * X,)]])
+    lowered = jax.jit(lambda m, x: x * m.layers[0][0].w - m.layers[0][0].b + m.layers[1][0][0]).lower(model, X)
+    assert_array_equal(stepwell.compile(lowered, bind={"m": model})(X), X * X + 90 * X)

@@ -144,17 +144,35 @@ def _snapshot(value: Any) -> Any:
     return value.copy(order="C") if hasattr(value, "flags") else value
 
 
+def _children(value: Any) -> Mapping[Any, Any] | None:
+    """The branches of a tree, or None for a leaf. A list of numbers is a leaf."""
+    if isinstance(value, Mapping):
+        return value
+    if hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    if dataclasses.is_dataclass(value):
+        fields = (field for field in dataclasses.fields(value) if not _is_static(field))
+        return {field.name: getattr(value, field.name) for field in fields}
+    if isinstance(value, list | tuple) and any(hasattr(x, "shape") or _children(x) is not None for x in value):
+        return dict(enumerate(value))
+    return None
+
+
+def _is_static(field: dataclasses.Field[Any]) -> bool:
+    """Whether JAX or Flax would leave the field out of the tree."""
+    return bool(field.metadata.get("static")) or not field.metadata.get("pytree_node", True)
+
+
 def _leaves(tree: Mapping[Any, Any], prefix: str | None = None) -> Iterator[tuple[int | str, Any]]:
-    """The arrays of a dict, and of the dicts and lists of arrays in it, each under its path."""
+    """The arrays of a dict, and of the trees of arrays in it, each under its path."""
     for key, value in tree.items():
         if isinstance(key, bool) or not (isinstance(key, str) or hasattr(key, "__index__")):
             raise ArgumentError(f"bind takes positions and names as keys, found {key!r}")
         path = f"{prefix}[{key!r}]" if prefix is not None else key if isinstance(key, str) else int(key)
-        is_branch = isinstance(value, list | tuple) and any(
-            hasattr(x, "shape") or isinstance(x, Mapping) for x in value
-        )
-        if isinstance(path, str) and (is_branch or isinstance(value, Mapping)):
-            yield from _leaves(dict(enumerate(value)) if is_branch else value, path)
+        if value is None and prefix is not None:  # As in JAX, it is a tree without leaves.
+            continue
+        if isinstance(path, str) and (children := _children(value)) is not None:
+            yield from _leaves(children, path)
         elif type(value) in PYTHON_VALUES:
             yield path, value
         else:

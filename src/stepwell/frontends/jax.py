@@ -1,4 +1,4 @@
-"""Reads JAX's `Lowered` and `Exported`, and MLIR bytecode through jaxlib."""
+"""Reads JAX's `Lowered` and `Exported`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.errors import ArgumentError, ParseError
+from stepwell.frontends import bytecode
 from stepwell.frontends.sources import Text, Unused
 
 
@@ -38,13 +39,15 @@ def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and bool(dtypes.issubdtype(value.dtype, dtypes.prng_key))
 
 
-def from_exported(exported: Any, name: str = "<jax>") -> Text:
+def from_exported(exported: Any, file: str | None = None) -> Text:
+    """`file` names the file that it was read from."""
+    name, data = file or "<jax>", exported.mlir_module_serialized
     platforms = exported.platforms
     if len(platforms) > 1 and "cpu" not in platforms:
         raise ArgumentError(f"{name} was exported for {', '.join(platforms)}: export it with 'cpu' among the platforms")
     return Text(
         name,
-        from_bytecode(exported.mlir_module_serialized, name).text,
+        bytecode.to_text_apart(data, file) if file else bytecode.to_text(data),
         _unused(exported.in_avals, exported.module_kept_var_idx, ()),
         (np.int32(platforms.index("cpu")),) if len(platforms) > 1 else (),
     )
@@ -77,18 +80,3 @@ def from_serialized(data: bytes, name: str) -> Text:
     except Exception as error:  # It has no error type of its own.
         raise ParseError(f"{name} is not MLIR, and JAX cannot read it as an Exported: {error}") from None
     return from_exported(exported, name)
-
-
-def from_bytecode(data: bytes, name: str) -> Text:
-    """StableHLO bytecode, or a portable artifact."""
-    mlir = need("jax.interpreters.mlir", f"{name} is bytecode, and reading it")
-    ir = mlir.ir
-    with mlir.make_ir_context() as context:
-        context.allow_unregistered_dialects = True
-        try:
-            module = ir.Module.parse(data)
-            if b"vhlo" in data:
-                module = need("jax.extend.mlir", "this").deserialize_portable_artifact(data, context)
-        except (ir.MLIRError, RuntimeError, ValueError) as error:
-            raise ParseError(f"{name} is MLIR bytecode that jaxlib cannot read: {error}") from None
-        return Text(name, module.operation.get_asm(enable_debug_info=True))

@@ -14,6 +14,7 @@ from stepwell.errors import ArgumentError, ParseError
 _BYTECODE = b"ML\xefR"
 _EXPORT = "export the model to StableHLO or Linalg, and give that"
 _STABLEHLO = "give StableHLO, which is what JAX's `lowered.as_text()` returns"
+_FROM_ONNX = "import it to Linalg with torch-mlir, and give that"
 _AS_WEIGHTS = "it holds weights and no program: give the program, and bind the weights to it"
 _MISTAKES = (
     (rb"\x89SWM", "a saved module", "run it, or open it with stepwell.load"),
@@ -24,11 +25,8 @@ _MISTAKES = (
     (rb"GGUF", "a GGUF checkpoint", _EXPORT),
     (rb"\x89HDF", "an HDF5 checkpoint", _EXPORT),
     (rb".{4}TFL3", "a TensorFlow Lite model", _EXPORT),
-    (
-        rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]",
-        "an ONNX model",
-        "import it to Linalg with torch-mlir, and give that",
-    ),
+    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _FROM_ONNX),
+    (rb"\s*(<\s*)?ir_version:", "an ONNX model as text", _FROM_ONNX),
     (rb"\x7fELF", "machine code", "give the MLIR that it was compiled from"),
     (rb"\x1f\x8b", "a gzip file", "unpack it first"),
     (rb"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
@@ -84,6 +82,8 @@ def read(source: Any) -> Text:
 
         return jax.from_exported(source) if hasattr(source, "mlir_module_serialized") else jax.from_lowered(source)
     advice = ": lower it first, with jax.jit(f).lower(*arguments), or use stepwell.jit" if callable(source) else ""
+    if hasattr(source, "opset_import"):
+        advice = f": {_FROM_ONNX}"
     if hasattr(source, "read"):
         advice = ": give its contents, or its Path"
     if hasattr(source, "operation"):
@@ -97,11 +97,14 @@ def read(source: Any) -> Text:
 
 def from_bytes(data: bytes, name: str) -> Text:
     """A file's contents: text in UTF-8 or UTF-16, MLIR bytecode, or a serialised `Exported`."""
-    is_exported = _BYTECODE in data and b"\0" in data[:4]
-    if data.startswith(_BYTECODE) or (is_exported and not identify(data)):
+    if data.startswith(_BYTECODE):
+        from stepwell.frontends import bytecode
+
+        return Text(name, bytecode.to_text_apart(data, name))
+    if _BYTECODE in data and b"\0" in data[:4] and not identify(data):
         from stepwell.frontends import jax
 
-        return jax.from_bytecode(data, name) if data.startswith(_BYTECODE) else jax.from_serialized(data, name)
+        return jax.from_serialized(data, name)
     _refuse_mistake(data[:256], name)
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
@@ -111,7 +114,7 @@ def from_bytes(data: bytes, name: str) -> Text:
 
 
 def _from_text(text: str, name: str) -> Text:
-    text = text.removeprefix("\ufeff")
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # Files that were joined keep their marks.
     if not text or text.isspace():
         raise ParseError(f"{name} is empty")
     _refuse_mistake(text[:256].encode(errors="replace"), name)
