@@ -342,3 +342,10 @@ def test_bind_takes_the_trees_that_jax_does():
     model = Model([[layer(X, 10 * X)], [(100 * X,)]])
     lowered = jax.jit(lambda m, x: x * m.layers[0][0].w - m.layers[0][0].b + m.layers[1][0][0]).lower(model, X)
     assert_array_equal(stepwell.compile(lowered, bind={"m": model})(X), X * X + 90 * X)
+
+
+@pytest.mark.parametrize("reader", ["run", "compile --emit asm", "compile -o out.o --target aarch64-linux-gnu"])
+@pytest.mark.parametrize("type_", ["vector<[4]xf32>", "vector<65536xf32>", "(i32) -> i32", "!foreign.type"])
+def test_what_llvm_cannot_take_never_reaches_it(reader, type_):
+    text = samples.function(f"%x: {type_}", type_, f"return %x : {type_}")
+    assert command(*reader.split(), "-", stdin=text, status=1).startswith("error: <stdin>:1:1: ")

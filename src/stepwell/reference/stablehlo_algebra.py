@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.stablehlo import Window, window
-from stepwell.ir import Operation
+from stepwell.ir import Operation, Type
+from stepwell.ir.types import f32
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.memref import View
-from stepwell.reference.numbers import Array, finite_size, narrow, widen
+from stepwell.reference.numbers import Array, finite_size, float_info, widen
 from stepwell.reference.stablehlo_regions import windows
 from stepwell.reference.sums import contract, sum_of_products
 
@@ -129,6 +130,12 @@ def _convolution(m: Machine, op: Operation, *operands: Array) -> Array:
 _TRANSFORMS: dict[str, Any] = {"FFT": np.fft.fftn, "IFFT": np.fft.ifftn, "RFFT": np.fft.rfftn, "IRFFT": np.fft.irfftn}
 
 
+def _fft_size(op: Operation, x: Array, axes: tuple[int, ...], scale: float) -> Array:
+    """The sum of the terms' magnitudes. A transform may be scaled last, so it may overflow before that."""
+    size = np.abs(x).sum(axes, keepdims=True)
+    return np.where(2 * size < float_info(op.operands[0].type).max, size * scale, np.inf)
+
+
 @meaning("stablehlo.fft")
 def _fft(m: Machine, op: Operation, operand: Array) -> Array:
     (x,), lengths, kind = _wide(m, op), op["fft_length"], op["fft_type"]
@@ -137,15 +144,15 @@ def _fft(m: Machine, op: Operation, operand: Array) -> Array:
         return np.zeros((*x.shape[: -len(lengths)], *op.result.shape[-len(lengths) :]), op.result.type.dtype)
     scale = 2 / terms if kind.startswith("I") else 1
     exact = _TRANSFORMS[kind](x, lengths, axes)
-    return m.rounding.total(exact, op.result.type, lambda: np.abs(x).sum(axes, keepdims=True) * scale, terms)
+    return m.rounding.total(exact, op.result.type, lambda: _fft_size(op, x, axes, scale), terms)
 
 
 @meaning("stepwell.fft")
 def _short_fft(m: Machine, op: Operation, source: Array | View, output: View | None = None) -> list[Array]:
     type_, axis = op.operands[0].type, op["axis"]
-    x = widen(source.array if isinstance(source, View) else source, type_) * op["scale"]
+    x = widen(source.array if isinstance(source, View) else source, type_)
     exact = np.fft.ifft(x, axis=axis, norm="forward") if op["inverse"] else np.fft.fft(x, axis=axis)
-    result = m.rounding.total(exact, type_, lambda: np.abs(x).sum(axis, keepdims=True), x.shape[axis])
+    result = m.rounding.total(exact * op["scale"], type_, lambda: _fft_size(op, x, (axis,), op["scale"]), x.shape[axis])
     result = result.swapaxes(axis, op["result_axis"])
     if output is None:
         return [result]
@@ -204,12 +211,25 @@ def _batch_norm_operands(m: Machine, op: Operation) -> list[Array]:
     return [x if x.ndim == operands[0].ndim else np.expand_dims(x, _other_axes(op)) for x in operands]
 
 
+def _step_type(op: Operation) -> Type:
+    """Intermediate results have the precision and the range of f32 or better."""
+    return op.results[0].type if op.results[0].type.element.width >= 32 else f32
+
+
+def _step(m: Machine, op: Operation, exact: Array) -> Array:
+    type_ = _step_type(op)
+    return widen(m.rounding.result(exact, type_, approximate=True), type_)
+
+
+def _standardized(m: Machine, op: Operation, x: Array, mean: Array, variance: Array) -> Array:
+    return _step(m, op, _step(m, op, x - mean) / np.sqrt(variance + op["epsilon"]))
+
+
 def _normalized(
     m: Machine, op: Operation, x: Array, scale: Array, offset: Array, mean: Array, variance: Array
 ) -> Array:
-    factor = scale / np.sqrt(variance + op["epsilon"])
-    exact = (x - mean) * factor + offset
-    return m.rounding.total(exact, op.results[0].type, lambda: (abs(x) + abs(mean)) * abs(factor) + abs(offset), 3)
+    scaled = _step(m, op, _standardized(m, op, x, mean, variance) * scale)
+    return m.rounding.total(scaled + offset, op.results[0].type, lambda: finite_size(scaled) + finite_size(offset), 2)
 
 
 @meaning("stablehlo.batch_norm_inference")
@@ -219,19 +239,19 @@ def _batch_norm_inference(m: Machine, op: Operation, *operands: Array) -> Array:
 
 def _feature_sums(m: Machine, op: Operation, terms: Array, averaged: bool = False) -> Array:
     """A sum or a mean for each feature, rounded as a sum is, and then wide again."""
-    axes, type_ = _other_axes(op), op.results[0].type
+    axes, type_ = _other_axes(op), _step_type(op)
     count = math.prod(terms.shape[axis] for axis in axes)
-    terms = terms / count if averaged else terms
     exact = terms.sum(axes, keepdims=True)
-    return widen(m.rounding.total(exact, type_, lambda: finite_size(terms).sum(axes, keepdims=True), count), type_)
+    total = widen(m.rounding.total(exact, type_, lambda: finite_size(terms).sum(axes, keepdims=True), count), type_)
+    return _step(m, op, total / count) if averaged else total
 
 
 @meaning("stablehlo.batch_norm_training")
 def _batch_norm_training(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     x, scale, offset = _batch_norm_operands(m, op)
     mean = _feature_sums(m, op, x, averaged=True)
-    variance = _feature_sums(m, op, (x - mean) ** 2, averaged=True)
-    statistics = [narrow(z.ravel(), op.results[0].type) for z in (mean, variance)]
+    variance = _feature_sums(m, op, _step(m, op, (x - mean) ** 2), averaged=True)
+    statistics = [m.rounding.result(z.ravel(), op.results[0].type) for z in (mean, variance)]
     return [_normalized(m, op, x, scale, offset, mean, variance), *statistics]
 
 
@@ -239,8 +259,9 @@ def _batch_norm_training(m: Machine, op: Operation, *operands: Array) -> list[Ar
 def _batch_norm_grad(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     x, scale, mean, variance, gradient = _batch_norm_operands(m, op)
     type_, deviation = op.results[0].type, np.sqrt(variance + op["epsilon"])
-    normalized, count = (x - mean) / deviation, x.size // max(scale.size, 1)
-    grad_scale, grad_offset = _feature_sums(m, op, gradient * normalized), _feature_sums(m, op, gradient)
-    terms = [scale / deviation * z for z in (gradient, -grad_offset / count, -normalized * grad_scale / count)]
-    grad_operand = m.rounding.total(np.asarray(sum(terms)), type_, lambda: np.asarray(sum(map(abs, terms))), 3)
-    return [grad_operand, *(narrow(z.ravel(), type_) for z in (grad_scale, grad_offset))]
+    normalized, count = _standardized(m, op, x, mean, variance), x.size // max(scale.size, 1)
+    grad_scale, grad_offset = (_feature_sums(m, op, z) for z in (_step(m, op, gradient * normalized), gradient))
+    centred = _step(m, op, gradient - _step(m, op, grad_offset / count))
+    projected = _step(m, op, centred - _step(m, op, normalized * grad_scale / count))
+    grad_operand = m.rounding.result(projected * _step(m, op, scale / deviation), type_)
+    return [grad_operand, *(m.rounding.result(z.ravel(), type_) for z in (grad_scale, grad_offset))]
