@@ -33,7 +33,7 @@ def listed(types: Sequence[Type]) -> str:
     return str(types[0]) if len(types) == 1 else f"({', '.join(map(str, types))})"
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def kind_of(type_: Type) -> str:
     """A letter for the elements: boolean, signed, unsigned, float, complex or quantized. Nothing for other types."""
     element = type_.element
