@@ -22,7 +22,15 @@ DYNAMIC = -1
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
-os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
+
+
+def _unlock_after_fork() -> None:
+    """The thread that held the lock does not exist in the child."""
+    global _interning
+    _interning = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 class Type:

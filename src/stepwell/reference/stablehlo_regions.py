@@ -126,7 +126,8 @@ def _combine_at(
     """Fold each update into the element at its flat place. Updates of one element go in their order."""
     shape, type_ = targets[0].shape, region.entry.arguments[0].type
     most = int(np.bincount(places).max(initial=0))
-    if _is_float_sum(region) and most > m.rounding.longest_ordered_sum:
+    # Narrow floats are stored after each update, which may lose far more than a sum's usual error.
+    if _is_float_sum(region) and type_.element.width >= 32 and most > m.rounding.longest_ordered_sum:
         start, terms = widen(targets[0], type_), widen(updates[0], type_)
 
         def accumulate(into: Array, what: Array) -> Array:
