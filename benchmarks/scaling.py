@@ -26,7 +26,7 @@ def compile_chain(length: int) -> None:
     x, y = np.random.default_rng(0).integers(0, 2**30, (2, 8, 8), np.int32)
     y = y * 2 + 1 - np.tri(8, k=-1, dtype=np.int32).T  # As a matrix it has an inverse, modulo 2^32.
     lines, expected = [f"func.func @main(%v0: {MATRIX}, %y: {MATRIX}, %odd: {MATRIX}) -> {MATRIX} {{"], x
-    for number, step in enumerate(random.Random(0).choices(list(STEPS), k=length)):
+    for number, step in enumerate(random.Random(0).choices(list(STEPS), [10, 10, 10, 5, 1], k=length)):
         name, other = ("%odd", y | 1) if step.startswith("multiply") else ("%y", y)
         lines.append(f"%v{number + 1} = stablehlo.{step.replace('%x', f'%v{number}').replace('%y', name)}")
         expected = STEPS[step](expected, other)

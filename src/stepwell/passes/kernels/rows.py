@@ -83,6 +83,16 @@ def _shared_bytes(stages: Sequence[Stage], axes: Sequence[tuple[int, ...]], axis
     return total
 
 
+def _is_columns(stages: Sequence[Stage], axis: tuple[int, ...], rows: tuple[int, ...]) -> bool:
+    """Whether a contraction uses each element of its rows all along the axis, which must then stay in its tile."""
+    return any(
+        access.depends_on(row) and not access.depends_on(column)
+        for stage, column, row in zip(stages, axis, rows, strict=True)
+        for access in (stage.main.reads if stage.main.is_contraction else ())
+        if any(map(access.depends_on, stage.main.reductions))
+    )
+
+
 def find_rows(stages: Sequence[Stage], target: Target) -> Rows | Declined:
     axes = _shared_loops(stages)
     if not axes:
@@ -93,7 +103,9 @@ def find_rows(stages: Sequence[Stage], target: Target) -> Rows | Declined:
 
     shared = {axis: _shared_bytes(stages, axes, axis) for axis in axes}
     axes.sort(key=lambda axis: (shared[axis] > 0, size(axis) if shared[axis] else 0, -_least_stride(stages, axis)))
+    axes = [axis for axis in axes if not _is_columns(stages, axis, axes[-1])]
     sizes, tiled = tuple(map(size, axes)), axes[-1]
+    shared[tiled] = _shared_bytes(stages, axes, tiled)
     read = {access.source for stage in stages for access in stage.reads}
     passed = [w.source.type.nbytes for stage in stages for w in stage.writes if w.source and w.source in read]
     row_bytes = max(1, sum(passed) // math.prod(sizes))

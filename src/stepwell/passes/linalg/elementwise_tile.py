@@ -9,7 +9,7 @@ from stepwell.passes.linalg.access import Access
 from stepwell.passes.linalg.nest import Nest
 from stepwell.passes.linalg.tiles import SHUFFLED_SPAN, Tile, load_cost, store_cost, vector_width
 
-_WIDEST_SQUARE = 16
+_NARROWEST_SQUARE, _WIDEST_SQUARE = 2, 16
 _SQUARE_COST = 4
 """For each vector of a square that is transposed in registers."""
 _LIGHT_BODY, _HEAVY_BODY = 6, 40
@@ -21,7 +21,9 @@ def _square_side(access: Access, sizes: Sequence[int], loop: int, width: int) ->
     if 1 not in access.strides or access.jumps or abs(access.strides[loop]) <= SHUFFLED_SPAN:
         return None
     across = access.strides.index(1)
-    return across if width <= min(sizes[across], _WIDEST_SQUARE) else None
+    return (
+        across if width.bit_count() == 1 and _NARROWEST_SQUARE <= width <= min(sizes[across], _WIDEST_SQUARE) else None
+    )
 
 
 def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
@@ -31,7 +33,7 @@ def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
     width = vector_width([access for nest in nests for access in nest.accesses], loop, size, lanes)
     cycles = sum(store_cost(access, writes, loop, width) for access in writes) + cost / 2 + 1 / size
     for access in (access for nest in nests for access in nest.reads):
-        if width == lanes and (across := _square_side(access, sizes, loop, width)) is not None:
+        if (across := _square_side(access, sizes, loop, width)) is not None:
             extents[across] = width
             cycles += _SQUARE_COST
         else:
@@ -44,7 +46,18 @@ def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
 def elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
     """The cheapest loop along the lanes; or, if the result's rows are short, several whole rows to a vector."""
     sizes, written = nests[0].sizes, nests[0].outputs[0].access
-    best = min((_along(nests, loop, lanes) for loop in range(len(sizes))), key=lambda tile: tile.cycles)
+    tiles = [_along(nests, loop, lanes) for loop in range(len(sizes))]
+    if len(sizes) > 1 and any(
+        access.strides.count(1) and access.strides != written.strides for access in nests[0].reads
+    ):
+        narrower = (
+            _along(nests, loop, lanes >> shift)
+            for shift in (1, 2, 3)
+            for loop in range(len(sizes))
+            if lanes >> shift > 2
+        )
+        tiles += [tile for tile in narrower if sum(extent > 1 for extent in tile.extents) > 1]  # Smaller squares.
+    best = min(tiles, key=lambda tile: tile.cycles)
     inner = min(range(len(sizes)), key=lambda loop: written.strides[loop])
     short = sizes[inner]
     has_rows = short in written.strides and short != written.strides[inner]

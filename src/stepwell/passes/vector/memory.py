@@ -9,6 +9,9 @@ from stepwell.ir import Value, VectorType
 from stepwell.passes.linalg.tiles import SHUFFLED_SPAN
 from stepwell.passes.vector.code import Code
 
+_INTERLEAVED_BYTES = 16
+"""Every target interleaves the halves of two vectors of this size in one instruction."""
+
 
 @dataclass(frozen=True)
 class Address:
@@ -42,6 +45,11 @@ def transposed(code: Code, rows: Sequence[Value]) -> list[Value]:
     """The columns of a square whose side is a power of two."""
     rows, lanes = list(rows), len(rows)
     block = lanes // 2
+    if rows[0].type.nbytes <= _INTERLEAVED_BYTES:
+        halves = [[at + side * lanes for at in range(start, start + block) for side in (0, 1)] for start in (0, block)]
+        for _ in range(block.bit_length()):
+            rows = [shuffle(code, rows[i], rows[i + block], half) for i in range(block) for half in halves]
+        return rows
     while block:
         low = [i - block + lanes if i & block else i for i in range(lanes)]
         high = [i + lanes if i & block else i + block for i in range(lanes)]
