@@ -122,21 +122,32 @@ def _tiled(stage: Stage, target: Target) -> tuple[Stage, Tile]:
     return stage, tile
 
 
+def _steps_until_reread(stage: Stage, tile: Tile, loop: int) -> int:
+    """After how many steps of a loop it reads scalars that another row of the tile has read, as a window does.
+
+    Unrolled further, each would be loaded once and kept, and the accumulators leave no registers for that.
+    """
+    scalars = [x for x in stage.main.reads if x.strides[loop] and not x.depends_on(tile.lanes[0])]
+    rows = [row for row in stage.main.parallel if tile.extents[row] > 1]
+    distances = (abs(x.strides[row] / x.strides[loop]) for x in scalars for row in rows)
+    return min((int(steps) for steps in distances if steps and steps.is_integer()), default=stage.sizes[loop])
+
+
 def _unrolled(stage: Stage, tile: Tile, reductions: list[int]) -> Tile:
     """Unroll short reduction loops whole, and a long one a little if the tile alone is too little work."""
     extents = list(tile.extents)
     is_small = stage.main.points * max(1, stage.main.cost) < _SMALL_WORK
     work = -(-math.prod(extents) // tile.width) * max(1, stage.main.cost)
     for loop in reversed(reductions if tile.lanes else ()):
-        size = stage.sizes[loop]
         if loop in tile.lanes:
             break
+        size, most_steps = stage.sizes[loop], _steps_until_reread(stage, tile, loop)
         is_shift = any(access.source is None and access.strides[loop] for access in stage.main.inputs.values())
-        if size <= _SHORT_LOOP and work * size <= (_UNROLLED_SHIFT_OPS if is_shift else _UNROLLED_OPS):
+        if size <= min(_SHORT_LOOP, most_steps) and work * size <= (_UNROLLED_SHIFT_OPS if is_shift else _UNROLLED_OPS):
             extents[loop], work = size, work * size
             continue
-        most = _SMALL_STEP_OPS if is_small else _STEP_OPS
-        extents[loop] = next((n for n in (4, 2) if size % n == 0 and work * n <= most), 1)
+        most_steps = min(most_steps, (_SMALL_STEP_OPS if is_small else _STEP_OPS) // work)
+        extents[loop] = next((n for n in (4, 2) if size % n == 0 and n <= most_steps), 1)
         break
     return replace(tile, extents=tuple(extents))
 
