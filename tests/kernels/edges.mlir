@@ -674,3 +674,44 @@ func.func @main(%x: tensor<8xf32>, %n: index) -> tensor<2x2xf32> {
   %r = tensor.expand_shape %c [[0, 1]] output_shape [2, 2] : tensor<4xf32> into tensor<2x2xf32>
   return %r : tensor<2x2xf32>
 }
+// -----
+// an_update_of_a_slice_that_repeats_one_element
+func.func @main(%x: tensor<4xf32>, %v: f32) -> tensor<4xf32> {
+  %c1 = arith.constant 1 : index
+  %e = math.exp %x : tensor<4xf32>
+  %u = tensor.extract_slice %e[2] [4] [0] : tensor<4xf32> to tensor<4xf32>
+  %r = tensor.insert %v into %u[%c1] : tensor<4xf32>
+  return %r : tensor<4xf32>
+}
+// -----
+// masked_vectors_on_arguments_of_dynamic_size
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %r = linalg.exp ins(%x : tensor<?xf32>) outs(%x : tensor<?xf32>) -> tensor<?xf32>
+  return %r : tensor<?xf32>
+}
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %op = transform.structured.match interface{LinalgOp} in %root : (!transform.any_op) -> !transform.any_op
+    transform.structured.vectorize %op vector_sizes [8] : !transform.any_op
+    transform.yield
+  }
+}
+// -----
+// a_reduction_that_reads_its_output_as_an_input_is_not_vectorised
+// REFUSED: an input is also an output
+func.func @main(%x: memref<4x4xf32>, %y: memref<4xf32>) {
+  linalg.generic {indexing_maps = [#ij, #row, #row], iterator_types = ["parallel", "reduction"]} ins(%x, %y : memref<4x4xf32>, memref<4xf32>) outs(%y : memref<4xf32>) {
+  ^bb0(%a: f32, %b: f32, %o: f32):
+    %p = arith.mulf %a, %b : f32
+    %s = arith.addf %o, %p : f32
+    linalg.yield %s : f32
+  }
+  return
+}
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %op = transform.structured.match interface{LinalgOp} in %root : (!transform.any_op) -> !transform.any_op
+    transform.structured.vectorize %op : !transform.any_op
+    transform.yield
+  }
+}

@@ -29,7 +29,7 @@ def _poll(f: Function) -> None:
 @translates("scf.for")
 def _for(f: Function, op: Operation) -> Sequence[str]:
     lower, upper, step, *inits = op.operands
-    less = f"icmp {'ult' if op.attributes.get('unsignedCmp') else 'slt'} {llvm_type(lower.type)}"
+    less = f"icmp slt {llvm_type(lower.type)}"
     body, end = f.label(op.body.arguments), f.label(op.results)
     first, last = splat_of(lower), splat_of(upper)
     if first is not None and last is not None and 0 <= first < last:

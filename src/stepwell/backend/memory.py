@@ -196,9 +196,9 @@ def _complex_parts(f: Function, op: Operation) -> str:
     return f[op.operands[0]]
 
 
-@translates("memref.cast", "memref.assume_alignment")
-def _cast(f: Function, op: Operation) -> Sequence[str] | None:
-    return descriptor(f, op.operands[0]).parts(op.result.type) if op.results else None
+@translates("memref.cast")
+def _cast(f: Function, op: Operation) -> Sequence[str]:
+    return descriptor(f, op.operands[0]).parts(op.result.type)
 
 
 @translates("memref.reinterpret_cast")
@@ -248,19 +248,6 @@ def _expand(f: Function, op: Operation) -> Sequence[str]:
         for inner in _dense(f, "", [sizes[axis] for axis in group]).strides
     ]
     return Descriptor(source.pointer, source.offset, sizes, strides or sizes).parts(op.result.type)
-
-
-@translates("memref.transpose")
-def _transpose(f: Function, op: Operation) -> Sequence[str]:
-    source, order = descriptor(f, op.operands[0]), op["permutation"].positions
-    sizes, strides = [source.sizes[axis] for axis in order], [source.strides[axis] for axis in order]
-    return Descriptor(source.pointer, source.offset, sizes, strides).parts(op.result.type)
-
-
-@translates("memref.extract_strided_metadata")
-def _metadata(f: Function, op: Operation) -> Sequence[str]:
-    source = descriptor(f, op.operands[0])
-    return [source.pointer, *(field.text for field in (source.offset, *source.sizes, *source.strides))]
 
 
 @translates("memref.dim")

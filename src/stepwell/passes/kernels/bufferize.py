@@ -216,7 +216,9 @@ def _slice(state: Bufferizer, op: Operation, b: Builder, whole: View) -> View:
 
 @_handles("tensor.extract_slice")
 def _extract_slice(state: Bufferizer, op: Operation, b: Builder) -> None:
-    state.place(op.result, _slice(state, op, b, state.view(b, op.operands[0])).without_units(op.result.shape))
+    """A stride of 0 repeats an element, so that such a view could not be updated in place."""
+    view = _slice(state, op, b, state.view(b, op.operands[0])).without_units(op.result.shape)
+    state.place(op.result, state.duplicate(b, view) if 0 in op["static_strides"] else view)
 
 
 @_handles("tensor.insert_slice")

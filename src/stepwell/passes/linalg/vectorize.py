@@ -40,6 +40,8 @@ def vectorize(op: Operation, sizes: Sequence[Dimension] = (), flatten_depthwise:
             return Declined(f"a vector cannot hold {value.type.element}")
     if any(isinstance(operand.type, VectorType) for operand in op.operands):
         return Declined("an operand is already a vector")
+    if not op.results and _reads_what_it_wrote(op):
+        return Declined("an input is also an output, so one iteration may read what another wrote")
     sizes = sizes or [(size, False) for size in loops]
     if not all(map(_is_plain, linalg.indexing_maps(op))):
         return vectorize_window(op, sizes, flatten_depthwise)
@@ -58,6 +60,16 @@ def _size_obstacle(loops: Sequence[int], sizes: Sequence[Dimension]) -> str | No
         return f"it has {len(loops)} loops, but {len(sizes)} vector sizes are given"
     small = next(((size, loop) for (size, _), loop in zip(sizes, loops, strict=True) if size < loop), None)
     return None if small is None else "a vector size of {} does not cover a loop of {}: tile it first".format(*small)
+
+
+def _reads_what_it_wrote(op: Operation) -> bool:
+    pairs = list(zip(op.operands, linalg.indexing_maps(op), strict=True))
+    count = len(linalg.inputs(op))
+    return any(
+        source is output and (read != written or not written.is_permutation)
+        for source, read in pairs[:count]
+        for output, written in pairs[count:]
+    )
 
 
 def _is_plain(map_: AffineMap) -> bool:
