@@ -30,6 +30,14 @@ def test_integers_keep_their_sign_and_all_their_bits(dtype):
     compare(function, torch.tensor([1, 200, 255, 128, 2**60 + 3, -(2**60) - 5]).to(dtype))
 
 
+def test_booleans_add_and_convert_as_0_and_1():
+    def function(flags, places):
+        sums = flags.scatter_add(0, places, flags), flags.index_put((places,), flags, accumulate=True)
+        return *sums, flags.cfloat(), flags * 2.5, flags.where(flags, 7), flags.masked_fill(~flags, True)
+
+    compare(function, torch.tensor([True, True, False, True]), torch.tensor([0, 2, 3, 2]))
+
+
 def test_floats_become_unsigned_bytes_above_127():
     def function(x):
         image = (x.sigmoid() * 255).to(torch.uint8)

@@ -151,11 +151,13 @@ def _pad(x: torch.Tensor, amounts: Sequence[int], value: float = 0) -> Any:
     return x.clone()
 
 
-def _put_under_mask(
+def _index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool = False
 ) -> Any:
-    """`x[mask] = value`, without the list of places, whose length is not known."""
+    """`x[mask] = value` is done without the list of places, whose length is not known."""
     *skipped, mask = indices
+    if accumulate and x.dtype == torch.bool:  # torch-mlir adds them modulo 2.
+        return aten.index_put(x.int(), indices, values.int(), True).bool()
     if mask is None or mask.dtype != torch.bool or any(index is not None for index in skipped):
         return NotImplemented
     rest = x.dim() - len(skipped) - mask.dim()
@@ -169,6 +171,8 @@ def _scatter(op: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: An
     """torch-mlir crashes on a scatter of nothing, along a negative dimension, or with an operand of rank 0."""
     if isinstance(index.numel(), int) and not index.numel():
         return x.clone()
+    if op is aten.scatter_add.default and x.dtype == torch.bool:  # It adds them modulo 2.
+        return op(x.int(), dim, index, source.int()).bool()
     operands = x, index, source
     if any(torch.is_tensor(each) and not each.dim() for each in operands):
         flat = [each.reshape(-1) if torch.is_tensor(each) else each for each in operands]
@@ -209,5 +213,5 @@ def table() -> dict[Any, Any]:
         aten.constant_pad_nd.default: _pad,
         **{op: partial(_scatter, op) for op in _SCATTERS},
         **{op: partial(_pool, op) for op in (aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)},
-        aten.index_put.default: _put_under_mask,
+        aten.index_put.default: _index_put,
     }

@@ -34,6 +34,8 @@ _WRONG_ON_BYTES = (
     *(aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd),
     *(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices),
 )
+_CONDITIONS = {aten.where: 0, aten.masked_fill: 1}
+"""The position of an operand that is not promoted with the others."""
 _CONVERT = torch.ops.prims.convert_element_type.default
 
 
@@ -51,8 +53,7 @@ def _infer(node: Node) -> None:
 
 
 def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
-    """A condition stays as it is."""
-    if not _is_tensor(item) or _value(item).dtype in (dtype, torch.bool):
+    if not _is_tensor(item) or _value(item).dtype == dtype:
         return item
     with before.graph.inserting_before(before):
         node = before.graph.call_function(_CONVERT, (item, dtype))
@@ -62,9 +63,10 @@ def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
 
 
 def _convert_through_integer(node: Node) -> None:
-    """torch-mlir converts a float to an unsigned byte as to a signed one, so that it stops at 127."""
-    source, dtype = node.args
-    if dtype == torch.uint8 and _is_tensor(source) and _value(source).is_floating_point():
+    """torch-mlir makes no float into a byte above 127, and makes True the complex number -1."""
+    source, dtype = node.args[0], _value(node).dtype
+    old = _value(source).dtype
+    if (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
         node.args = _converted(source, torch.int32, node), dtype
 
 
@@ -94,16 +96,21 @@ def _is_short(number: Any) -> bool:
 def _pointwise(node: Node) -> None:
     operands = [x for x in _value(node.args) if isinstance(x, torch.Tensor | int | float | complex)]
     result, args = _value(node).dtype, list(node.args)
+    condition = _CONDITIONS.get(node.target.overloadpacket)
+
+    def convert_all(dtype: torch.dtype) -> list[Any]:
+        return [x if position == condition else _converted(x, dtype, node) for position, x in enumerate(args)]
+
     common = elementwise_dtypes(*operands, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)[1]
     if result.is_floating_point and not common.is_complex:
         common = result
     if common in (*_BYTES, torch.int16, torch.int32):  # A number wraps around to the type.
         least, count = torch.iinfo(common).min, 256**common.itemsize
-        args = [(x - least) % count + least if type(x) is int else _converted(x, common, node) for x in args]
+        args = [(x - least) % count + least if type(x) is int else x for x in convert_all(common)]
     is_exact = all(x.dtype in (common, torch.bool) if isinstance(x, torch.Tensor) else _is_short(x) for x in operands)
     if common in _BYTES or (result == common and not is_exact):
         common = _WIDER.get(common, common)
-    _change_operands(node, [_converted(x, common, node) for x in args])
+    _change_operands(node, convert_all(common))
 
 
 def _widen(node: Node, wider: dict[torch.dtype, torch.dtype]) -> None:
