@@ -28,6 +28,7 @@ from stepwell.passes.linalg.pack import linalg_pack
 from stepwell.passes.linalg.padding import linalg_split_padding
 from stepwell.passes.linalg.reassociate import reassociate_quantized_matmul
 from stepwell.passes.linalg.scalars import linalg_scalarize
+from stepwell.passes.linalg.seams import linalg_split_at_seams
 from stepwell.passes.linalg.simplify_tensors import tensor_decompose
 from stepwell.passes.linalg.split import linalg_split_reductions
 from stepwell.passes.linalg.to_loops import linalg_to_loops
@@ -77,6 +78,7 @@ PASSES: dict[str, list[Pass]] = {
         linalg_fold_constants,
         linalg_propagate_layout,
         linalg_fuse,  # With quantize_activations, reassociate_quantized_matmul takes its place.
+        linalg_split_at_seams,
         linalg_widen_products,
         linalg_split_reductions,
         linalg_scalarize,

@@ -209,6 +209,15 @@ def rotate_halves(d, x):
     return d.op("concatenate", d.op("add", second, second) if d.chance(0.5) else second, first, dimension=axis)
 
 
+@rule(2)
+def periodic_stencil(d, x):
+    total = x
+    for _ in range(d.between(1, 3)):
+        moved = rotate_halves(d, x)
+        total = d.op("add", total, rotate_halves(d, moved) if d.chance(0.3) else moved)
+    return total
+
+
 @rule(3)
 def reverse(d, x):
     return d.op("reverse", x, dimensions=tuple(d.some(range(x.type.rank), 1)))

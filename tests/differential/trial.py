@@ -28,7 +28,7 @@ class Settings:
     cpu: str | None = None
     """With an architecture, the kernels are scheduled for that CPU, and only their machine code is the host's."""
     small_caches: bool = False
-    """So that small programs are blocked and packed as large ones are."""
+    """So that small programs are blocked, packed and cut as large ones are."""
     quantize_activations: str | None = None
     resume_from: str | None = None
     """A stage whose text is printed, and compiled from the top."""

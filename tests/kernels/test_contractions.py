@@ -1,5 +1,7 @@
 """Each way that the scheduler can run a contraction or a reduction, at sizes that leave tails."""
 
+import re
+
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -84,3 +86,18 @@ def test_transposed_convolution_skips_the_zeros(dilation, taps, padding):
     arrays = [normal(2, 6, 7, 5), normal(10, 3, *taps)]
     assert check(convolve, arrays, bound=(1,)).fired("split_transposed_convolution")
     assert "infinity" in check(convolve, arrays).reasons("split_transposed_convolution")
+
+
+def schedules(built):
+    return " ".join(kernel.schedule for kernel in built.artifact.kernels)
+
+
+def test_a_transposed_product_has_its_lanes_along_the_rows_that_are_stored():
+    built = check(lambda x, y, w: w - (x.T @ y).T, [normal(10, 1000), normal(10, 64), normal(64, 1000)], cpu="baseline")
+    assert re.search(r"loops 64x1000x10, tile \dx(8|12|16)x", schedules(built))
+
+
+def test_a_thin_product_with_a_long_sum_keeps_its_columns_together():
+    built = check(jnp.matmul, [normal(200, 4096), normal(4096, 16)])
+    assert "x16x" in schedules(built)
+    assert "steps of" not in schedules(built)

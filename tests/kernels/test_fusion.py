@@ -124,3 +124,14 @@ def test_random_bits_are_made_in_one_pass():
 
     built = check(uniform, [np.array([1, 2], np.uint32)], tolerance=0)
     assert built.fired("unroll_short_loop")
+
+
+def test_a_periodic_stencil_in_a_loop_reads_the_old_state():
+    def step(_, u):
+        neighbours = (jnp.roll(u, (i, j), (0, 1)) * (2 * i + 5 * j) for i in (-1, 0, 1) for j in (-1, 0, 1))
+        return sum(neighbours) + lax.broadcasted_iota(np.int32, u.shape, 1)
+
+    start = np.arange(700 * 801, dtype=np.int32).reshape(700, 801) ** 2
+    built = check(lambda u: lax.fori_loop(0, 9, step, u), [start], tolerance=0, donate=[0])
+    assert built.fired("split_at_seams")
+    assert built.workspace < 1.1 * start.nbytes

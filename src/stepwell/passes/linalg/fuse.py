@@ -19,7 +19,7 @@ from stepwell.ir import (
     register_pass,
 )
 from stepwell.passes.linalg.access import Access, Split, decompose
-from stepwell.passes.linalg.nest import Nest, is_static_view, read, scalar_of, underlying
+from stepwell.passes.linalg.nest import Nest, is_array, is_static_view, read, scalar_of, underlying
 from stepwell.passes.linalg.unpacking import select_pieces, sink_select
 from stepwell.passes.linalg.write import rewrite_as
 
@@ -219,6 +219,29 @@ class _Graph:
                         _become(producer, producer.split(loop, stride))
                         loop += 1
 
+    def store_for_reader(self, producer: Nest) -> None:
+        """Store a product in the order that its only reader writes, so that its tile is chosen for that order.
+
+        JAX transposes the gradient of every weight matrix.
+        """
+        result, output = producer.op.results[0], producer.outputs[0]
+        reads = self.reads_of(result)
+        if len(producer.outputs) != 1 or len(reads) != 1 or result in self.needed or not producer.is_contraction:
+            return
+        ((consumer, value),) = reads
+        if consumer.reductions or consumer.points != result.type.size or (output.start and is_array(output.start)):
+            return
+        indices, written = (
+            producer_indices(producer, 0, consumer.inputs[value], consumer.sizes),
+            consumer.outputs[0].access,
+        )
+        if not isinstance(indices, list) or written.strides.index(1) == indices[producer.stored_order[-1]].bare_loop:
+            return
+        loops = [index.bare_loop for index in indices]
+        if sorted(loop for loop in loops if loop is not None) == list(range(len(consumer.sizes))):
+            producer.outputs = [replace(output, access=written.over(loops).on(result))]
+            consumer.inputs[value] = written.on(result)
+
 
 @register_pass("linalg-fuse")
 def linalg_fuse(module: Operation, context: Context) -> None:
@@ -250,6 +273,7 @@ def linalg_fuse(module: Operation, context: Context) -> None:
         for nest in kept:
             if nest.reductions:
                 graph.align(nest)
+                graph.store_for_reader(nest)
         for nest in kept:
             if nest.op.name != "linalg.fill" or not nest.op.operands[1].made_by("tensor.empty"):
                 op = rewrite_as(nest)

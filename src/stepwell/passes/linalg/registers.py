@@ -67,7 +67,8 @@ class _Reduction:
         self.lanes = natural_lanes([nest], target)
         self.accesses = [access for each in (nest, *epilogue) for access in each.accesses]
         self.finishing = [o.access for o in (epilogue[-1] if epilogue else nest).outputs]
-        self.finishing += [access for each in epilogue for access in each.reads]
+        in_registers = [output.access for each in (nest, *epilogue) for output in each.outputs]
+        self.finishing += [access for each in epilogue for access in each.reads if access not in in_registers]
         self.combiners = [combiner(nest, output) for output in nest.outputs]
         self.depends = loop_dependences(nest)
 

@@ -227,6 +227,7 @@ class WordPacker:
         activations = self._words_at_run_time(nest, x, loop, form, form.planes)
         sizes = [size // form.elements if each == loop else size for each, size in enumerate(nest.sizes)]
         is_whole = nest.reductions == [loop] and sizes[loop] <= _MOST_UNROLLED_WORDS
+        is_whole = is_whole and (sizes[loop] == 1 or _reducing_reader(nest.op) is not None)
         draft = Draft(nest.op, [1 if each == loop and is_whole else size for each, size in enumerate(sizes)])
         steps = range(sizes[loop] if is_whole else 1)
         words = [(_moved(weights, loop, n), _moved(activations, loop, n)) for n in steps]
@@ -286,15 +287,20 @@ def _unpacking(nest: Nest, cast: Operation, loop: int, words: Access, bias: int 
     return whole.over(loops)
 
 
-def inline_into_reduction(nest: Nest) -> Nest | None:
-    """The reduction that is the only reader of an unrolled product, with the product computed inside it."""
-    value = nest.op.result
+def _reducing_reader(op: Operation) -> Nest | None:
+    """The reduction that is the only reader of a result, and reads each element once."""
+    value = op.result
     while len(value.uses) == 1 and is_static_view(user := next(iter(value.uses))):
         value = user.result
     reader = read(next(iter(value.uses))) if len(value.uses) == 1 else None
     if reader is None or not reader.reductions or reader.has_jumps:
         return None
-    if reader.points != nest.points or reader.op.parent is not nest.op.parent:
+    return reader if reader.points == op.result.type.size and reader.op.parent is op.parent else None
+
+
+def inline_into_reduction(nest: Nest) -> Nest | None:
+    """The reduction that is the only reader of an unrolled product, with the product computed inside it."""
+    if (reader := _reducing_reader(nest.op)) is None:
         return None
     reads = [value for value, access in reader.inputs.items() if access.source is nest.op.result]
     return reader if len(reads) == 1 and inline(reader, reads[0], nest) else None
