@@ -80,8 +80,8 @@ def cumsum() -> Program:
     return Program(lambda _, x: jnp.cumsum(x), (), (normal(MILLION),), bytes=8 * MILLION)
 
 
-def fft(length: int) -> Program:
-    return Program(lambda _, x: jnp.fft.fft(x), (), (normal(2 * length).view(np.complex64),))
+def fft(*shape: int) -> Program:
+    return Program(lambda _, x: jnp.fft.fft(x), (), (normal(*shape, 2).view(np.complex64).reshape(shape),))
 
 
 DEPTHWISE_I8 = "depthwise i8, 3 channels, width 262,144"
@@ -97,4 +97,5 @@ WORKLOADS = [
     Workload("cumsum", "cumsum, 1,000,000 f32", cumsum, 0.5, ("xla",)),
     Workload("fft", "fft, 1,000,000 complex64", lambda: fft(MILLION), 0.5, ("xla",)),
     Workload("fft-pow2", "fft, 1,048,576 complex64", lambda: fft(1 << 20), 0.5, ("xla",)),
+    Workload("fft-batch", "fft, 1,024 rows of 1,024 complex64", lambda: fft(1024, 1024), 0.5, ("xla",)),
 ]

@@ -48,8 +48,7 @@ class _Nest:
             may_diverge = any(op.regions or op.name == "func.call" for op in self.op.body)
             saved = [np.array(output) for output in self.outputs if may_diverge]
             try:
-                if not self._sum(spread):
-                    self._steps(spread)
+                self._sums_and_steps(spread)
                 return
             except Divergent:
                 for output, before in zip(self.outputs, saved, strict=True):
@@ -87,8 +86,10 @@ class _Nest:
                 loaded.append(np.asarray(x[tuple(indices)], x.dtype) if argument.uses else None)
         return loaded
 
-    def _store(self, point: Sequence[Array], results: Sequence[Array]) -> None:
+    def _store(self, point: Sequence[Array], results: Sequence[Array | None]) -> None:
         for output, map_, result in zip(self.outputs, self._output_maps(), results, strict=True):
+            if result is None:
+                continue
             indices = map_.evaluate(point)
             check_bounds(indices, output.shape)
             output[tuple(indices)] = result if indices else result.reshape(())
@@ -102,31 +103,43 @@ class _Nest:
             at = [point[loop] for loop in range(len(self.sizes))]
             self._store(at, self.m.block(self.op.body, self._load(at)))
 
-    def _sum(self, spread: Sequence[int]) -> bool:
-        """Run a body that adds one term to one output, if that is what this is."""
-        loops = range(len(self.sizes))
+    def _sums_and_steps(self, spread: Sequence[int]) -> None:
+        sums = [self._sum(number, spread) for number in range(len(self.outputs))]
+        if not sums or any(total is None for total in sums):
+            self._steps(spread)
+        if any(total is not None for total in sums):
+            self._store(self._grids(range(len(self.sizes))), sums)
+
+    def _sum(self, number: int, spread: Sequence[int]) -> Array | None:
+        """What an output comes to, if the body only adds a term to it that depends on no output."""
+        loops, position = range(len(self.sizes)), self.first_output + number
         summed = [loop for loop in loops if loop not in spread]
-        if not summed or len(self.outputs) != 1 or any(x.dims() - set(spread) for x in self.maps[-1].results):
-            return False
-        addition, accumulator = self.op.body.terminator.operands[0].owner, self.arguments[-1]
+        if not summed or any(x.dims() - set(spread) for x in self.maps[position].results):
+            return None
+        addition, accumulator = self.op.body.terminator.operands[number].owner, self.arguments[position]
         if addition is None or accumulator is None or addition.name not in _PRODUCTS or len(addition.result.uses) > 1:
-            return False
+            return None
         terms = [x for x in addition.operands if x is not accumulator]
-        if list(accumulator.uses) != [addition] or len(terms) != 1:
-            return False
+        if list(accumulator.uses) != [addition] or len(terms) != 1 or self._follows_an_output(terms[0]):
+            return None
         product = terms[0].made_by(_PRODUCTS[addition.name])
         if product is not None and len(product.result.uses) > 1:
             product = None
         is_short = math.prod(self.sizes[loop] for loop in summed) <= self.m.rounding.longest_ordered_sum
         if product is None and (is_short or math.prod(self.sizes) > _MOST_LANES):
-            return False
-        point = self._grids(loops)
-        self.m.values.update(zip(self.op.body.arguments, self._load(point), strict=True))
+            return None
+        self.m.values.update(zip(self.op.body.arguments, self._load(self._grids(loops)), strict=True))
         for op in self.op.body.ops[:-1]:
             if op is not addition and op is not product:
                 self.m.evaluate(op)
-        self._store(point, [self._total(accumulator, product.operands if product else terms, summed)])
-        return True
+        return self._total(accumulator, product.operands if product else terms, summed)
+
+    def _follows_an_output(self, value: Value) -> bool:
+        following = set(self.arguments[self.first_output :])
+        for op in self.op.body:
+            if following.intersection((*op.operands, *op.captures())):
+                following.update(op.results)
+        return value in following
 
     def _total(self, accumulator: Value, factors: Sequence[Value], summed: Sequence[int]) -> Array:
         type_ = accumulator.type

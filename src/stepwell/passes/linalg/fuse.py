@@ -231,10 +231,8 @@ class _Graph:
         ((consumer, value),) = reads
         if consumer.reductions or consumer.points != result.type.size or (output.start and is_array(output.start)):
             return
-        indices, written = (
-            producer_indices(producer, 0, consumer.inputs[value], consumer.sizes),
-            consumer.outputs[0].access,
-        )
+        indices = producer_indices(producer, 0, consumer.inputs[value], consumer.sizes)
+        written = consumer.outputs[0].access
         if not isinstance(indices, list) or written.strides.index(1) == indices[producer.stored_order[-1]].bare_loop:
             return
         loops = [index.bare_loop for index in indices]

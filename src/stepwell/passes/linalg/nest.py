@@ -21,7 +21,7 @@ from stepwell.passes.linalg.access import Access, decompose, from_map
 from stepwell.passes.linalg.specialize import fill_value
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
-_MEMREF_VIEWS = ("memref.subview", "memref.cast", "memref.collapse_shape", "memref.expand_shape", "memref.transpose")
+_MEMREF_VIEWS = ("memref.subview", "memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _ARITHMETIC_COSTS = {"arith.divf": 6, "arith.remf": 60, "arith.maximumf": 3, "arith.minimumf": 3, "math.sqrt": 6}
 _FREE = ("arith.constant", "complex.constant", "complex.re", "complex.im", "complex.create", "arith.bitcast")
 _CHEAP_MATH = ("absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign")
