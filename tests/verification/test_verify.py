@@ -179,6 +179,19 @@ def test_a_lossy_option_widens_the_tolerance():
     assert expectation(DOT, x, quantize_activations="i16").difference([rounded]) is not None
 
 
+@pytest.mark.parametrize("value", [0.1, 0.3, 0.7, 0.9])
+def test_equal_terms_round_alike_and_raise_no_alarm(value):
+    x, w = np.full((8, 3000), value, np.float32), np.ones((3000, 32), np.float32)
+    text = """func.func @main(%x: tensor<8x3000xf32>, %w: tensor<3000x32xf32>) -> tensor<8x32xf32> {
+      %y = stablehlo.dot %x, %w : (tensor<8x3000xf32>, tensor<3000x32xf32>) -> tensor<8x32xf32>
+      return %y : tensor<8x32xf32>
+    }"""
+    expected = Expectation(Call(parse(text), "main", [x, w]))
+    in_order = np.full((8, 32), np.cumsum(x[0])[-1])
+    assert expected.difference([in_order]) is None
+    assert expected.difference([in_order * np.float32(1.005)]) is not None
+
+
 def test_an_outlier_coarsens_the_rounding_of_small_activations():
     weights = np.r_[0, random.integers(-8, 8, 999)]
     body = DOT.replace("dense<1.0>", f"dense<{weights.astype(float).tolist()}>")

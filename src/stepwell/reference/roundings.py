@@ -94,7 +94,8 @@ class Noisy(Rounding):
             return narrow(exact, type_)
         exact, size = np.asarray(exact), np.broadcast_to(magnitude(), np.shape(exact))
         info, summed_in = float_info(type_), np.finfo(type_.dtype if type_.element.width >= 32 else "f4")
-        error = (size + math.sqrt(terms) * np.abs(exact)) * float(summed_in.eps) / 2
+        repeats = min(terms, _run_length(factors.x), _run_length(factors.y)) if factors else 1
+        error = (size + math.sqrt(terms * repeats) * np.abs(exact)) * float(summed_in.eps) / 2
         error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, float(info.smallest_subnormal), 0)
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
         error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
@@ -117,6 +118,14 @@ class Snapping(Noisy):
     def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
         whole = np.where(np.abs(exact) < error, 0, np.rint(exact))
         return narrow(np.where((np.abs(exact - whole) < error) & np.isfinite(error), whole, exact), type_)
+
+
+def _run_length(x: Array) -> float:
+    """The mean length of a run of equal elements. Equal terms round the same way, so their errors add up."""
+    changes = (
+        np.count_nonzero(np.diff(x, axis=axis)) + x.size // length for axis, length in enumerate(x.shape) if length
+    )
+    return x.size / max(1, int(min(changes, default=1)))
 
 
 def _leverage(factors: Factors) -> Array:
