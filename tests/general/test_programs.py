@@ -74,13 +74,13 @@ def reading(body, result):
         ),
         (
             "%v = vector.transfer_read %m[%i], %pad {in_bounds = [true]} : memref<8xi32>, vector<2xi32>",
-            [0, 1],
+            [-1, -1],
             [-1, -1],
         ),
         (
             "%v = vector.maskedload %m[%i], %all, %none"
             " : memref<8xi32>, vector<2xi1>, vector<2xi32> into vector<2xi32>",
-            [0, 1],
+            [-1, -1],
             [-1, -1],
         ),
         (
@@ -100,7 +100,8 @@ def reading(body, result):
 )
 def test_an_index_out_of_bounds_stays_in_the_buffer(body, below, above):
     read = reading(body, "2xi32")
-    assert [read(index) for index in (-HUGE, -1, 8, HUGE)] == [below, below, above, above]
+    assert [read(index) for index in (-HUGE, -2, 8, HUGE)] == [below, below, above, above]
+    assert read(-1) == (below if below != [-1, -1] else [-1, 0])  # A lane that is inside reads its own element.
 
 
 @pytest.mark.parametrize(("start", "stored"), [(5, [1, 3, 4]), (6, [0, 1, 3]), (7, [0, 0, 1]), (9, [0, 0, 0])])
