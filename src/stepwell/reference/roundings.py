@@ -125,7 +125,7 @@ def _run_length(x: Array) -> float:
     changes = (
         np.count_nonzero(np.diff(x, axis=axis)) + x.size // length for axis, length in enumerate(x.shape) if length
     )
-    return x.size / max(1, int(min(changes, default=1)))
+    return float(x.size / max(1, min(changes, default=1)))
 
 
 def _leverage(factors: Factors) -> Array:
