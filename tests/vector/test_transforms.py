@@ -4,11 +4,13 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from vector.support import IREE_OPT, assert_same, check_native, interpreted, load, random_arguments
 
+import stepwell
 from stepwell.dialects import linalg
-from stepwell.errors import CompileError
+from stepwell.errors import CompileError, RunError
 from stepwell.ir import Context, to_text
 from stepwell.passes.transform.interpreter import transform_interpreter
 
@@ -127,6 +129,17 @@ def test_dynamic_shapes_are_tiled_and_masked():
     before, after = load(program), transformed(with_script(program, tiled_and_masked(the_op(program))))
     arguments = random_arguments(before)
     assert_same(interpreted(after, arguments), interpreted(before, arguments))
+
+
+def test_a_dynamic_loop_longer_than_its_vector_is_an_error():
+    program = re.sub(r"<\dx\dx", "<?x?x", PROGRAMS["matmul"])
+    compiled = stepwell.compile(with_script(program, masking("%op", [4, 4, 4])), cache=False)
+    x = np.ones((4, 4), np.float32)
+    assert compiled(x, x, x).tolist() == (x @ x + x).tolist()
+    for rows, columns, depth in [(5, 4, 4), (4, 5, 4), (4, 4, 5)]:
+        shapes = (rows, depth), (depth, columns), (rows, columns)
+        with pytest.raises(RunError, match="a vector size of 4 does not cover its loop"):
+            compiled(*(np.ones(shape, np.float32) for shape in shapes))
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,18 @@ class Space:
         self.sizes = list(sizes)
         self._masks: dict[tuple[int, ...], Value] = {}
         self._constants: dict[int, Value] = {}
+        for extent, size in zip(self.extents, self.sizes, strict=True):
+            if isinstance(extent, Value):
+                self._check_covers(size, extent)
+
+    def _check_covers(self, size: Dimension, extent: Value) -> None:
+        """A mask would silently drop the points beyond the last lane."""
+        b, (count, is_scalable) = self.b, size
+        lanes = b.constant(count)
+        if is_scalable:
+            lanes = b.value("arith.muli", [lanes, b.value("vector.vscale")])
+        covers = b.value("arith.cmpi", [extent, lanes], predicate="sle")
+        b.op("cf.assert", [covers], msg=f"a vector size of {count} does not cover its loop: tile it first")
 
     def add_loop(self, extent: int | Value, size: Dimension) -> int:
         self.extents.append(extent)
