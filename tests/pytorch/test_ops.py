@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from pytorch.support import compare, compare_gradients
 from torch.nn import functional
 
 import stepwell
@@ -13,11 +14,6 @@ import stepwell
 def _fresh_start():
     torch._dynamo.reset()
     torch.manual_seed(0)
-
-
-def compare(function, *inputs, **tolerances):
-    found = torch.compile(function, backend="stepwell")(*inputs)
-    torch.testing.assert_close(found, function(*inputs), equal_nan=True, **tolerances)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64])
@@ -115,6 +111,51 @@ def test_an_exported_program_with_a_dynamic_size():
     module = stepwell.compile(torch.export.export(Model(), (draw(4),), dynamic_shapes=[{0: torch.export.Dim.AUTO}]))
     for image in (draw(3), draw(700)):
         torch.testing.assert_close(tuple(map(torch.from_numpy, module(image))), Model()(image), rtol=0.01, atol=0)
+
+
+def test_a_variance_without_degrees_of_freedom():
+    def function(x, empty):
+        none = empty.var(), empty.std(0), empty.var(1), *torch.var_mean(empty), *torch.std_mean(empty, 0, keepdim=True)
+        return *none, x.var(1, correction=5), x.std(0, correction=2), x[0, 0].var(), *torch.var_mean(x, 1)
+
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        compare(function, torch.tensor([[1.0, 2, 4], [3, 3, 3]]), torch.ones(0, 5))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int16])
+def test_linspace_of_integers(dtype):
+    def function(x):
+        ranges = (-3.7, 40.2, 50), (0, 1000, 31), (50, -2, 27), (4.3, -3, 50), (0, 10, 4), (2.5, 9, 1), (x, 7.5, 8)
+        return [x.to(dtype) + torch.linspace(*each, dtype=dtype) for each in ranges]
+
+    compare(function, torch.tensor(-20.5))
+
+
+def test_constant_unsigned_bytes():
+    def function(x):
+        filled = torch.zeros(3, dtype=x.dtype), torch.zeros_like(x), torch.ones_like(x), x.new_full((2,), 200)
+        return *filled, x.new_zeros(()), torch.full((2,), 130).to(x.dtype), x + x.new_ones(3), x.clone().fill_(255)
+
+    compare(function, torch.tensor([1, 200, 255], dtype=torch.uint8))
+
+
+def test_kthvalue():
+    x = torch.randn(3, 5)
+    x[1, 2] = math.nan
+    compare(lambda x: (*x.kthvalue(2), *x.kthvalue(3, 0, keepdim=True), *x[0, 0].kthvalue(1)), x)
+
+
+@pytest.mark.parametrize(
+    ("heads", "options"),
+    [
+        (4, {}),
+        (2, {"is_causal": True, "enable_gqa": True, "scale": 0.7}),
+        (4, {"attn_mask": torch.ones(5, 6, dtype=torch.bool).tril(-1)}),
+    ],
+)
+def test_gradients_of_attention(heads, options):
+    inputs = torch.randn(2, 4, 5, 8), torch.randn(2, heads, 6, 8), torch.randn(2, heads, 6, 8)
+    compare_gradients(lambda *inputs: functional.scaled_dot_product_attention(*inputs, **options), *inputs)
 
 
 def test_complex32_is_refused():

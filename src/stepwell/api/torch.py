@@ -145,6 +145,7 @@ def backend(
         raise ArgumentError(f"the stepwell back end has no option '{name}': it has {', '.join(_OPTIONS)}")
     options = dict(options or {})
     binds = options.pop("bind", True)
+    frontend.replace_functions(graph)
     compiler = functools.partial(_Graph, options=options)
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=functools.partial(compiler, binds=False),

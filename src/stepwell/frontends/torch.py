@@ -11,7 +11,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from stepwell.errors import CompileError
-from stepwell.frontends import torch_decompositions, torch_types
+from stepwell.frontends import torch_decompositions, torch_types, torch_windows
 from stepwell.frontends.sources import Text
 
 try:
@@ -32,7 +32,16 @@ _CHECKS = ("_assert_tensor_metadata",)
 
 def decompositions() -> dict[Any, Any]:
     """How to write some ops in terms of others: those that torch-mlir lacks, and those that it converts badly."""
-    return {**get_decomposition_table(), **torch_decompositions.table()}
+    return {**get_decomposition_table(), **torch_decompositions.table(), **torch_windows.table()}
+
+
+def replace_functions(module: torch.fx.GraphModule) -> None:
+    """In a graph of Python functions, replace those that PyTorch decomposes before `decompositions` apply."""
+    for each in module.modules():
+        if isinstance(each, torch.fx.GraphModule):
+            for node in each.graph.find_nodes(op="call_function", target=torch.nn.functional.interpolate):
+                node.target = torch_windows.interpolate
+            each.recompile()
 
 
 def from_graph(graph: torch.fx.Graph, name: str) -> Text:

@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
-from torch.utils._pytree import tree_map
 
 aten = torch.ops.aten
 
 _SCATTERS = (aten.scatter.src, aten.scatter.value, aten.scatter_add.default, aten.scatter_reduce.two)
+_LINSPACES = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 
 
 def _widened(x: torch.Tensor) -> torch.Tensor:
@@ -180,11 +180,61 @@ def _scatter(op: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: An
     return op(x, dim + x.dim(), index, source, *more, **named) if dim < 0 else NotImplemented
 
 
-def _pool(op: Any, x: torch.Tensor, *more: Any) -> Any:
-    """torch-mlir needs a batch."""
-    if x.dim() != 3:
+def _kth_value(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[torch.Tensor, ...]:
+    if not x.dim():
+        return x.clone(), torch.zeros((), dtype=torch.int64)
+    pair = [each.narrow(dim, k - 1, 1) for each in x.sort(dim)]
+    return tuple(each if keepdim else each.squeeze(dim) for each in pair)
+
+
+def _variance(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    """With no degrees of freedom it is a division by 0. torch-mlir gives 0, or an error."""
+    axes = list(dim or range(x.dim())) if x.dim() else []
+    count = math.prod(x.shape[axis] for axis in axes)
+    if not isinstance(count, int) or count > (1 if correction is None else correction):
         return NotImplemented
-    return tree_map(lambda each: each[0], op(x[None], *more))
+    return (x - x.mean(axes, keepdim=True)).abs().sum(axes, keepdim=keepdim) * math.inf
+
+
+def _variance_and_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return x.var(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim=keepdim)
+
+
+def _linspace(start: Any, end: Any, steps: int, *, dtype: torch.dtype | None = None, **named: Any) -> Any:
+    """For integers, eager PyTorch truncates the ends first, and steps in f64."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex or steps < 2:
+        return torch._refs.linspace(start, end, steps, dtype=dtype, **named)
+    start, end = (x.to(dtype).double() if torch.is_tensor(x) else float(int(x)) for x in (start, end))
+    step, places = (end - start) / (steps - 1), torch.arange(steps).double()
+    return torch.where(places < steps // 2, start + step * places, end - step * (steps - 1 - places)).to(dtype)
+
+
+def _attention_backward(
+    gradient: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    output: torch.Tensor,
+    logsumexp: torch.Tensor,
+    dropout: float,
+    is_causal: bool,
+    *,
+    attn_mask: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[torch.Tensor, ...]:
+    """The weights are computed again. Each head of the keys and values may serve a group of the queries' heads."""
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    heads, group = key.shape[1], query.shape[1] // key.shape[1]
+    q, g = _widened(query), _widened(gradient)
+    k, v = (_widened(x)[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (key, value))
+    scores = q @ k.mT * scale
+    if is_causal:
+        scores = scores.masked_fill(torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None], -math.inf)
+    weights = _safe_softmax(scores if attn_mask is None else scores + attn_mask, -1)
+    of_weights = g @ v.mT
+    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * scale
+    shared = [x.unflatten(1, (heads, group)).sum(2) for x in (of_scores.mT @ q, weights.mT @ g)]
+    return tuple(x.to(query.dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in (of_scores @ k, *shared))
 
 
 def table() -> dict[Any, Any]:
@@ -212,6 +262,10 @@ def table() -> dict[Any, Any]:
         aten.roll.default: _roll,
         aten.constant_pad_nd.default: _pad,
         **{op: partial(_scatter, op) for op in _SCATTERS},
-        **{op: partial(_pool, op) for op in (aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)},
         aten.index_put.default: _index_put,
+        aten.kthvalue.default: _kth_value,
+        aten.var.correction: _variance,
+        aten.var_mean.correction: _variance_and_mean,
+        **{getattr(aten.linspace, name): _linspace for name in _LINSPACES},
+        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
     }

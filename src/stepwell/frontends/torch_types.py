@@ -30,10 +30,8 @@ _ACCUMULATING = (
     *(aten.arange, aten.cumsum, aten.cumprod),
     *(aten.avg_pool2d, aten.avg_pool3d, aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d),
 )
-_WRONG_ON_BYTES = (
-    *(aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd),
-    *(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices),
-)
+_WRONG_ON_BYTES = (aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd)
+_FILLS = (aten.full_like.default, aten.scalar_tensor.default)
 _CONDITIONS = {aten.where: 0, aten.masked_fill: 1}
 """The position of an operand that is not promoted with the others."""
 _CONVERT = torch.ops.prims.convert_element_type.default
@@ -52,21 +50,32 @@ def _infer(node: Node) -> None:
     node.meta["val"] = node.target(*_value(node.args), **_value(node.kwargs))
 
 
+def _insert(before: Node, target: Any, *args: Any) -> Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args)
+    _infer(node)
+    return node
+
+
 def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
     if not _is_tensor(item) or _value(item).dtype == dtype:
         return item
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(_CONVERT, (item, dtype))
-    _infer(node)
+    node = _insert(before, _CONVERT, item, dtype)
     _convert_through_integer(node)
     return node
 
 
 def _convert_through_integer(node: Node) -> None:
-    """torch-mlir makes no float into a byte above 127, and makes True the complex number -1."""
+    """torch-mlir makes no float into a byte above 127, and makes True the complex number -1.
+
+    It also folds a constant of unsigned bytes into one of the wrong type. Adding a range, which it leaves, stops that.
+    """
     source, dtype = node.args[0], _value(node).dtype
     old = _value(source).dtype
-    if (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
+    if dtype == torch.uint8 and isinstance(source, Node) and source.target in _FILLS:
+        zero = _insert(node, aten.view.default, _insert(node, aten.arange.start_step, 0, 1), [])
+        node.args = _insert(node, aten.add.Tensor, _converted(source, torch.int64, node), zero), dtype
+    elif (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
         node.args = _converted(source, torch.int32, node), dtype
 
 
@@ -144,6 +153,8 @@ def make_explicit(graph: Graph) -> None:
                 _make_afresh(node)
             elif node.target is _CONVERT:
                 _convert_through_integer(node)
+            elif node.target in _FILLS and _value(node).dtype == torch.uint8:
+                _change_operands(node, list(node.args), dtype=torch.int64)
             elif packet in (aten.cat, aten.copy):
                 _join(node)
             elif torch.Tag.pointwise in tags and _is_tensor(node) and packet is not aten.clone:
