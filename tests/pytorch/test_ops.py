@@ -122,6 +122,18 @@ def test_a_variance_without_degrees_of_freedom():
         compare(function, torch.tensor([[1.0, 2, 4], [3, 3, 3]]), torch.ones(0, 5))
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_a_variance_along_a_dynamic_size():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return x.var(0)
+
+    shapes = [{0: torch.export.Dim("rows", min=0)}]
+    module = stepwell.compile(torch.export.export(Model(), (torch.ones(4, 2),), dynamic_shapes=shapes))
+    for x in (torch.randn(rows, 2) for rows in (0, 1, 9)):
+        torch.testing.assert_close(torch.from_numpy(module(x)), x.var(0), equal_nan=True)
+
+
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int16])
 def test_linspace_of_integers(dtype):
     def function(x):
@@ -129,6 +141,17 @@ def test_linspace_of_integers(dtype):
         return [x.to(dtype) + torch.linspace(*each, dtype=dtype) for each in ranges]
 
     compare(function, torch.tensor(-20.5))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_constant_floats_meet_negative_integers(dtype):
+    def function(x):
+        c = torch.full_like(x, -1)
+        sums = c + -2, c - -2, -3 - c, c.add(c, alpha=-2), c.sub(3, alpha=-2), c * -2, c / -2, c // -2, c % -3, c**-1
+        tests = c < 0, c <= -1, c > -2, c >= -2, c == -1, c != -1, c < 0.0
+        return x + 1, *sums, *tests, c.clamp(min=0), c.where(c > 0, -2), c.masked_fill(c < 0, -4)
+
+    compare(function, torch.ones(2, dtype=dtype))
 
 
 def test_constant_unsigned_bytes():

@@ -75,6 +75,13 @@ def test_interpolation_keeps_infinities(mode, rank):
     compare(function, x)
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_the_older_names_of_interpolation():
+    x = torch.randn(1, 1, 4, 4)
+    x[..., 1, 2] = math.inf
+    compare(lambda x: (functional.upsample_bilinear(x, 9), functional.upsample(x, 9, mode="bilinear")), x)
+
+
 @pytest.mark.parametrize("aligns", [False, True])
 def test_bytes_are_resized_exactly(aligns):
     def function(x):

@@ -39,8 +39,8 @@ def replace_functions(module: torch.fx.GraphModule) -> None:
     """In a graph of Python functions, replace those that PyTorch decomposes before `decompositions` apply."""
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):
-            for node in each.graph.find_nodes(op="call_function", target=torch.nn.functional.interpolate):
-                node.target = torch_windows.interpolate
+            for node in each.graph.nodes:
+                node.target = torch_windows.STAND_INS.get(node.target, node.target)
             each.recompile()
 
 

@@ -191,9 +191,12 @@ def _variance(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepd
     """With no degrees of freedom it is a division by 0. torch-mlir gives 0, or an error."""
     axes = list(dim or range(x.dim())) if x.dim() else []
     count = math.prod(x.shape[axis] for axis in axes)
-    if not isinstance(count, int) or count > (1 if correction is None else correction):
+    correction = 1 if correction is None else correction
+    if isinstance(count, int) and count > correction:
         return NotImplemented
-    return (x - x.mean(axes, keepdim=True)).abs().sum(axes, keepdim=keepdim) * math.inf
+    wide = x.to(torch.promote_types(x.dtype, torch.float64))
+    squares = (wide - wide.mean(axes, keepdim=True)).abs().square().sum(axes, keepdim=keepdim)
+    return (squares / (torch.ones_like(squares) * count - correction).clamp(min=0)).to(x.dtype.to_real())
 
 
 def _variance_and_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:

@@ -32,6 +32,8 @@ _ACCUMULATING = (
 )
 _WRONG_ON_BYTES = (aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd)
 _FILLS = (aten.full_like.default, aten.scalar_tensor.default)
+_FOLDED = (aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
+"""When torch-mlir folds one of these on a constant of floats, it reads an integer operand as unsigned."""
 _CONDITIONS = {aten.where: 0, aten.masked_fill: 1}
 """The position of an operand that is not promoted with the others."""
 _CONVERT = torch.ops.prims.convert_element_type.default
@@ -81,7 +83,7 @@ def _convert_through_integer(node: Node) -> None:
 
 def _change_operands(node: Node, args: list[Any], **kwargs: Any) -> None:
     """Its results are converted to the types that they had."""
-    if tuple(args) == node.args and not kwargs:
+    if all(map(operator.is_, args, node.args)) and not kwargs:
         return
     results = [node] if _is_tensor(node) else [user for user in node.users if user.target is operator.getitem]
     dtypes = [_value(result).dtype for result in results]
@@ -116,6 +118,9 @@ def _pointwise(node: Node) -> None:
     if common in (*_BYTES, torch.int16, torch.int32):  # A number wraps around to the type.
         least, count = torch.iinfo(common).min, 256**common.itemsize
         args = [(x - least) % count + least if type(x) is int else x for x in convert_all(common)]
+    if common.is_floating_point and node.target.overloadpacket in _FOLDED:
+        args = [float(x) if type(x) is int else x for x in args]
+        node.kwargs = {name: float(x) if type(x) is int else x for name, x in node.kwargs.items()}
     is_exact = all(x.dtype in (common, torch.bool) if isinstance(x, torch.Tensor) else _is_short(x) for x in operands)
     if common in _BYTES or (result == common and not is_exact):
         common = _WIDER.get(common, common)

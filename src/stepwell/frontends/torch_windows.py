@@ -146,9 +146,10 @@ def _resize(x: torch.Tensor, counts: Sequence[int] | None, aligns: bool, factors
     counts, rank = upsample_compute_output_size(x.shape, counts, factors), x.dim() - 2
     is_bytes = x.dtype == torch.uint8
     dtype = torch.float64 if is_bytes else torch.promote_types(x.dtype, torch.float32)
+    scales: Sequence[float | None] = factors or (None,) * rank
     axes = [
         [each[(..., *[None] * (rank - 1 - axis))] for each in _neighbours(size, count, aligns, factor, dtype)]
-        for axis, (size, count, factor) in enumerate(zip(x.shape[2:], counts, factors or [None] * rank, strict=True))
+        for axis, (size, count, factor) in enumerate(zip(x.shape[2:], counts, scales, strict=True))
     ]
 
     def mixed(*places: torch.Tensor) -> Any:
@@ -163,7 +164,7 @@ def _resize(x: torch.Tensor, counts: Sequence[int] | None, aligns: bool, factors
     return mixed().to(x.dtype).contiguous(memory_format=torch._prims_common.suggest_memory_format(x))
 
 
-def interpolate(
+def _interpolate(
     input: torch.Tensor,
     size: Any = None,
     scale_factor: Any = None,
@@ -172,7 +173,6 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    """Stands in for `torch.nn.functional.interpolate`, which `torch.compile` decomposes without asking a back end."""
     result = torch.nn.functional.interpolate(
         input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
     )
@@ -182,6 +182,18 @@ def interpolate(
         return _resize(input, result.shape[2:], bool(align_corners), None)
     factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * _LINEAR_MODES[mode]
     return _resize(input, None, bool(align_corners), factors)
+
+
+def _upsample_bilinear(input: torch.Tensor, size: Any = None, scale_factor: Any = None) -> Any:
+    return _interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
+STAND_INS: dict[Any, Any] = {
+    torch.nn.functional.interpolate: _interpolate,
+    torch.nn.functional.upsample: _interpolate,
+    torch.nn.functional.upsample_bilinear: _upsample_bilinear,
+}
+"""For the functions that `torch.compile` decomposes without asking a back end."""
 
 
 def table() -> dict[Any, Any]:
