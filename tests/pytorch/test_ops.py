@@ -154,6 +154,15 @@ def test_constant_floats_meet_negative_integers(dtype):
     compare(function, torch.ones(2, dtype=dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int64])
+def test_constant_integers_divide_with_their_signs(dtype):
+    def function(x):
+        c = torch.full_like(x, -7)
+        return x + 1, c // 2, c // -2, c // (c + 9), c.div(2, rounding_mode="trunc"), c % 3, c % -3, c.fmod(3)
+
+    compare(function, torch.ones(2, dtype=dtype))
+
+
 def test_constant_unsigned_bytes():
     def function(x):
         filled = torch.zeros(3, dtype=x.dtype), torch.zeros_like(x), torch.ones_like(x), x.new_full((2,), 200)

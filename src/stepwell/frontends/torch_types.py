@@ -67,16 +67,21 @@ def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
     return node
 
 
+def _unfoldable(item: Node, before: Node) -> Node:
+    """The same integers, plus a zero that torch-mlir does not take for a constant."""
+    zero = _insert(before, aten.view.default, _insert(before, aten.arange.start_step, 0, 1), [])
+    return _insert(before, aten.add.Tensor, item, _converted(zero, _value(item).dtype, before))
+
+
 def _convert_through_integer(node: Node) -> None:
     """torch-mlir makes no float into a byte above 127, and makes True the complex number -1.
 
-    It also folds a constant of unsigned bytes into one of the wrong type. Adding a range, which it leaves, stops that.
+    It also folds a constant of unsigned bytes into one of the wrong type.
     """
     source, dtype = node.args[0], _value(node).dtype
     old = _value(source).dtype
     if dtype == torch.uint8 and isinstance(source, Node) and source.target in _FILLS:
-        zero = _insert(node, aten.view.default, _insert(node, aten.arange.start_step, 0, 1), [])
-        node.args = _insert(node, aten.add.Tensor, _converted(source, torch.int64, node), zero), dtype
+        node.args = _unfoldable(_converted(source, torch.int64, node), node), dtype
     elif (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
         node.args = _converted(source, torch.int32, node), dtype
 
@@ -124,7 +129,11 @@ def _pointwise(node: Node) -> None:
     is_exact = all(x.dtype in (common, torch.bool) if isinstance(x, torch.Tensor) else _is_short(x) for x in operands)
     if common in _BYTES or (result == common and not is_exact):
         common = _WIDER.get(common, common)
-    _change_operands(node, convert_all(common))
+    args = convert_all(common)
+    is_division = node.target.overloadpacket in (aten.div, aten.remainder)
+    if is_division and common in (torch.int16, torch.int32, torch.int64) and _is_tensor(args[0]):
+        args[0] = _unfoldable(args[0], node)  # torch-mlir folds a division of negative constants wrongly.
+    _change_operands(node, args)
 
 
 def _widen(node: Node, wider: dict[torch.dtype, torch.dtype]) -> None:
