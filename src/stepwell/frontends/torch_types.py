@@ -30,10 +30,10 @@ _ACCUMULATING = (
     *(aten.arange, aten.cumsum, aten.cumprod),
     *(aten.avg_pool2d, aten.avg_pool3d, aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d),
 )
-_WRONG_ON_BYTES = (
-    *(aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd),
-    *(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices),
-)
+_WRONG_ON_BYTES = (aten.sort, aten.topk, aten.mm, aten.bmm, aten.scatter_reduce, aten.constant_pad_nd)
+_FILLS = (aten.full_like.default, aten.scalar_tensor.default)
+_FOLDED = (aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
+"""When torch-mlir folds one of these on a constant of floats, it reads an integer operand as unsigned."""
 _CONDITIONS = {aten.where: 0, aten.masked_fill: 1}
 """The position of an operand that is not promoted with the others."""
 _CONVERT = torch.ops.prims.convert_element_type.default
@@ -52,27 +52,43 @@ def _infer(node: Node) -> None:
     node.meta["val"] = node.target(*_value(node.args), **_value(node.kwargs))
 
 
+def _insert(before: Node, target: Any, *args: Any) -> Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args)
+    _infer(node)
+    return node
+
+
 def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
     if not _is_tensor(item) or _value(item).dtype == dtype:
         return item
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(_CONVERT, (item, dtype))
-    _infer(node)
+    node = _insert(before, _CONVERT, item, dtype)
     _convert_through_integer(node)
     return node
 
 
+def _unfoldable(item: Node, before: Node) -> Node:
+    """The same integers, plus a zero that torch-mlir does not take for a constant."""
+    zero = _insert(before, aten.view.default, _insert(before, aten.arange.start_step, 0, 1), [])
+    return _insert(before, aten.add.Tensor, item, _converted(zero, _value(item).dtype, before))
+
+
 def _convert_through_integer(node: Node) -> None:
-    """torch-mlir makes no float into a byte above 127, and makes True the complex number -1."""
+    """torch-mlir makes no float into a byte above 127, and makes True the complex number -1.
+
+    It also folds a constant of unsigned bytes into one of the wrong type.
+    """
     source, dtype = node.args[0], _value(node).dtype
     old = _value(source).dtype
-    if (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
+    if dtype == torch.uint8 and isinstance(source, Node) and source.target in _FILLS:
+        node.args = _unfoldable(_converted(source, torch.int64, node), node), dtype
+    elif (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
         node.args = _converted(source, torch.int32, node), dtype
 
 
 def _change_operands(node: Node, args: list[Any], **kwargs: Any) -> None:
     """Its results are converted to the types that they had."""
-    if tuple(args) == node.args and not kwargs:
+    if all(map(operator.is_, args, node.args)) and not kwargs:
         return
     results = [node] if _is_tensor(node) else [user for user in node.users if user.target is operator.getitem]
     dtypes = [_value(result).dtype for result in results]
@@ -107,10 +123,17 @@ def _pointwise(node: Node) -> None:
     if common in (*_BYTES, torch.int16, torch.int32):  # A number wraps around to the type.
         least, count = torch.iinfo(common).min, 256**common.itemsize
         args = [(x - least) % count + least if type(x) is int else x for x in convert_all(common)]
+    if common.is_floating_point and node.target.overloadpacket in _FOLDED:
+        args = [float(x) if type(x) is int else x for x in args]
+        node.kwargs = {name: float(x) if type(x) is int else x for name, x in node.kwargs.items()}
     is_exact = all(x.dtype in (common, torch.bool) if isinstance(x, torch.Tensor) else _is_short(x) for x in operands)
     if common in _BYTES or (result == common and not is_exact):
         common = _WIDER.get(common, common)
-    _change_operands(node, convert_all(common))
+    args = convert_all(common)
+    is_division = node.target.overloadpacket in (aten.div, aten.remainder)
+    if is_division and common in (torch.int16, torch.int32, torch.int64) and _is_tensor(args[0]):
+        args[0] = _unfoldable(args[0], node)  # torch-mlir folds a division of negative constants wrongly.
+    _change_operands(node, args)
 
 
 def _widen(node: Node, wider: dict[torch.dtype, torch.dtype]) -> None:
@@ -144,6 +167,8 @@ def make_explicit(graph: Graph) -> None:
                 _make_afresh(node)
             elif node.target is _CONVERT:
                 _convert_through_integer(node)
+            elif node.target in _FILLS and _value(node).dtype == torch.uint8:
+                _change_operands(node, list(node.args), dtype=torch.int64)
             elif packet in (aten.cat, aten.copy):
                 _join(node)
             elif torch.Tag.pointwise in tags and _is_tensor(node) and packet is not aten.clone:
