@@ -44,3 +44,14 @@ func.func @main(%x: tensor<40x64xi8>, %w: tensor<48x64xi8>) -> tensor<40x48xi32>
   %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [1] : (tensor<40x64xi8>, tensor<48x64xi8>) -> tensor<40x48xi32>
   return %0 : tensor<40x48xi32>
 }
+
+// -----
+
+// The body that unpacks the weights was copied from one with a gather, and the copy's use of %table outlived it.
+func.func @main(%table: tensor<9x16xf32>, %rows: tensor<3x1xi32>) -> tensor<3x2xf32> {
+  %x = "stablehlo.gather"(%table, %rows) <{dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>, slice_sizes = array<i64: 1, 16>}> : (tensor<9x16xf32>, tensor<3x1xi32>) -> tensor<3x16xf32>
+  %q = stablehlo.constant dense<[[1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0], [7, 6, 5, 4, 3, 2, 1, 0, -1, -2, -3, -4, -5, -6, -7, -8]]> : tensor<2x16xi4>
+  %w = stablehlo.convert %q : (tensor<2x16xi4>) -> tensor<2x16xf32>
+  %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [1] : (tensor<3x16xf32>, tensor<2x16xf32>) -> tensor<3x2xf32>
+  return %y : tensor<3x2xf32>
+}

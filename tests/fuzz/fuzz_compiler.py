@@ -12,6 +12,7 @@ import random
 import resource
 import signal
 import sys
+import threading
 import time
 
 import fuzzing
@@ -36,11 +37,11 @@ def attempt(text, module):
         for name, function in prepare.public_functions(module).items() if is_small(module) else ():
             buffers = prepare.signature(function)
             arguments = [np.ones([3 if size < 0 else size for size in b.shape], b.dtype) for b in buffers]
-            signal.signal(signal.SIGALRM, signal.default_int_handler)
-            signal.alarm(RUN_SECONDS)
+            interrupt = threading.Timer(RUN_SECONDS, os.kill, [os.getpid(), signal.SIGINT])
+            interrupt.start()
             if "memref" not in text:
                 compiled[name](*arguments)
-        signal.alarm(0)
+            interrupt.cancel()
         if "?" not in text:
             try:
                 pipeline.lower(module, Context(), "vector", lambda _, lowered: verify(lowered))
@@ -69,6 +70,12 @@ def in_own_process(text, module):
 
 def is_small(module):
     values = [value for op in module.walk() for value in (*op.results, *op.operands)]
+    values += [
+        value
+        for function in module.walk("func.func")
+        if function.regions[0].blocks
+        for value in function.body.arguments
+    ]
     return all(abs(value.type.size) < 1 << 20 for value in values)
 
 

@@ -69,3 +69,28 @@ def test_a_quantized_scalar_is_passed_as_its_storage():
 def test_impossible_types_are_refused(type_, message):
     with pytest.raises(stepwell.StepwellError, match=message):
         stepwell.compile(f"func.func @main(%x: {type_}) -> {type_} {{ return %x : {type_} }}", cache=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            'func.func @f(%x: i64) -> i32 { %y = "stepwell.optimization_barrier"(%x) : (i64) -> i32  return %y : i32 }',
+            "expects the result type i64, found i32",
+        ),
+        (
+            "func.func @f(%x: memref<2xcomplex<f32>>) {"
+            '%y = "stepwell.complex_parts"(%x) : (memref<2xcomplex<f32>>) -> memref<99xf32>  return }',
+            "expects the result type memref<4xf32>",
+        ),
+        ('func.func @f(%x: i8) -> i8 attributes {stepwell.kernel = "k"} { return %x : i8 }', "marked as a kernel"),
+        (
+            '"func.func"() <{function_type = () -> (), sym_name = "f"}> ({ ^a: "x.jump"()[^a] : () -> () }) : () -> ()',
+            "entry block",
+        ),
+    ],
+    ids=["barrier", "parts", "kernel", "entry"],
+)
+def test_what_the_passes_take_for_granted_is_verified(text, message):
+    with pytest.raises(stepwell.StepwellError, match=message):
+        verify(parse(text))

@@ -82,8 +82,6 @@ def _verify_branch(op: Operation) -> None:
     if len(op.successors) != len(_arguments(op)):
         raise op.error(f"expects {len(_arguments(op))} successors, found {len(op.successors)}")
     for block, arguments in edges(op):
-        if block.parent is not None and block is block.parent.entry:
-            raise op.error("cannot branch to the entry block")
         check_types(op, "the arguments of its successor", arguments, types_of(block.arguments))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.dialects.constraints import define_yield, inside, types_of
-from stepwell.dialects.stepwell import verify_abi
+from stepwell.dialects.stepwell import KERNEL, verify_abi
 from stepwell.ir import Block, Builder, Operation, Region, Type, kinds, symbols
 from stepwell.ir.definition import AttributeKind, define
 from stepwell.ir.literals import symbol_text
@@ -137,6 +137,8 @@ def _verify_function(op: Operation) -> None:
     if len(argument_attributes(op)) != len(type_.inputs) or len(result_attributes(op)) != len(type_.results):
         raise op.error("needs one attribute dictionary for each argument and result")
     verify_abi(op, [*(op["arg_attrs"] or ()), *(op["res_attrs"] or ())])
+    if KERNEL in op.attributes and type_.results:
+        raise op.error("is marked as a kernel, so it must write its results to memrefs")
     if op.regions[0].blocks and tuple(argument.type for argument in op.body.arguments) != type_.inputs:
         raise op.error(f"has the type {type_}, which is not that of its arguments")
     for block in op.regions[0].blocks:

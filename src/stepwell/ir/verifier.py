@@ -17,6 +17,8 @@ def verify(root: Operation) -> None:
     for op in ops:
         if op.definition.verify is not None:
             op.definition.verify(op)
+        elif op.definition.infer is not None and list(types := op.definition.infer(op)) != [x.type for x in op.results]:
+            raise op.error(f"expects the result type {', '.join(map(str, types))}, found {op.results[0].type}")
 
 
 def _verify_count(op: Operation, what: str, groups: Groups, count: int, sizes: Sequence[int] | None = None) -> None:
@@ -32,6 +34,8 @@ def _fits(size: int, mark: str) -> bool:
 
 def _verify_structure(op: Operation) -> None:
     definition = op.definition
+    if op.successors and any(block.parent is not None and block is block.parent.entry for block in op.successors):
+        raise op.error("cannot branch to the entry block")
     if definition is UNREGISTERED:
         return
     if definition.segmented and SEGMENTS not in op.attributes:

@@ -94,9 +94,10 @@ class Noisy(Rounding):
             return narrow(exact, type_)
         exact, size = np.asarray(exact), np.broadcast_to(magnitude(), np.shape(exact))
         info, summed_in = float_info(type_), np.finfo(type_.dtype if type_.element.width >= 32 else "f4")
+        underflow = float(info.smallest_subnormal) + terms * float(summed_in.smallest_subnormal) / 8  # Of each product.
         repeats = min(terms, _run_length(factors.x), _run_length(factors.y)) if factors else 1
         error = (size + math.sqrt(terms * repeats) * np.abs(exact)) * float(summed_in.eps) / 2
-        error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, float(info.smallest_subnormal), 0)
+        error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, underflow, 0)
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
         error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
         if self.activation_step:

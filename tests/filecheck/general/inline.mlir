@@ -20,8 +20,8 @@ func.func private @magnitude(%x: i32) -> i32 {
 }
 
 // CHECK: func.func private @kernel
-func.func private @kernel(%x: i32) -> i32 attributes {stepwell.kernel = "loops"} {
-  return %x : i32
+func.func private @kernel(%x: i32) attributes {stepwell.kernel = "loops"} {
+  return
 }
 
 // CHECK-LABEL: @main
@@ -32,6 +32,6 @@ func.func private @kernel(%x: i32) -> i32 attributes {stepwell.kernel = "loops"}
 func.func @main(%x: i32) -> i32 {
   %0 = call @square(%x) : (i32) -> i32
   %1 = call @magnitude(%0) : (i32) -> i32
-  %2 = call @kernel(%1) : (i32) -> i32
-  return %2 : i32
+  call @kernel(%1) : (i32) -> ()
+  return %1 : i32
 }

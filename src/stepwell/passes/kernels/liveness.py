@@ -50,10 +50,14 @@ class Timeline:
         end = self._kernel_ends.get(op.attributes.get(KERNEL, -1))
         return None if end is None or end == self.start[op] else end + 1
 
+    def _is_in_function(self, op: Operation) -> bool:
+        """The draft of a nest's body is not, though it still counts among the uses of what it captured."""
+        return op in self.start or any(outer in self.start for outer in op.ancestors())
+
     def uses(self, value: Value) -> list[int]:
         """The times at which a value is needed, latest first."""
         home, times = value.home, []
-        for user in value.uses:
+        for user in filter(self._is_in_function, value.uses):
             time = self.span(user, home)[1]
             if KERNEL in user.attributes and user in self.start and value in linalg.inputs(user):
                 time = max(time, self._kernel_end(user) or 0)
