@@ -192,6 +192,15 @@ def test_equal_terms_round_alike_and_raise_no_alarm(value):
     assert expected.difference([in_order * np.float32(1.005)]) is not None
 
 
+def test_rounded_activations_may_cross_a_threshold_a_few_deviations_away():
+    body = DOT.replace("%y", "%sum") + "%y = stablehlo.floor %sum : tensor<f32>"
+    x = np.float32(np.r_[1, 0.2, np.tile([0.01, -0.01], 499)])  # The sum is 1.2, and a deviation of it about 0.07.
+    expected = expectation(body, x, quantize_activations="i8")
+    assert expected.outputs[0] == 1
+    assert expected.difference([np.float32(0)]) is None
+    assert expected.difference([np.float32(4)]) is not None
+
+
 def test_an_outlier_coarsens_the_rounding_of_small_activations():
     weights = np.r_[0, random.integers(-8, 8, 999)]
     body = DOT.replace("dense<1.0>", f"dense<{weights.astype(float).tolist()}>")

@@ -59,6 +59,9 @@ class Rounding:
     longest_ordered_sum = 256
     """Up to this many terms, a plain sum is rounded after each, in order. Any other sum is a `total`."""
 
+    boldness = 1
+    """How many times the usual error it makes."""
+
     def hold(self, x: Array, type_: Type) -> Array:
         """A value that is exactly of its type: an argument, a constant or the result of a conversion."""
         return x

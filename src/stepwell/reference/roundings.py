@@ -52,9 +52,9 @@ class Noisy(Rounding):
 
     longest_ordered_sum = 0
 
-    def __init__(self, seed: int, activation_step: float = 0.0) -> None:
+    def __init__(self, seed: int, activation_step: float = 0.0, boldness: int = 1) -> None:
         self.random = np.random.default_rng(seed)
-        self.activation_step = activation_step
+        self.activation_step, self.boldness = activation_step * boldness, boldness
         self.anything = (np.nan, 0.0, np.inf)[seed % 3]
 
     def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
@@ -99,6 +99,8 @@ class Noisy(Rounding):
         error = (size + math.sqrt(terms * repeats) * np.abs(exact)) * float(summed_in.eps) / 2
         error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, underflow, 0)
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
+        if factors and not all((z == np.rint(z)).all() for z in map(finite_size, (factors.x, factors.y))):
+            small_integers &= size == 0  # Any other whole total is chance.
         error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
         if self.activation_step:
             error += self.activation_step * (_leverage(factors) if factors else 2 * size / math.sqrt(max(terms, 1)))

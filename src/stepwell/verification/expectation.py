@@ -24,8 +24,11 @@ from stepwell.reference.roundings import Noisy, Snapping, Widened
 from stepwell.runtime import externs
 
 SAMPLES = 24
-"""The most runs that are made before a difference counts."""
+"""The runs that are made before a difference counts, if activations are not rounded."""
 _MARGIN = 6
+_BOLDNESS, _BOLD_SAMPLES = 4, 8
+"""Rounded activations can err by several standard deviations, and so cross a threshold that other runs do not reach.
+Further runs make errors this much larger, and what they move counts for that much less."""
 _LAST_PLACES = 2
 _ACTIVATION_STEPS = {None: 0.0, "i16": 2.0**-15, "i8": 2.0**-7}
 """For each choice of `quantize_activations`, the step that activations are rounded to, over the largest of them."""
@@ -80,6 +83,8 @@ class Expectation:
         yield Noisy(0, activation_step)
         yield from (Widened(types.f64), Widened(types.f32), Snapping())
         yield from (Noisy(seed, activation_step) for seed in range(1, SAMPLES - 3))
+        if activation_step:
+            yield from (Noisy(seed, activation_step, _BOLDNESS) for seed in range(SAMPLES, SAMPLES + _BOLD_SAMPLES))
 
     def difference(self, outputs: Sequence[Array]) -> Difference | None:
         """The first output that rounding does not explain."""
@@ -119,7 +124,8 @@ class Expectation:
             return True
         with np.errstate(all="ignore"):
             for spread, x, expected in zip(self._spreads, sample, self.outputs, strict=True):
-                np.maximum(spread, _distance(x, expected) if x.shape == expected.shape else np.inf, out=spread)
+                distance = _distance(x, expected) if x.shape == expected.shape else np.inf
+                np.maximum(spread, distance / rounding.boldness, out=spread)
         return True
 
 
