@@ -49,3 +49,16 @@ def test_a_value_that_is_computed_twice_equals_its_own_maximum(dtype):
     places, counts = build(extremes, [a, b]).results
     np.testing.assert_array_equal(places, x.argmax(-1))
     np.testing.assert_array_equal(counts, (x == x.max(-1, keepdims=True)).sum(-1))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_maximum_and_minimum_of_every_pair_of_special_values(axis):
+    special = np.float32([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, -1e-45, 1, -1, 2, -2, 3e38, -3e38])
+    common, rare = (each.ravel() for each in np.meshgrid(special, special))
+    x = np.repeat(common[:, None], 301, 1)
+    x[np.arange(len(x)), RNG.integers(0, 301, len(x))] = rare
+    found = build(lambda x: (x.max(axis), x.min(axis)), [x if axis else x.T.copy()]).results
+    both_zero, signs = (common == 0) & (rare == 0), np.signbit([common, rare])
+    for result, extreme, sign in zip(found, (np.maximum, np.minimum), (signs.all(0), signs.any(0)), strict=True):
+        np.testing.assert_array_equal(result, extreme(common, rare))
+        np.testing.assert_array_equal(np.signbit(result)[both_zero], sign[both_zero])

@@ -7,6 +7,8 @@ import pytest
 from building import check, normal
 from jax import lax
 
+import stepwell
+
 
 def layer_norm(x, gain, bias):
     centred = x - x.mean(-1, keepdims=True)
@@ -135,3 +137,9 @@ def test_a_periodic_stencil_in_a_loop_reads_the_old_state():
     built = check(lambda u: lax.fori_loop(0, 9, step, u), [start], tolerance=0, donate=[0])
     assert built.fired("split_at_seams")
     assert built.workspace < 1.1 * start.nbytes
+
+
+def test_a_large_softmax_fetches_its_next_rows():
+    x = normal(1027, 1100)
+    check(jax.nn.softmax, [x])
+    assert "memref.prefetch" in stepwell.compile(jax.jit(jax.nn.softmax).lower(x)).ir("vector")

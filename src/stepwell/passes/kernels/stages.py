@@ -14,6 +14,8 @@ from stepwell.passes.linalg.nest import Nest
 class Stage:
     nests: list[Nest]
     """All over the same loops. Only the first may reduce; the others run once its reduction is done."""
+    ahead: tuple[Access, ...] = ()
+    """What it prefetches for another stage."""
 
     @property
     def main(self) -> Nest:
@@ -42,7 +44,7 @@ class Stage:
         return reads
 
     def remapped(self, sizes: Sequence[int], change: Callable[[Access], Access]) -> Stage:
-        return Stage([nest.remapped(sizes, change) for nest in self.nests])
+        return Stage([nest.remapped(sizes, change) for nest in self.nests], tuple(map(change, self.ahead)))
 
     def indices(self, access: Access, sizes: tuple[int, ...]) -> list[Access] | None:
         """The iteration of this stage that wrote each element that another nest reads."""

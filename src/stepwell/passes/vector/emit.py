@@ -28,10 +28,8 @@ from stepwell.passes.linalg.tiles import SHUFFLED_SPAN
 from stepwell.passes.vector.body import Body, Lanes, Ramp
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.memory import Address, Memory, broadcast, interleaved, shuffle
-from stepwell.passes.vector.prefetch import Prefetch
+from stepwell.passes.vector.prefetch import LINE_BYTES, Prefetch
 from stepwell.passes.vector.schedule import Schedule
-
-_LINE_BYTES = 64
 
 
 class Span(NamedTuple):
@@ -180,9 +178,9 @@ class StageEmitter:
         nests = self.stage.nests
         # Around a reduction, loads stay where they are: the registers are for its accumulators.
         memory = Memory(code, code.depth if main.reductions else self.floor, self)
+        self._prefetch(self.schedule.awaited, points, [{}])
         if main.reductions:
             nests = nests[1:]
-            self._prefetch(self.schedule.awaited, points, [{}])
             for (number, output), value in self._reduction(memory, spans, points).items():
                 results[number][main.outputs[output].access] = value
         written = {access.source for access in self.stage.writes}
@@ -295,7 +293,7 @@ class StageEmitter:
         for access, is_near in wanted:
             for point, step in itertools.product(points if is_near else points[:1], steps):
                 address = self._address(access, {**point, **step})
-                line = address.offset * address.memref.type.item_bytes // _LINE_BYTES
+                line = address.offset * address.memref.type.item_bytes // LINE_BYTES
                 lines.setdefault((address.memref, *address.terms.items(), line), (address, is_near))
         for address, is_near in lines.values():
             position = self.code.index(address.terms, address.offset)

@@ -20,7 +20,8 @@ from stepwell.passes.vector.blocking import task_count
 from stepwell.passes.vector.code import Code
 from stepwell.passes.vector.complex import split_complex
 from stepwell.passes.vector.emit import StageEmitter
-from stepwell.passes.vector.overlap import overlapped
+from stepwell.passes.vector.extremes import on_bits
+from stepwell.passes.vector.overlap import overlapped, with_next_rows
 from stepwell.passes.vector.panels import find_panels
 from stepwell.passes.vector.schedule import Schedule, schedule
 from stepwell.target import Target
@@ -87,7 +88,10 @@ class _KernelEmitter:
         return self._parts[source]
 
     def _emit(self, stage: Stage, alone: bool) -> Schedule:
-        real = Stage([split_complex(nest, self.code, self._as_parts) for nest in stage.nests])
+        real = replace(stage, nests=[split_complex(nest, self.code, self._as_parts) for nest in stage.nests])
+        if (on_integers := on_bits(real, self.code, self.target)) is not None:
+            real, places = on_integers
+            self.unstored.update(places)
         stage, chosen = schedule(real, self.target, alone)
         StageEmitter(self.code, stage, chosen, self._flatten, self.unstored).emit()
         return chosen
@@ -160,7 +164,8 @@ class _KernelEmitter:
 
             def emit(extent: int) -> None:
                 stages = self._restricted(rows, [*outer, start], extent, tiles)
-                schedules = [str(self._emit(stage, alone=False)) for stage in overlapped(stages, self._flatten)]
+                stages = with_next_rows(overlapped(stages, self._flatten), start, rows.tile, self.target)
+                schedules = [str(self._emit(stage, alone=False)) for stage in stages]
                 self.descriptions = self.descriptions or [
                     f"{steps} steps of {extent} rows in {tasks} tasks",
                     *schedules,

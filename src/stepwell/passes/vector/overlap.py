@@ -1,4 +1,4 @@
-"""Runs an elementwise stage inside the reduction that follows it, so that one pass over a row does both."""
+"""Lets one pass over a row do two things: a stage and the next reduction, or arithmetic and the next rows' fetch."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from stepwell.passes.linalg.nest import Nest
 from stepwell.passes.linalg.reductions import combiner
 from stepwell.passes.linalg.tiles import is_vectorizable
 from stepwell.passes.vector.schedule import has_function
+from stepwell.target import Target
 
 
 def _joined(first: Stage, second: Stage, flat: Callable[[Value], Value]) -> Stage | None:
@@ -55,3 +56,17 @@ def overlapped(stages: Sequence[Stage], flat: Callable[[Value], Value]) -> list[
         else:
             result.append(stage)
     return result
+
+
+def with_next_rows(stages: Sequence[Stage], first_row: Value, count: int, target: Target) -> list[Stage]:
+    """A stage with a transcendental function leaves the memory idle, so it fetches what the first will read next."""
+    first = stages[0]
+    ahead = tuple(
+        access.moved(count * stride)
+        for access in first.reads
+        for value, stride in access.base
+        if value is first_row and access.source and access.source.type.nbytes > target.l2_bytes
+        if access.footprint(first.sizes) == first.main.points and not (access.jumps or access.source.type.is_complex)
+    )
+    busy = next((x for x in stages[1:] if has_function(x) and not x.main.reductions and x.sizes == first.sizes), None)
+    return [replace(stage, ahead=ahead) if stage is busy else stage for stage in stages]

@@ -1,4 +1,4 @@
-"""Chooses what a contraction asks the memory system for ahead of time."""
+"""Chooses what a stage asks the memory system for ahead of time."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from stepwell.passes.linalg.tiles import Tile
 from stepwell.passes.vector.blocking import SHORT_STEPS, touched_bytes
 from stepwell.target import Target
 
+LINE_BYTES = 64
 _AHEAD_BYTES = 2048
 """About what a core reads while it waits once for main memory."""
 
@@ -65,4 +66,14 @@ def for_each_tile(stage: Stage, tile: Tile, target: Target) -> tuple[Prefetch, .
         Prefetch(access, is_near=True)
         for access in finishing
         if access.strides[lanes] == 1 and touched_bytes([access], stage.sizes) > target.l2_bytes // 4
+    )
+
+
+def for_another_stage(stage: Stage, tile: Tile) -> tuple[Prefetch, ...]:
+    """Each cache line of what the stage fetches ahead, where that lies along the lanes."""
+    return tuple(
+        Prefetch(access.moved(offset), is_near=True)
+        for access in stage.ahead
+        if access.source and tile.lanes and access.strides[tile.lanes[0]] == 1
+        for offset in range(0, tile.width, LINE_BYTES // access.source.type.item_bytes)
     )

@@ -48,7 +48,7 @@ class Schedule:
     prefetches: tuple[Prefetch, ...] = ()
     """What each step of the reduction asks the memory system for."""
     awaited: tuple[Prefetch, ...] = ()
-    """What a tile asks for as it starts, to have it when the reduction is done."""
+    """What a tile asks for as it starts, to have it when its reduction is done, or for a later stage."""
 
     @property
     def tasks(self) -> int:
@@ -82,7 +82,7 @@ def _coalesce(stage: Stage) -> Stage:
     """Merge the loops that every array walks as one."""
     is_ordered = not all(combiner(stage.main, output) for output in stage.main.outputs)
     while True:
-        accesses, reductions = stage.accesses, stage.main.reductions
+        accesses, reductions = [*stage.accesses, *stage.ahead], stage.main.reductions
         jumping = {jump.loop for access in accesses for jump in access.jumps}
         for outer, inner in itertools.permutations(set(range(len(stage.sizes))) - jumping, 2):
             if is_ordered and inner in reductions and [x for x in reductions if x > outer][:1] != [inner]:
@@ -190,7 +190,7 @@ def schedule(stage: Stage, target: Target, alone: bool) -> tuple[Stage, Schedule
     blocking = contraction_blocking(stage, tile, rows, target) if rows else plain_blocking(stage, tile)
     whole = Schedule(sizes, tile, tuple(blocking.order), tuple(reductions), chunks=sizes)
     if not alone:
-        return stage, whole
+        return stage, replace(whole, awaited=prefetch.for_another_stage(stage, tile))
     tasks = task_count(_cycles(stage, tile))
     blocking.cut_into(tasks, sizes, tile)
     chunks = tuple(blocking.chunks)
