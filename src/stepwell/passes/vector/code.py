@@ -117,6 +117,11 @@ class Code:
             is_chosen = self.value("arith.cmpi", [number, self.constant(whole)], i1, predicate=predicate)
             self.when(is_chosen, functools.partial(fill, extent))
 
+    def share(self, task: Value, length: int, steps: int, fill: Callable[[Value], None]) -> None:
+        """A loop over one task's steps, where `steps` are dealt out in runs of `length`."""
+        first = self.index({task: length})
+        self.loop(first, self.value("arith.minui", [self.index({first: 1}, length), self.constant(steps)]), 1, fill)
+
     def tasks(self, count: int, threaded: bool, fill: Callable[[Value], None]) -> None:
         if threaded:
             scf.forall(self.b, count, self._nested(fill, True))

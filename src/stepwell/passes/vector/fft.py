@@ -64,9 +64,7 @@ class _Emitter:
         def task(number: Value) -> None:
             type_ = MemRefType([4 * self.length * self.lanes], self.part)
             (scratch,) = code.here([code.b.value("memref.alloca", [[], []], type_)])
-            first = code.index({number: per_task})
-            end = code.value("arith.minui", [code.index({first: 1}, per_task), code.constant(steps)])
-            code.loop(first, end, 1, lambda step: self._block(scratch, step, blocks))
+            code.share(number, per_task, steps, lambda step: self._block(scratch, step, blocks))
 
         code.tasks(tasks, tasks > 1, task)
         radices = "x".join(map(str, self.radices))

@@ -182,9 +182,7 @@ class _KernelEmitter:
                 if source in self.passed
             }
             code.here(list(tiles.values()))
-            first = code.index({number: per_task})
-            end = code.value("arith.minui", [code.index({first: 1}, per_task), code.constant(steps)])
-            code.loop(first, end, 1, lambda index: step(index, tiles))
+            code.share(number, per_task, steps, lambda index: step(index, tiles))
 
         if tasks > 1:
             code.tasks(tasks, True, task)

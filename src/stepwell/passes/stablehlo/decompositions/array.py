@@ -121,11 +121,12 @@ class Array:
         high = (*none[1:], count)
         return apply("pad", self, self.like(0), edge_padding_low=none, edge_padding_high=high, interior_padding=none)
 
+    def reduce(self, name: str, start: Operand, *axes: int) -> Array:
+        body = applying(self.b, f"stablehlo.{name}", self.element)
+        return apply("reduce", self, self.like(start), regions=[body], dimensions=tuple(a % self.rank for a in axes))
+
     def sum(self, *axes: int) -> Array:
-        if not axes:
-            return self
-        body = applying(self.b, "stablehlo.add", self.element)
-        return apply("reduce", self, self.like(0), regions=[body], dimensions=tuple(a % self.rank for a in axes))
+        return self.reduce("add", 0, *axes) if axes else self
 
     @property
     def real(self) -> Array:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from stepwell.ir import Block, Operation, TensorType, Value, splat_of
+from stepwell.ir import Block, Operation, Value, splat_of
 from stepwell.ir.types import integer_range
 from stepwell.passes.stablehlo.decompositions.array import Array, apply, decomposition, where
 
@@ -55,11 +55,6 @@ def _finds(body: Block, is_better: Callable[[float, float], bool], has_nan: bool
     return True
 
 
-def _reduce(x: Array, start: Array, name: str) -> Array:
-    body = x.b.region([TensorType((), x.element)] * 2, "stablehlo.return", lambda b, *pair: [b.value(name, pair)])
-    return apply("reduce", x, start, regions=[body], dimensions=(x.rank - 1,))
-
-
 @decomposition("stablehlo.reduce")
 def find_extreme_then_its_place(op: Operation, *operands: Array) -> list[Array] | None:
     """(best, place) = reduce(x, iota)  ->  best = max(x);  place = min(iota where x is best)
@@ -81,12 +76,12 @@ def find_extreme_then_its_place(op: Operation, *operands: Array) -> list[Array] 
     extremes = (-math.inf, math.inf) if x.element.is_float else integer_range(x.element)
     for name, is_better, worst in zip(("maximum", "minimum"), (operator.gt, operator.lt), extremes, strict=True):
         if initial == worst and _finds(op.body, is_better, x.element.is_float):
-            best = _reduce(x, start, f"stablehlo.{name}")
+            best = x.reduce(name, start, last)
             is_best = x.equals(best.broadcast(x.shape, range(last)))
             if x.element.is_float:
                 is_best |= apply("compare", x, x, comparison_direction="NE")
             beyond = places.like(x.shape[last])
-            return [best, _reduce(where(is_best, places, beyond), beyond, "stablehlo.minimum")]
+            return [best, where(is_best, places, beyond).reduce("minimum", beyond, last)]
     return None
 
 
