@@ -5,36 +5,39 @@ from __future__ import annotations
 import stepwell.dialects  # noqa: F401 (defines the ops)
 from stepwell import abi, backend
 from stepwell.backend import machine
+from stepwell.codegen.cpu.emit.depthwise import vectorize_narrow_depthwise
+from stepwell.codegen.cpu.emit.fft import vectorize_fft
+from stepwell.codegen.cpu.emit.kernels import vectorize_kernels
+from stepwell.codegen.cpu.pack import linalg_pack
 from stepwell.errors import ArgumentError
 from stepwell.ir import Context, Operation, Pass, to_text
 from stepwell.ir.passes import Observer, run_passes
-from stepwell.passes.general.canonicalize import canonicalize
+from stepwell.passes.canonicalize import canonicalize
+from stepwell.passes.fusion.concatenations import linalg_split_at_seams
+from stepwell.passes.fusion.fold_constants import linalg_fold_constants
+from stepwell.passes.fusion.fuse import linalg_fuse
+from stepwell.passes.fusion.layout import linalg_propagate_layout
+from stepwell.passes.fusion.scalarize import linalg_scalarize
 from stepwell.passes.general.cse import cse
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
 from stepwell.passes.general.lower_affine import lower_affine
-from stepwell.passes.general.lower_packs import linalg_lower_packs
 from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
-from stepwell.passes.kernels.bufferize import bufferize
 from stepwell.passes.kernels.form import form_kernels
 from stepwell.passes.kernels.outline import outline_kernels
-from stepwell.passes.kernels.plan import plan_memory
-from stepwell.passes.kernels.updates import delay_updates
-from stepwell.passes.linalg.fold import linalg_fold_constants
-from stepwell.passes.linalg.fuse import linalg_fuse
-from stepwell.passes.linalg.layout import linalg_propagate_layout
-from stepwell.passes.linalg.pack import linalg_pack
-from stepwell.passes.linalg.padding import linalg_split_padding
-from stepwell.passes.linalg.reassociate import reassociate_quantized_matmul
-from stepwell.passes.linalg.scalars import linalg_scalarize
-from stepwell.passes.linalg.seams import linalg_split_at_seams
-from stepwell.passes.linalg.simplify_tensors import tensor_decompose
-from stepwell.passes.linalg.split import linalg_split_reductions
+from stepwell.passes.linalg.decompose_tensors import tensor_decompose
+from stepwell.passes.linalg.lower_packs import linalg_lower_packs
 from stepwell.passes.linalg.to_loops import linalg_to_loops
-from stepwell.passes.linalg.widen import linalg_widen_products
 from stepwell.passes.math.complex import expand_complex
 from stepwell.passes.math.expand import expand_math
+from stepwell.passes.memory.bufferize import bufferize
+from stepwell.passes.memory.padding import linalg_split_padding
+from stepwell.passes.memory.plan import plan_memory
+from stepwell.passes.memory.updates import delay_updates
+from stepwell.passes.quantize.reassociate import reassociate_quantized_matmul
+from stepwell.passes.reductions.split import linalg_split_reductions
+from stepwell.passes.reductions.widen import linalg_widen_products
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.stablehlo.flatten import stablehlo_flatten
@@ -44,10 +47,7 @@ from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
 from stepwell.passes.stablehlo.restructure import stablehlo_restructure
 from stepwell.passes.to_linalg.convert import stablehlo_to_linalg
 from stepwell.passes.transform.interpreter import transform_apply_and_drop
-from stepwell.passes.vector.depthwise import vectorize_narrow_depthwise
-from stepwell.passes.vector.fft import vectorize_fft
 from stepwell.passes.vector.flatten import vector_flatten_transfers
-from stepwell.passes.vector.kernels import vectorize_kernels
 from stepwell.passes.vector.lower import vector_lower
 from stepwell.passes.vector.masks import vector_unmask_transfers
 

@@ -8,7 +8,8 @@ from vector.support import assert_same, check_native, interpreted, load, random_
 
 import stepwell
 from stepwell.ir import Context, VectorType, apply_rewrites, to_text
-from stepwell.passes.vector import canonicalize, lower_values, tidy
+from stepwell.passes.transform import vector_cleanup
+from stepwell.passes.vector import canonicalize, lower_values
 from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.lower import vector_lower
 
@@ -20,7 +21,11 @@ BACK_END_OP = re.compile(
 
 
 def fold(module, context):
-    apply_rewrites(module, [*canonicalize.REWRITES, *tidy.PERMUTATIONS, *tidy.CONTRACTIONS, *tidy.SLICES], context)
+    apply_rewrites(
+        module,
+        [*canonicalize.REWRITES, *vector_cleanup.PERMUTATIONS, *vector_cleanup.CONTRACTIONS, *vector_cleanup.SLICES],
+        context,
+    )
 
 
 @pytest.mark.parametrize("pass_", [fold, vector_flatten_transfers, vector_lower], ids=["fold", "flatten", "lower"])

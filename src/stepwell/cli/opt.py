@@ -34,11 +34,12 @@ class Step:
 
 def registry() -> dict[str, Pass]:
     """Every pass, by name."""
-    from stepwell import passes
+    from stepwell import codegen, passes
     from stepwell.ir.passes import PASSES
 
-    for module in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}."):
-        importlib.import_module(module.name)
+    for package in (passes, codegen):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     return dict(sorted(PASSES.items()))
 
 

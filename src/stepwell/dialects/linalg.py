@@ -31,6 +31,7 @@ from stepwell.ir import (
     AffineMap,
     Block,
     Builder,
+    Declined,
     DialectAttribute,
     MemRefType,
     Operation,
@@ -163,6 +164,34 @@ def implied_body(b: Builder, name: str, operands: Sequence[Value], attributes: d
 
 def fill(b: Builder, scalar: Value, destination: Value) -> Operation:
     return named(b, "linalg.fill", [scalar], destination)
+
+
+def filled_with(op: Operation) -> Value | Declined:
+    """The one value that a structured op writes to all of its output."""
+    if len(outputs(op)) != 1:
+        return Declined("it has several outputs")
+    if any(iterator != PARALLEL for iterator in iterator_types(op)):
+        return Declined("not all of its loops are parallel")
+    if not indexing_maps(op)[-1].is_permutation:
+        return Declined("it does not cover its output")
+    *ops, end = op.body.ops
+    (value,) = end.operands
+    if not all(inner.has("constant") for inner in ops):
+        return Declined("its body does more than yield a value")
+    if value.block is not op.body:
+        return value
+    source = op.operands[value.position]
+    if value.position == len(op.operands) - 1:
+        return Declined("its body reads its output")
+    return source if source.type is value.type else Declined("it yields the elements of an input")
+
+
+def fill_value(op: Operation) -> Value | None:
+    """The scalar that the op fills its output with, if that is all it does. A constant may be inside the body."""
+    if not is_structured(op):
+        return None
+    value = filled_with(op)
+    return value if isinstance(value, Value) else None
 
 
 # Verification.

@@ -1,1 +1,1 @@
-"""From Linalg ops on tensors to kernels on planned buffers."""
+"""Groups Linalg ops into kernels, and merges those that are alike."""

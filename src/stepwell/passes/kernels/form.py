@@ -7,13 +7,13 @@ import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
+from stepwell.codegen.cpu.choose.reduction_tile import choose_tile
+from stepwell.codegen.cpu.choose.strips import find_rows
 from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL
 from stepwell.ir import Block, Context, Declined, Operation, Value, reason_of, register_pass
-from stepwell.passes.kernels.rows import find_rows
-from stepwell.passes.kernels.stages import Stage, into_stages
-from stepwell.passes.linalg.nest import Nest, is_static_view, read, underlying
-from stepwell.passes.linalg.registers import choose_tile
+from stepwell.nests.nest import Nest, is_static_view, read, underlying
+from stepwell.nests.sweep import Sweep, into_sweeps
 
 _MOST_NESTS = 20
 _MOST_EPILOGUE_COST = 160
@@ -45,17 +45,17 @@ class _Former:
         self.groups: dict[Value, _Group] = {}
 
     def _axes(self, nests: list[Nest], groups: list[_Group]) -> int | Declined:
-        """How many loops the nests would share as rows; 0 if they make a single stage."""
+        """How many loops the nests would share as rows; 0 if they make a single sweep."""
         if len(nests) > _MOST_NESTS:
             return Declined("the kernel would be too long")
-        stages = into_stages(nests)
-        if any(sum(nest.cost for nest in stage.nests[1:]) > _MOST_EPILOGUE_COST for stage in stages):
+        sweeps = into_sweeps(nests)
+        if any(sum(nest.cost for nest in sweep.nests[1:]) > _MOST_EPILOGUE_COST for sweep in sweeps):
             return Declined("the body would be too large")
-        if len(stages) == 1:
-            return Declined("the reader would run on scalars") if self._starves_epilogue(stages[0]) else 0
-        if not any(stage.main.reductions and not stage.main.is_contraction for stage in stages):
+        if len(sweeps) == 1:
+            return Declined("the reader would run on scalars") if self._starves_epilogue(sweeps[0]) else 0
+        if not any(sweep.main.reductions and not sweep.main.is_contraction for sweep in sweeps):
             return Declined("they have no reduction along rows, and the reader is no epilogue")
-        rows = find_rows(stages, self.context.target)
+        rows = find_rows(sweeps, self.context.target)
         if isinstance(rows, Declined):
             return rows
         if any(nest.is_contraction for nest in nests) and len(rows.axes) < max(group.axes for group in groups):
@@ -65,9 +65,9 @@ class _Former:
             return Declined("there are too few rows to share among threads")
         return len(rows.axes)
 
-    def _starves_epilogue(self, stage: Stage) -> bool:
+    def _starves_epilogue(self, sweep: Sweep) -> bool:
         """A product whose lanes run along its sum finishes one element at a time, which suits only a cheap epilogue."""
-        main, cost = stage.main, sum(nest.cost for nest in stage.nests[1:])
+        main, cost = sweep.main, sum(nest.cost for nest in sweep.nests[1:])
         results = math.prod(main.sizes[loop] for loop in main.parallel)
         if not main.is_contraction or results < _MANY_RESULTS or cost * results * _SCALAR_SLOWDOWN < main.points:
             return False

@@ -24,9 +24,9 @@ from stepwell.ir import (
 )
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import index
-from stepwell.passes.linalg.access import Access
-from stepwell.passes.linalg.nest import Nest, is_array, memref_root, op_cost, read
-from stepwell.passes.linalg.write import index_value, write
+from stepwell.nests.access import Access
+from stepwell.nests.nest import Nest, is_array, memref_root, op_cost, read
+from stepwell.nests.write import index_value, write
 
 _DISTINCT = ("memref.alloc", "memref.alloca", "memref.get_global")
 

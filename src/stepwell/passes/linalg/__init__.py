@@ -1,1 +1,1 @@
-"""Passes on Linalg ops."""
+"""Converts among the forms of a Linalg op: named, generic and loops."""

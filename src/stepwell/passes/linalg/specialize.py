@@ -40,34 +40,6 @@ _MOST_BODY_OPS = 8
 _CASTS: tuple[dict[str, Any], ...] = ({}, {"cast": "cast_unsigned"})
 
 
-def _filled_with(op: Operation) -> Value | Declined:
-    """The one value that a structured op writes to all of its output."""
-    if len(linalg.outputs(op)) != 1:
-        return Declined("it has several outputs")
-    if any(iterator != PARALLEL for iterator in linalg.iterator_types(op)):
-        return Declined("not all of its loops are parallel")
-    if not linalg.indexing_maps(op)[-1].is_permutation:
-        return Declined("it does not cover its output")
-    *ops, end = op.body.ops
-    (value,) = end.operands
-    if not all(inner.has("constant") for inner in ops):
-        return Declined("its body does more than yield a value")
-    if value.block is not op.body:
-        return value
-    source = op.operands[value.position]
-    if value.position == len(op.operands) - 1:
-        return Declined("its body reads its output")
-    return source if source.type is value.type else Declined("it yields the elements of an input")
-
-
-def fill_value(op: Operation) -> Value | None:
-    """The scalar that the op fills its output with, if that is all it does. A constant may be inside the body."""
-    if not linalg.is_structured(op):
-        return None
-    value = _filled_with(op)
-    return value if isinstance(value, Value) else None
-
-
 def _meaning(block: Block, arguments: Sequence[Value]) -> Hashable:
     """What a small body computes from its arguments, whatever the order of its ops and of commutative operands."""
     meanings: dict[Value, Hashable] = {argument: position for position, argument in enumerate(arguments)}
@@ -182,7 +154,7 @@ def _named_twin(op: Operation, b: Builder, order: Sequence[int]) -> Operation | 
 def specialize(op: Operation, b: Builder) -> Outcome:
     if op.name != "linalg.generic":
         return Declined("it is not a 'linalg.generic'")
-    named, filler, count = None, _filled_with(op), len(linalg.inputs(op))
+    named, filler, count = None, linalg.filled_with(op), len(linalg.inputs(op))
     if isinstance(filler, Value):
         is_inside = filler.owner is not None and filler.owner.parent is op.body
         named = linalg.fill(b, b.clone(filler.owner).result if is_inside and filler.owner else filler, op.operands[-1])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from stepwell.builders.complex_numbers import Complex, apply_complex, choose
+from stepwell.builders.formulas import Emitter, Scalar, with_emitters
 from stepwell.ir.core import Operation, Value
 from stepwell.ir.passes import Context, register_pass
 from stepwell.ir.types import ComplexType
 from stepwell.passes.math import complex_functions as functions
-from stepwell.passes.math.complex_numbers import Complex, apply_complex, choose
-from stepwell.passes.math.lanes import Emitter, Lanes, with_emitters
 
-_FORMULAS: dict[str, Callable[..., Complex | Lanes]] = {
+_FORMULAS: dict[str, Callable[..., Complex | Scalar]] = {
     "complex.add": Complex.__add__,
     "complex.sub": Complex.__sub__,
     "complex.mul": Complex.__mul__,

@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
+from stepwell.builders.complex_numbers import Complex, choose
+from stepwell.builders.formulas import Scalar, first_of, select, split
 from stepwell.ir.types import f64
-from stepwell.passes.math.complex_numbers import Complex, choose
-from stepwell.passes.math.lanes import Lanes, first_of, select, split
 
 _Operands = ParamSpec("_Operands")
-_Result = TypeVar("_Result", Complex, Lanes)
+_Result = TypeVar("_Result", Complex, Scalar)
 
 _HUGE, _TINY = 2.0**400, 2.0**-400
 """Between these, squares neither overflow nor underflow."""
@@ -32,22 +32,22 @@ def _in_f64(formula: Callable[_Operands, _Result]) -> Callable[_Operands, _Resul
     return cast("Callable[_Operands, _Result]", widened)
 
 
-def _atan2(y: Lanes, x: Lanes) -> Lanes:
+def _atan2(y: Scalar, x: Scalar) -> Scalar:
     return y.apply("math.atan2", x)
 
 
-def _hypot(x: Lanes, y: Lanes) -> Lanes:
+def _hypot(x: Scalar, y: Scalar) -> Scalar:
     """For values whose squares are in range."""
     return (x * x + y * y).sqrt()
 
 
-def _safe_scale(z: Complex) -> Lanes:
+def _safe_scale(z: Complex) -> Scalar:
     """A power of four that brings `z` to where it can be squared."""
     larger, _ = z.sizes()
     return first_of((larger > _HUGE, 1 / _RESCALE), (larger < _TINY, _RESCALE), otherwise=larger.like(1))
 
 
-def _squared_size_plus(z: Complex, addend: Lanes) -> Lanes:
+def _squared_size_plus(z: Complex, addend: Scalar) -> Scalar:
     """|z|^2 + addend, right even when they nearly cancel: the products are exact, and the sum keeps its errors."""
     (x, x_low), (y, y_low) = split(z.re), split(z.im)
     total, errors = addend, addend.like(0)
@@ -58,14 +58,14 @@ def _squared_size_plus(z: Complex, addend: Lanes) -> Lanes:
     return total + errors
 
 
-def absolute(z: Complex) -> Lanes:
+def absolute(z: Complex) -> Scalar:
     if z.re.width < 64:  # Its squares are in range in f64.
         return select(z.is_inf(), math.inf, _hypot(z.re.to(f64), z.im.to(f64)).to(z.re.format))
     scale = _safe_scale(z)
     return select(z.is_inf(), math.inf, _hypot(z.re * scale, z.im * scale) / scale)
 
 
-def angle(z: Complex) -> Lanes:
+def angle(z: Complex) -> Scalar:
     return _atan2(z.im, z.re)
 
 
@@ -128,7 +128,7 @@ def rsqrt(z: Complex) -> Complex:
     return divide(z.like(1), sqrt(z))
 
 
-def _times_exp(x: Lanes, re: Lanes, im: Lanes, scale: float = 1) -> Complex:
+def _times_exp(x: Scalar, re: Scalar, im: Scalar, scale: float = 1) -> Complex:
     """scale exp(x) (re + i im), in steps where exp(x) alone might overflow. A zero `im` stays zero."""
     product = Complex(re, im)
     for factor in (scale, 1):
@@ -159,14 +159,14 @@ def logistic(z: Complex) -> Complex:
     return divide(choose(left, small, z.like(1)), Complex(1 + small.re, small.im))
 
 
-def _log_size(z: Complex) -> Lanes:
+def _log_size(z: Complex) -> Scalar:
     """log |z|, away from the unit circle."""
     larger, smaller = z.sizes()
     ratio = select(larger.equals(smaller), 1, smaller / larger)
     return select(z.is_inf(), math.inf, larger.log() + 0.5 * (ratio * ratio).log1p())
 
 
-def _log_size_given(z: Complex, excess: Lanes) -> Lanes:
+def _log_size_given(z: Complex, excess: Scalar) -> Scalar:
     """log |z|, given |z|^2 - 1, which serves near the unit circle."""
     return select((excess > -0.75) & (excess < 8), 0.5 * excess.log1p(), _log_size(z))
 
@@ -243,7 +243,7 @@ def tan(z: Complex) -> Complex:
     return tanh(z.times_i()).over_i()
 
 
-def _arcsine_parts(z: Complex) -> tuple[Lanes, Lanes]:
+def _arcsine_parts(z: Complex) -> tuple[Scalar, Scalar]:
     """d and h with asin(z) = atan2(x, d) ± ih, after Hull, Fairgrieve and Tang.
 
     With a the mean distance from z to 1 and to -1, d = sqrt(a^2 - x^2) and h = acosh(a). The differences a - x and

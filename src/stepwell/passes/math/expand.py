@@ -6,15 +6,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from stepwell.builders.formulas import Emitter, Scalar, first_of, select, with_emitters
 from stepwell.dialects import scf
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Operation, Value
 from stepwell.ir.passes import Context, register_pass
 from stepwell.ir.types import FloatType, TensorType, Type, VectorType, f16, f32, f64
 from stepwell.passes.math import exponential, narrow, trigonometric
-from stepwell.passes.math.lanes import Emitter, Lanes, first_of, select, with_emitters
 
-Formula = Callable[..., Lanes | None]
+Formula = Callable[..., Scalar | None]
 """Makes an op's result from its operands. None leaves the op to the back end, which calls libm."""
 
 
@@ -22,16 +22,16 @@ def _f32_only(formula: Formula) -> Formula:
     return lambda *operands: formula(*operands) if operands[0].width == 32 else None
 
 
-def _f32_in_f64(formula: Callable[[Lanes], Lanes]) -> Formula:
+def _f32_in_f64(formula: Callable[[Scalar], Scalar]) -> Formula:
     return _f32_only(lambda x: formula(x.to(f64)).to(f32))
 
 
-def _power(x: Lanes, y: Lanes) -> Lanes | None:
+def _power(x: Scalar, y: Scalar) -> Scalar | None:
     simple = None if y.known is None else exponential.constant_power(x, y.known)
     return exponential.power(x, y) if simple is None and x.width == 32 else simple
 
 
-def _float_to_integer_power(x: Lanes, n: Lanes) -> Lanes:
+def _float_to_integer_power(x: Scalar, n: Scalar) -> Scalar:
     simple = None if n.known is None else exponential.constant_power(x, n.known)
     if simple is not None:
         return simple
@@ -39,23 +39,23 @@ def _float_to_integer_power(x: Lanes, n: Lanes) -> Lanes:
     return select((n & 1).equals(0), size, size.with_sign_of(x))
 
 
-def _integer_power(x: Lanes, n: Lanes) -> Lanes:
+def _integer_power(x: Scalar, n: Scalar) -> Scalar:
     """Wraps on overflow. A negative power is zero, unless `x` is 1 or -1."""
     if n.known is not None and n.known >= 0:
         return exponential.by_squaring(x, int(n.known))
 
     def square_and_multiply(b: Builder, _: Value, *carried: Value) -> list[Value]:
         emitter = x.emitter.inside(b)
-        product, base, rest = (Lanes(emitter, value) for value in carried)
+        product, base, rest = (Scalar(emitter, value) for value in carried)
         return [select((rest & 1).equals(0), product, product * base).value, (base * base).value, (rest >> 1).value]
 
     if x.width == 1:
         return x | ~n
     product = scf.for_(x.emitter.b, 0, x.width - 1, 1, [x.like(1).value, x.value, n.value], square_and_multiply)[0]
-    return first_of(((n >= 0) | x.equals(1) | x.equals(-1), Lanes(x.emitter, product)), otherwise=x.like(0))
+    return first_of(((n >= 0) | x.equals(1) | x.equals(-1), Scalar(x.emitter, product)), otherwise=x.like(0))
 
 
-def _is_normal(x: Lanes, type_: FloatType) -> Lanes:
+def _is_normal(x: Scalar, type_: FloatType) -> Scalar:
     least = 2.0 ** (min(type_.mantissa_bits, 1) - narrow.encoding(type_).bias)
     return (abs(x) >= least) & (abs(x) < math.inf)
 
@@ -89,9 +89,9 @@ _FORMULAS: dict[str, Formula] = {
     "math.ipowi": _integer_power,
     "math.rsqrt": lambda x: 1 / x.sqrt(),
     "math.clampf": lambda x, low, high: x.apply("arith.minimumf", high).apply("arith.maximumf", low),
-    "math.isnan": Lanes.is_nan,
-    "math.isinf": Lanes.is_inf,
-    "math.isfinite": Lanes.is_finite,
+    "math.isnan": Scalar.is_nan,
+    "math.isinf": Scalar.is_inf,
+    "math.isfinite": Scalar.is_finite,
 }
 _MOVES_DATA = ("arith.constant", "arith.select", "arith.bitcast")
 
@@ -109,12 +109,12 @@ def _is_scalar_or_row(type_: Type) -> bool:
     return not isinstance(type_, TensorType)
 
 
-def _emit(emitter: Emitter, name: str, operands: list[Lanes], type_: Type, attributes: dict[str, Any]) -> Lanes:
+def _emit(emitter: Emitter, name: str, operands: list[Scalar], type_: Type, attributes: dict[str, Any]) -> Scalar:
     result = _FORMULAS[name](*operands) if name in _FORMULAS else None
     return emitter.op(name, operands, type_, **attributes) if result is None else result
 
 
-def _through_f32(op: Operation, operands: list[Lanes]) -> Lanes:
+def _through_f32(op: Operation, operands: list[Scalar]) -> Scalar:
     """An op with a narrow operand or result."""
     wanted = op.result.type
     if op.name in ("arith.sitofp", "arith.uitofp"):
@@ -131,8 +131,8 @@ def _through_f32(op: Operation, operands: list[Lanes]) -> Lanes:
     return narrow.narrow(result, wanted.element) if narrow.is_narrow(wanted) else result.to(wanted.element)
 
 
-def _expand(op: Operation, emitter: Emitter) -> Lanes | None:
-    operands = [Lanes(emitter, value) for value in op.operands]
+def _expand(op: Operation, emitter: Emitter) -> Scalar | None:
+    operands = [Scalar(emitter, value) for value in op.operands]
     x = operands[0]
     if op.name == "math.isnormal":
         return _is_normal(narrow.widen(x) if narrow.is_narrow(x.type) else x, x.format)

@@ -8,27 +8,27 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from stepwell.builders.formulas import Scalar, first_of, fma, polynomial, select, split
 from stepwell.ir.types import f32, f64
 from stepwell.passes.math import coefficients
-from stepwell.passes.math.lanes import Lanes, first_of, fma, polynomial, select, split
 
 _LN2 = Fraction("0.693147180559945309417232121458176568")
 _LN10 = Fraction("2.302585092994045684017991454684364208")
 _LARGEST_POWER_BY_PRODUCTS = 32
 
 
-def _high_and_low(number: Fraction, x: Lanes) -> tuple[float, float]:
+def _high_and_low(number: Fraction, x: Scalar) -> tuple[float, float]:
     """`number` as a sum of two positive terms. The first times any exponent of `x`'s type is exact."""
     scale = 1 << (x.format.mantissa_bits - x.format.exponent_bits)
     high = Fraction(math.floor(number * scale), scale)
     return float(high), float(number - high)
 
 
-def _bias(x: Lanes) -> int:
+def _bias(x: Scalar) -> int:
     return (1 << (x.format.exponent_bits - 1)) - 1
 
 
-def _nearest_and_power(x: Lanes, factor: float, offset: int = 0) -> tuple[Lanes, Lanes]:
+def _nearest_and_power(x: Scalar, factor: float, offset: int = 0) -> tuple[Scalar, Scalar]:
     """The integer n nearest to x * factor, and 2^(n + offset), which is zero just below the normal range.
 
     Adding a large number rounds the product and leaves n in the lowest bits, to be shifted into an exponent.
@@ -38,12 +38,12 @@ def _nearest_and_power(x: Lanes, factor: float, offset: int = 0) -> tuple[Lanes,
     return shifted - magic, (shifted.bits() << x.format.mantissa_bits).as_float(x.format)
 
 
-def _minus_multiple(x: Lanes, n: Lanes, step: Fraction) -> Lanes:
+def _minus_multiple(x: Scalar, n: Scalar, step: Fraction) -> Scalar:
     high, low = _high_and_low(step, x)
     return fma(n, -low, fma(n, -high, x))
 
 
-def exp(x: Lanes) -> Lanes:
+def exp(x: Scalar) -> Scalar:
     """exp(r) * 2^n * 2^n. Two equal factors reach both infinity and the subnormals with no special case.
 
     The lower clamp makes the factors exactly zero, so a masked softmax never meets a slow underflow.
@@ -54,7 +54,7 @@ def exp(x: Lanes) -> Lanes:
     return polynomial(_minus_multiple(x, n, 2 * _LN2), coefficients.EXP_WIDE) * power * power
 
 
-def exp2(x: Lanes) -> Lanes:
+def exp2(x: Scalar) -> Scalar:
     """Exact at the integers."""
     x = x.at_least(-2 * _bias(x)).at_most(_bias(x) + 2)
     half, first = _nearest_and_power(x, 0.5)
@@ -63,7 +63,7 @@ def exp2(x: Lanes) -> Lanes:
     return polynomial(rest - n, coefficients.EXP2) * second * first * first
 
 
-def expm1(x: Lanes) -> Lanes:
+def expm1(x: Scalar) -> Scalar:
     """2^n * (exp(r) - 1) + (2^n - 1), halved until the end so that 2^n cannot overflow early."""
     clamped = x.at_least(-50).at_most(math.log(2) * (_bias(x) + 1.25))
     n, half_power = _nearest_and_power(clamped, 1 / math.log(2), -1)
@@ -72,7 +72,7 @@ def expm1(x: Lanes) -> Lanes:
     return select(abs(x) < 2.0**-60, x, fma(half_power, near, half_power - 0.5) * 2)
 
 
-def tanh(x: Lanes) -> Lanes:
+def tanh(x: Scalar) -> Scalar:
     """The addition formula, for x = a + r where exp(2a) = 2^n, so that tanh(a) = (2^n - 1) / (2^n + 1)."""
     limit = 10 if x.width == 32 else 20
     x = x.at_least(-limit).at_most(limit)
@@ -83,7 +83,7 @@ def tanh(x: Lanes) -> Lanes:
     return fma(plus, near, minus) / fma(minus, near, plus)
 
 
-def _logarithm_terms(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def _logarithm_terms(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """For a positive, finite x: n, f and a small t with log(x) = n log(2) + f + t."""
     mantissa_bits = x.format.mantissa_bits
     subnormal = x < 2.0 ** (1 - _bias(x))
@@ -100,21 +100,21 @@ def _logarithm_terms(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     return n, f, s * fma(z, polynomial(z, coefficients.LOG), -f)
 
 
-def _with_logarithm_limits(x: Lanes, result: Lanes) -> Lanes:
+def _with_logarithm_limits(x: Scalar, result: Scalar) -> Scalar:
     otherwise = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, otherwise)
 
 
-def _sum_natural(n: Lanes, f: Lanes, small: Lanes) -> Lanes:
+def _sum_natural(n: Scalar, f: Scalar, small: Scalar) -> Scalar:
     high, low = _high_and_low(_LN2, n)
     return fma(n, high, f + fma(n, low, small))
 
 
-def log(x: Lanes) -> Lanes:
+def log(x: Scalar) -> Scalar:
     return _with_logarithm_limits(x, _sum_natural(*_logarithm_terms(x)))
 
 
-def log1p(x: Lanes) -> Lanes:
+def log1p(x: Scalar) -> Scalar:
     """log(1 + x), corrected to first order for what the sum rounds off."""
     total = x + 1
     n, f, small = _logarithm_terms(total)
@@ -122,7 +122,7 @@ def log1p(x: Lanes) -> Lanes:
     return select(x.equals(0), x, _with_logarithm_limits(total, result))
 
 
-def _logarithm_in_base(x: Lanes, ln_base: Fraction) -> Lanes:
+def _logarithm_in_base(x: Scalar, ln_base: Fraction) -> Scalar:
     n, f, small = _logarithm_terms(x)
     unit_high, unit_low = _high_and_low(1 / ln_base, x)
     two_high, two_low = _high_and_low(_LN2 / ln_base, x)
@@ -130,15 +130,15 @@ def _logarithm_in_base(x: Lanes, ln_base: Fraction) -> Lanes:
     return _with_logarithm_limits(x, fma(n, two_high, fma(f, unit_high, rest)))
 
 
-def log2(x: Lanes) -> Lanes:
+def log2(x: Scalar) -> Scalar:
     return _logarithm_in_base(x, _LN2)
 
 
-def log10(x: Lanes) -> Lanes:
+def log10(x: Scalar) -> Scalar:
     return _logarithm_in_base(x, _LN10)
 
 
-def power(x: Lanes, y: Lanes) -> Lanes:
+def power(x: Scalar, y: Scalar) -> Scalar:
     """For f32, with the special cases of C's pow. In f64 the product with the logarithm has bits to spare."""
     size = abs(x)
     result = select(size.equals(1) | y.equals(0), 1, exp(y.to(f64) * log(size.to(f64))).to(f32))
@@ -148,7 +148,7 @@ def power(x: Lanes, y: Lanes) -> Lanes:
     return first_of((undefined, math.nan), (odd, result.with_sign_of(x)), otherwise=result)
 
 
-def constant_power(x: Lanes, y: float) -> Lanes | None:
+def constant_power(x: Scalar, y: float) -> Scalar | None:
     """x^y by products or a square root, or None where that would not be accurate."""
     if abs(y) == 0.5:
         root = select(x.equals(-math.inf), math.inf, abs(x.sqrt()))
@@ -163,19 +163,19 @@ def constant_power(x: Lanes, y: float) -> Lanes | None:
     return None
 
 
-def by_squaring(x: Lanes, exponent: int) -> Lanes:
+def by_squaring(x: Scalar, exponent: int) -> Scalar:
     result = x if exponent else x.like(1)
     for digit in f"{exponent:b}"[1:]:
         result = result * result * x if digit == "1" else result * result
     return result
 
 
-def cbrt(x: Lanes) -> Lanes:
+def cbrt(x: Scalar) -> Scalar:
     """For f32."""
     return exp(log(abs(x).to(f64)) * (1 / 3)).to(f32).with_sign_of(x)
 
 
-def erf(x: Lanes) -> Lanes:
+def erf(x: Scalar) -> Scalar:
     """For f32: y / sqrt(k^2 + y^2) for an odd polynomial y. It flattens out by itself, and never passes 1.
 
     With k a little under 1, the root is rounded where floats lie closest together.
@@ -185,7 +185,7 @@ def erf(x: Lanes) -> Lanes:
     return y / fma(y, y, (57 / 64) ** 2).sqrt()
 
 
-def erfc(x: Lanes) -> Lanes:
+def erfc(x: Scalar) -> Scalar:
     """For f32: exp(-x^2) / (sqrt(pi) |x| + h), where h falls from 1 to 0, and the square is carried exactly."""
     offset = 32  # Keeps the power of two normal while the result is subnormal. The polynomial undoes it.
     size = abs(x).at_most(math.sqrt((_bias(x) + offset) * math.log(2)))
@@ -204,28 +204,28 @@ def erfc(x: Lanes) -> Lanes:
     return select(x < 0, 2 - result, result)
 
 
-def sinh(x: Lanes) -> Lanes:
+def sinh(x: Scalar) -> Scalar:
     """Overflows a little early, so it is for f32 values held in f64, as are the four below."""
     grown = expm1(abs(x).at_most(100))
     return (0.5 * (grown + grown / (grown + 1))).with_sign_of(x)
 
 
-def cosh(x: Lanes) -> Lanes:
+def cosh(x: Scalar) -> Scalar:
     grown = exp(abs(x))
     return 0.5 * grown + 0.5 / grown
 
 
-def asinh(x: Lanes) -> Lanes:
+def asinh(x: Scalar) -> Scalar:
     size = abs(x)
     square = size * size
     return select(x.is_inf(), x, log1p(size + square / (1 + (square + 1).sqrt())).with_sign_of(x))
 
 
-def acosh(x: Lanes) -> Lanes:
+def acosh(x: Scalar) -> Scalar:
     above = x - 1
     return log1p(above + above.sqrt() * (x + 1).sqrt())
 
 
-def atanh(x: Lanes) -> Lanes:
+def atanh(x: Scalar) -> Scalar:
     size = abs(x)
     return (0.5 * log1p(2 * size / (1 - size))).with_sign_of(x)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from stepwell.builders.formulas import Scalar, first_of, polynomial, select
 from stepwell.passes.math import coefficients
-from stepwell.passes.math.lanes import Lanes, first_of, polynomial, select
 
 _BERNOULLI = {
     2 * k: Fraction(text)
@@ -18,15 +18,15 @@ _SHIFT = 10
 """From here up, the asymptotic series in Bernoulli numbers are as exact as an f64."""
 
 
-def _nearest(x: Lanes) -> Lanes:
+def _nearest(x: Scalar) -> Scalar:
     return x.apply("math.roundeven")
 
 
-def _is_pole(x: Lanes) -> Lanes:
+def _is_pole(x: Scalar) -> Scalar:
     return (x <= 0) & x.is_whole()
 
 
-def lgamma(x: Lanes) -> Lanes:
+def lgamma(x: Scalar) -> Scalar:
     """Small arguments are stepped to 2, large ones take Stirling's series, and negative ones are reflected."""
     reflected = x < -0.5
     y = select(reflected, -x, x)
@@ -45,7 +45,7 @@ def lgamma(x: Lanes) -> Lanes:
     return select(x.is_inf(), math.inf, result)
 
 
-def digamma(x: Lanes) -> Lanes:
+def digamma(x: Scalar) -> Scalar:
     reflected = x < 0
     y = select(reflected, 1 - x, x)
     far = y + _SHIFT
@@ -59,7 +59,7 @@ def digamma(x: Lanes) -> Lanes:
     return select(_is_pole(x), math.nan, result)
 
 
-def _zeta_of_positive(s: Lanes, q: Lanes) -> Lanes:
+def _zeta_of_positive(s: Scalar, q: Scalar) -> Scalar:
     """The first terms, and the Euler-Maclaurin formula for the rest."""
     far = q + _SHIFT
     z = 1 / (far * far)
@@ -73,7 +73,7 @@ def _zeta_of_positive(s: Lanes, q: Lanes) -> Lanes:
     return total
 
 
-def zeta(s: Lanes, q: Lanes) -> Lanes:
+def zeta(s: Scalar, q: Scalar) -> Scalar:
     """The sum of (q + k)^-s over k >= 0. For a negative q, the terms below zero are the difference of two sums."""
     negative = q < 0
     even = (s * 0.5).is_whole()
@@ -88,7 +88,7 @@ def zeta(s: Lanes, q: Lanes) -> Lanes:
     )
 
 
-def polygamma(n: Lanes, x: Lanes) -> Lanes:
+def polygamma(n: Scalar, x: Scalar) -> Scalar:
     size = _nearest(lgamma(n + 1).exp()) * zeta(n + 1, x)
     return first_of(
         ((n < 0) | ~n.is_whole(), math.nan),

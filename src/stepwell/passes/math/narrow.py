@@ -10,8 +10,8 @@ import functools
 import math
 from dataclasses import dataclass
 
+from stepwell.builders.formulas import Scalar, select
 from stepwell.ir.types import FLOATS, FloatType, IntegerType, Type, f16, f32, f64, i32, i64
-from stepwell.passes.math.lanes import Lanes, select
 
 _POWERS_OF_TWO = FLOATS["f8E8M0FNU"]
 _NARROW = frozenset(type_ for type_ in FLOATS.values() if type_.width < 32)
@@ -54,7 +54,7 @@ def is_narrow(type_: Type) -> bool:
     return type_.element in _NARROW
 
 
-def widen(x: Lanes) -> Lanes:
+def widen(x: Scalar) -> Scalar:
     """A narrow float as an f32."""
     type_ = x.format
     if x.known is not None:
@@ -78,12 +78,12 @@ def widen(x: Lanes) -> Lanes:
     return (wide | ((bits & codes.sign) << (32 - type_.width))).as_float(f32)
 
 
-def plus_half_to_even(bits: Lanes, dropped: int) -> Lanes:
+def plus_half_to_even(bits: Scalar, dropped: int) -> Scalar:
     """`bits` raised so that dropping the lowest `dropped` rounds to nearest, with ties to even."""
     return bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)
 
 
-def narrow(x: Lanes, type_: FloatType) -> Lanes:
+def narrow(x: Scalar, type_: FloatType) -> Scalar:
     """An f32 or f64 rounded to a narrow float."""
     if x.format is f64:
         x = _to_f32_rounding_to_odd(x)
@@ -100,7 +100,7 @@ def narrow(x: Lanes, type_: FloatType) -> Lanes:
     return code.to(IntegerType(type_.width)).as_float(type_)
 
 
-def _encode(x: Lanes, type_: FloatType) -> Lanes:
+def _encode(x: Scalar, type_: FloatType) -> Scalar:
     codes = encoding(type_)
     size = abs(x)
     dropped = 23 - type_.mantissa_bits
@@ -117,7 +117,7 @@ def _encode(x: Lanes, type_: FloatType) -> Lanes:
     return select(x.is_nan(), codes.nan, code) | sign
 
 
-def _to_f32_rounding_to_odd(x: Lanes) -> Lanes:
+def _to_f32_rounding_to_odd(x: Scalar) -> Scalar:
     nearest = x.to(f32)
     size, rounded = abs(x), abs(nearest.to(f64))
     too_large = rounded > size
@@ -125,7 +125,7 @@ def _to_f32_rounding_to_odd(x: Lanes) -> Lanes:
     return (toward_zero | (too_large | (rounded < size)).to(i32)).as_float(f32)
 
 
-def from_integer(x: Lanes, signed: bool, type_: FloatType) -> Lanes:
+def from_integer(x: Scalar, signed: bool, type_: FloatType) -> Scalar:
     """An integer rounded to a narrow float."""
     name = "arith.sitofp" if signed else "arith.uitofp"
     if x.type.element is i64:

@@ -8,14 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from stepwell.builders.complex_numbers import Complex, apply_complex
+from stepwell.builders.formulas import Emitter, Scalar, first_of, polynomial, select
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Value
 from stepwell.ir.types import Type, f32, f64
 from stepwell.passes.math import coefficients, complex_functions, gamma, narrow
-from stepwell.passes.math.complex_numbers import Complex, apply_complex
-from stepwell.passes.math.lanes import Emitter, Lanes, first_of, polynomial, select
 
-_Real = Callable[..., Lanes]
+_Real = Callable[..., Scalar]
 
 
 def _op(name: str) -> _Real:
@@ -25,24 +25,24 @@ def _op(name: str) -> _Real:
 def _in(least: Type, formula: _Real) -> _Real:
     """The formula, computed in a type at least as wide as `least` and rounded once at the end."""
 
-    def widened(*operands: Lanes) -> Lanes:
+    def widened(*operands: Scalar) -> Scalar:
         type_ = operands[0].format
         return formula(*(x.to(least) if x.width < least.width else x for x in operands)).to(type_)
 
     return widened
 
 
-def _logistic(x: Lanes) -> Lanes:
+def _logistic(x: Scalar) -> Scalar:
     small = (-abs(x)).exp()
     leading = select(x < 0, small, 1)
     return leading - leading * (small / (1 + small))
 
 
-def _sign(x: Lanes) -> Lanes:
+def _sign(x: Scalar) -> Scalar:
     return select(abs(x) > 0, x.like(1).with_sign_of(x), x)
 
 
-def _erf_inv(x: Lanes) -> Lanes:
+def _erf_inv(x: Scalar) -> Scalar:
     """erfinv(x) / x is smooth in w = -log(1 - x^2), and nearly linear in sqrt(w) toward the ends."""
     w = -((1 - x) * (1 + x)).log()
     root = w.sqrt()
@@ -53,14 +53,14 @@ def _erf_inv(x: Lanes) -> Lanes:
     return (x + x * select(abs(x).equals(1), math.inf, excess)).with_sign_of(x)
 
 
-def _bessel_i1e(x: Lanes) -> Lanes:
+def _bessel_i1e(x: Scalar) -> Scalar:
     size = abs(x)
     near = size * polynomial(size * size, coefficients.BESSEL_NEAR) * (-size).exp()
     far = polynomial(1 / size, coefficients.BESSEL_FAR) / size.sqrt()
     return select(size <= 12, near, far).with_sign_of(x)
 
 
-def _next_after(x: Lanes, toward: Lanes) -> Lanes:
+def _next_after(x: Scalar, toward: Scalar) -> Scalar:
     codes = narrow.encoding(x.format)
     bits = x.bits()
     stepped = select((x < toward) ^ (x < 0), bits + 1, bits - 1)
@@ -75,7 +75,7 @@ def _entry(real: _Real, complex_: Callable[..., Complex] | None = None) -> Calla
         emitter = Emitter(b)
         if complex_ is not None and operands[0].type.is_complex:
             return apply_complex(emitter, complex_, operands)
-        return real(*(Lanes(emitter, operand) for operand in operands)).value
+        return real(*(Scalar(emitter, operand) for operand in operands)).value
 
     return build
 
@@ -113,20 +113,20 @@ SPECIAL: dict[str, Callable[[Builder, Sequence[Value]], Value]] = {
 }
 
 
-def _exact(x: Lanes) -> Lanes:
+def _exact(x: Scalar) -> Scalar:
     """The same value, in a type that has infinities."""
     return x.to(f32) if narrow.is_narrow(x.type) else x
 
 
 def reduce_precision(b: Builder, x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
     """`x` rounded as a smaller format would hold it, with no subnormals if its exponent is shorter."""
-    lanes = Lanes(Emitter(b), x)
+    lanes = Scalar(Emitter(b), x)
     if narrow.encoding(lanes.format).infinity is None:
         return _reduce_precision(lanes.to(f32), exponent_bits, mantissa_bits).to(lanes.format).value
     return _reduce_precision(lanes, exponent_bits, mantissa_bits).value
 
 
-def _reduce_precision(x: Lanes, exponent_bits: int, mantissa_bits: int) -> Lanes:
+def _reduce_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Scalar:
     type_ = x.format
     codes = narrow.encoding(type_)
     bits = x.bits()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from stepwell.builders.arrays import Array
 from stepwell.dialects.stablehlo import ConvDimensions
 from stepwell.ir import Builder, Context, Declined, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
 from stepwell.ir.types import i1
 from stepwell.passes.stablehlo.canonicalize import preserves_values
-from stepwell.passes.stablehlo.decompositions.array import Array
 from stepwell.passes.stablehlo.folding import is_quantized
 
 

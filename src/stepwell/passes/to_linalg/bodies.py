@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from stepwell.builders.scalar_loops import Int, load, nest, store, values
 from stepwell.dialects import affine, linalg
 from stepwell.ir import Builder, Operation, TensorType, Value
-from stepwell.passes.to_linalg.loops import Int, load, nest, store, values
 
 
 def _as_loops(op: Operation, b: Builder) -> list[Value]:

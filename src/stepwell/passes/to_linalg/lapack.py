@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from stepwell.builders.scalar_loops import Int, loop, offsets
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, f32, f64, i8, i32
-from stepwell.passes.to_linalg.loops import Int, loop, offsets
 from stepwell.passes.to_linalg.scope import Scope, Unconvertible
 from stepwell.passes.to_linalg.tensors import filled, padded, transposed
 

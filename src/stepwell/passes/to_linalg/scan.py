@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from stepwell.builders.scalar_loops import Int, load, loop, nest, offsets, store
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value, splat_of
 from stepwell.ir.types import f32, f64
 from stepwell.passes.to_linalg import scalars
-from stepwell.passes.to_linalg.loops import Int, load, loop, nest, offsets, store
 from stepwell.passes.to_linalg.reducer import Reducer
 from stepwell.passes.to_linalg.tensors import filled, identity
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from stepwell.builders.scalar_loops import Int, Number, load, nest, offsets, store, when
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value
 from stepwell.ir.types import i1
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.indexing import as_index, clamped
-from stepwell.passes.to_linalg.loops import Int, Number, load, nest, offsets, store, when
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import converted, filled, identity
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+from stepwell.builders.scalar_loops import Int, load, loop, store, when
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, Region, Type, Value
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import IntegerType, i1, i32, index
 from stepwell.passes.to_linalg import scalars
-from stepwell.passes.to_linalg.loops import Int, load, loop, store, when
 from stepwell.passes.to_linalg.scope import Rule, Scope
 from stepwell.passes.to_linalg.tensors import filled, generate, identity, pointwise, transposed, untransposed
 

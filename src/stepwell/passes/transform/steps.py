@@ -14,13 +14,14 @@ from stepwell.errors import CompileError, StepwellError
 from stepwell.ir import Block, Builder, Context, Declined, Operation, Region, Rewrite, Value, apply_rewrites, erase_dead
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.passes import PASSES, Pass
-from stepwell.passes.general import canonicalize
+from stepwell.passes import canonicalize
 from stepwell.passes.general.cse import cse, gather_constants
 from stepwell.passes.linalg.generalize import generalize
 from stepwell.passes.linalg.specialize import specialize
-from stepwell.passes.linalg.tile import tile
-from stepwell.passes.linalg.vectorize import vectorize
-from stepwell.passes.vector import flatten, masks, tidy
+from stepwell.passes.transform import vector_cleanup
+from stepwell.passes.transform.tiling import tile
+from stepwell.passes.transform.vectorize import vectorize
+from stepwell.passes.vector import flatten, masks
 
 T = TypeVar("T")
 Handle = list[Operation]
@@ -38,8 +39,8 @@ _PATTERNS: dict[str, Callable[[], Sequence[Rewrite]]] = {
     "vector.drop_unit_dims_with_shape_cast": flatten.unit_dimension_rewrites,
     "vector.flatten_vector_transfer_ops": lambda: [flatten.flatten_transfer, *flatten.unit_dimension_rewrites()],
     "vector.lower_masked_transfers": lambda: [masks.unmask_transfer],
-    "vector.reduction_to_contract": lambda: tidy.CONTRACTIONS,
-    "vector.transfer_permutation_patterns": lambda: tidy.PERMUTATIONS,
+    "vector.reduction_to_contract": lambda: vector_cleanup.CONTRACTIONS,
+    "vector.transfer_permutation_patterns": lambda: vector_cleanup.PERMUTATIONS,
 }
 
 
@@ -164,11 +165,11 @@ def _vectorize(step: Operation, handles: Sequence[Handle], _: Context) -> Sequen
 @_step("structured.vectorize_children_and_apply_patterns")
 def _vectorize_children(step: Operation, handles: Sequence[Handle], context: Context) -> Sequence[Handle]:
     """The ops that cannot be vectorised stay, and a remark says why."""
-    rewrites = [*canonicalize.REWRITES, *tidy.SLICES]
+    rewrites = [*canonicalize.REWRITES, *vector_cleanup.SLICES]
     if not step["disable_transfer_permutation_map_lowering_patterns"]:
-        rewrites += tidy.PERMUTATIONS
+        rewrites += vector_cleanup.PERMUTATIONS
     if not step["disable_multi_reduction_to_contract_patterns"]:
-        rewrites += tidy.CONTRACTIONS
+        rewrites += vector_cleanup.CONTRACTIONS
     for root in dict.fromkeys(handles[0]):
         if not root.has("isolated"):
             raise _failure(step, root, "it is not isolated from above, as a function or a module is")

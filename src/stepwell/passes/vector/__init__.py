@@ -1,1 +1,1 @@
-"""Passes that make, tidy and lower vector code."""
+"""Simplifies and lowers ops of the vector dialect."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from stepwell.builders.indices import linear_index
 from stepwell.dialects import memref, vector
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, has_minor_identity, transfer_read, transfer_write
 from stepwell.dialects.vector_reduce import is_masked
@@ -27,7 +28,6 @@ from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.types import row_major
 from stepwell.passes.general.cse import gather_constants
 from stepwell.passes.vector.canonicalize import CAST_FOLDS, known_in_bounds
-from stepwell.passes.vector.indices import linear_index
 
 
 @register_pass("vector-flatten-transfers")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepwell.builders.indices import dimension, linear_index
 from stepwell.dialects import scf, vector
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, transfer_axes
 from stepwell.ir import Builder, MemRefType, Operation, Value, VectorType
 from stepwell.ir.types import index
 from stepwell.passes.vector.canonicalize import known_in_bounds
-from stepwell.passes.vector.indices import dimension, linear_index
-from stepwell.passes.vector.lanes import Lanes, concatenate, lane, lanes, take
 from stepwell.passes.vector.lower_values import Lowering
+from stepwell.passes.vector.shuffles import LaneNumbers, concatenate, lane, lanes, take
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class _Row:
     """Elements that are next to each other in memory, or else a single element."""
 
     indices: list[Value]
-    lanes: Lanes
+    lanes: LaneNumbers
     """Its lanes of the vector: a 1-D array, or a 0-D one for a single element."""
     condition: Value | None
 
@@ -31,7 +31,7 @@ def _both(b: Builder, first: Value | None, second: Value) -> Value:
     return second if first is None else b.value("arith.andi", [first, second])
 
 
-def _below(b: Builder, start: Value, limit: Value, row: Lanes, is_along: bool) -> Value:
+def _below(b: Builder, start: Value, limit: Value, row: LaneNumbers, is_along: bool) -> Value:
     """Which elements of a row are inside one dimension. The comparison is unsigned, so no negative index is."""
     if row.ndim:
         line = VectorType(row.shape, index)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from stepwell.builders.indices import linear_index
 from stepwell.dialects import scf, vector
 from stepwell.dialects.vector_reduce import combiner, iteration_space, neutral
 from stepwell.ir import Builder, MemRefType, Operation, Type, Value, VectorType
 from stepwell.ir.types import f32, f64, i1, index, row_major
-from stepwell.passes.vector.indices import linear_index
-from stepwell.passes.vector.lanes import Lanes, concatenate, flat, lane, lanes, reshape, take, take_from_two
+from stepwell.passes.vector.shuffles import LaneNumbers, concatenate, flat, lane, lanes, reshape, take, take_from_two
 
 _MOST_UNROLLED_PRODUCTS = 4096
 
@@ -259,7 +259,7 @@ def _contract(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value]:
     order = [*(loop for loop in range(len(sizes)) if loop not in kept), *kept]
     grid = np.indices(sizes, sparse=True)
 
-    def steps(value: Value, loops: Sequence[int]) -> Lanes:
+    def steps(value: Value, loops: Sequence[int]) -> LaneNumbers:
         spread = np.broadcast_to(lanes(value)[tuple(grid[loop] for loop in loops)], sizes)
         return spread.transpose(order).reshape(-1, *acc.shape)
 

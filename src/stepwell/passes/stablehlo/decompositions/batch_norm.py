@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from stepwell.builders.arrays import Array, apply, decomposition
 from stepwell.ir import Operation
 from stepwell.ir.types import f32
-from stepwell.passes.stablehlo.decompositions.array import Array, apply, decomposition
 
 
 class _Features:

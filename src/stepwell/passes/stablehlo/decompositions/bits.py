@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from stepwell.builders.arrays import Array, apply, iota, stack, zeros
 from stepwell.ir import Builder, Operation, Outcome, Type, rewrite
 from stepwell.ir.types import ComplexType, IntegerType, i1
-from stepwell.passes.stablehlo.decompositions.array import Array, apply, iota, stack, zeros
 
 
 def _unsigned(element: Type) -> Type:

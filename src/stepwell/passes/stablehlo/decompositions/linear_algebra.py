@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell.dialects.stablehlo import DotDimensions
-from stepwell.ir import Operation
-from stepwell.ir.types import f32, i32
-from stepwell.passes.stablehlo.decompositions.array import (
+from stepwell.builders.arrays import (
     Array,
     apply,
     decomposition,
@@ -19,6 +16,9 @@ from stepwell.passes.stablehlo.decompositions.array import (
     where,
     zeros,
 )
+from stepwell.dialects.stablehlo import DotDimensions
+from stepwell.ir import Operation
+from stepwell.ir.types import f32, i32
 
 
 def _matrices(x: Array) -> Array:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwell.builders.arrays import Array, constant, decomposition, stack, where, zeros
 from stepwell.dialects.stablehlo import Window, window
 from stepwell.dialects.stablehlo.constraints import resized
 from stepwell.ir import Builder, Declined, Dense, Operation, Outcome, TensorType, Value, constant_of, rewrite
 from stepwell.ir.types import i1
-from stepwell.passes.stablehlo.decompositions.array import Array, constant, decomposition, stack, where, zeros
 
 _LEAST_PRODUCTS = 1 << 20
 """Below this, more kernels cost more than the zeros do."""

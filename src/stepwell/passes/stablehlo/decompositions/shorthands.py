@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import chlo
-from stepwell.dialects.stablehlo import GatherDimensions, calling, einsum_labels
-from stepwell.errors import CompileError
-from stepwell.ir import Builder, Dense, Operation
-from stepwell.ir.definition import DEFINITIONS
-from stepwell.passes.stablehlo.decompositions.array import (
+from stepwell.builders.arrays import (
     Array,
     apply,
     constant,
@@ -20,6 +15,11 @@ from stepwell.passes.stablehlo.decompositions.array import (
     where,
     zeros,
 )
+from stepwell.dialects import chlo
+from stepwell.dialects.stablehlo import GatherDimensions, calling, einsum_labels
+from stepwell.errors import CompileError
+from stepwell.ir import Builder, Dense, Operation
+from stepwell.ir.definition import DEFINITIONS
 
 
 @decomposition("stablehlo.broadcast")

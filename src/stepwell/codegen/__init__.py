@@ -1,0 +1,1 @@
+"""Turns kernels into vector code for a kind of device."""

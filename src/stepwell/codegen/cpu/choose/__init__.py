@@ -1,0 +1,1 @@
+"""The cost models, and the pass that writes their choices into the IR."""

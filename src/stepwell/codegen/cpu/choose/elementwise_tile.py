@@ -1,0 +1,69 @@
+"""Chooses the tile of a nest without a reduction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN, Tile, load_cost, store_cost, vector_width
+from stepwell.nests.access import Access
+from stepwell.nests.nest import Nest
+
+_NARROWEST_SQUARE, _WIDEST_SQUARE = 2, 16
+_SQUARE_COST = 4
+"""For each vector of a square that is transposed in registers."""
+_LIGHT_BODY, _HEAVY_BODY = 6, 40
+"""A light body is unrolled four times to hide its loop's overhead, a heavy one not at all, and any other twice."""
+
+
+def _square_side(access: Access, sizes: Sequence[int], loop: int, width: int) -> int | None:
+    """The other loop of a square to read and transpose, if the lanes are far apart and another loop is contiguous."""
+    if 1 not in access.strides or access.jumps or abs(access.strides[loop]) <= SHUFFLED_SPAN:
+        return None
+    across = access.strides.index(1)
+    return (
+        across if width.bit_count() == 1 and _NARROWEST_SQUARE <= width <= min(sizes[across], _WIDEST_SQUARE) else None
+    )
+
+
+def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
+    sizes, cost = nests[0].sizes, sum(nest.cost for nest in nests)
+    writes = [output.access for nest in nests for output in nest.outputs]
+    size, extents = sizes[loop], [1] * len(sizes)
+    width = vector_width([access for nest in nests for access in nest.accesses], loop, size, lanes)
+    cycles = sum(store_cost(access, writes, loop, width) for access in writes) + cost / 2 + 1 / size
+    for access in (access for nest in nests for access in nest.reads):
+        if (across := _square_side(access, sizes, loop, width)) is not None:
+            extents[across] = width
+            cycles += _SQUARE_COST
+        else:
+            cycles += load_cost(access, loop, width)
+    unroll = 1 if max(extents) > 1 or cost > _HEAVY_BODY else 2 if cost > _LIGHT_BODY else 4
+    extents[loop] = min(size, width * unroll)
+    return Tile(tuple(extents), (loop,), width, nests[0].points / size * -(-size // width) * cycles)
+
+
+def elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
+    """The cheapest loop along the lanes; or, if the result's rows are short, several whole rows to a vector."""
+    sizes, written = nests[0].sizes, nests[0].outputs[0].access
+    tiles = [_along(nests, loop, lanes) for loop in range(len(sizes))]
+    if len(sizes) > 1 and any(
+        access.strides.count(1) and access.strides != written.strides for access in nests[0].reads
+    ):
+        narrower = (
+            _along(nests, loop, lanes >> shift)
+            for shift in (1, 2, 3)
+            for loop in range(len(sizes))
+            if lanes >> shift > 2
+        )
+        tiles += [tile for tile in narrower if sum(extent > 1 for extent in tile.extents) > 1]  # Smaller squares.
+    best = min(tiles, key=lambda tile: tile.cycles)
+    inner = min(range(len(sizes)), key=lambda loop: written.strides[loop])
+    short = sizes[inner]
+    has_rows = short in written.strides and short != written.strides[inner]
+    if 2 * short > lanes or not has_rows or any(nest.has_jumps for nest in nests):
+        return best
+    outer = written.strides.index(short)
+    width = min(sizes[outer], lanes // math.gcd(lanes, short) if short <= SHUFFLED_SPAN else lanes // short)
+    extents = [width if loop == outer else short if loop == inner else 1 for loop in range(len(sizes))]
+    return Tile(tuple(extents), (outer, inner), width, best.cycles / 2)

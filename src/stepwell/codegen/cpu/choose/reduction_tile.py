@@ -1,0 +1,219 @@
+"""The cost model for the innermost level: which loop fills a vector's lanes, and what tile stays in registers.
+
+It knows no op by name. A nest's costs follow from which loops each load and each op of its body depends on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell.codegen.cpu.choose.costs import (
+    Tile,
+    is_scattered,
+    is_transposed_row,
+    is_vectorizable,
+    load_cost,
+    natural_lanes,
+    vector_width,
+)
+from stepwell.codegen.cpu.choose.elementwise_tile import elementwise_tile
+from stepwell.codegen.cpu.choose.unrolling import MOST_ROWS, MOST_VECTORS, ON_A, ON_BOTH, Step, best_unrolling
+from stepwell.ir import Operation, Value, constant_of
+from stepwell.nests.dataflow import loop_dependences
+from stepwell.nests.nest import Nest, is_array, op_cost
+from stepwell.nests.reductions import combiner, reduction_order
+from stepwell.target import Target
+
+_REPACK_REUSE = 20
+"""How often an element must be used to repay a copy that only moves it closer to its neighbours."""
+_KERNEL_CYCLES = 500
+"""To start one more kernel, such as a copy."""
+_COPY_CYCLES, _TRANSPOSE_CYCLES = 0.3, 0.8
+"""To pack one element."""
+_FAR_VECTOR_CYCLES, _FAR_SCALAR_CYCLES = 1.2, 0.2
+"""The wait for a load that steps to a distant cache line. Scalars of neighbouring rows share theirs."""
+_LIGHT_OP_SHARE = 0.6
+"""What an op other than a product takes of the multiplying pipes, as other pipes can run it too."""
+_FLOAT_LATENCY, _ORDERED_LATENCY = 3.6, 6
+"""Of the chain through an accumulator: before its float op's own cost, and for a body that must run in order."""
+_SUM_OF_LANES_CYCLES, _FINISH_CYCLES, _SCATTERED_LANE_CYCLES = 6.0, 0.5, 3
+"""To finish an accumulator: across its lanes, for each contiguous access, and for each lane of any other access."""
+_ENOUGH_ROWS = 24
+"""Among loops this long, any tile leaves only a small tail."""
+
+
+@dataclass(frozen=True)
+class _LaneChoice:
+    """A choice of the loop along the lanes, and what follows from it."""
+
+    loop: int
+    width: int
+    counts: list[int]
+    """How many vectors or iterations each loop has."""
+    loads: dict[Value, float]
+    """What each input that changes during the reduction costs to load."""
+    repack: dict[Value, float]
+    """The inputs that are worth storing in panels, and the cycles that each takes."""
+
+
+class _Reduction:
+    """Weighs the tiles of one reduction."""
+
+    def __init__(self, nest: Nest, epilogue: Sequence[Nest], target: Target, may_repack: bool) -> None:
+        self.nest, self.target, self.may_repack = nest, target, may_repack
+        self.reductions = set(nest.reductions)
+        self.lanes = natural_lanes([nest], target)
+        self.accesses = [access for each in (nest, *epilogue) for access in each.accesses]
+        self.finishing = [o.access for o in (epilogue[-1] if epilogue else nest).outputs]
+        in_registers = [output.access for each in (nest, *epilogue) for output in each.outputs]
+        self.finishing += [access for each in epilogue for access in each.reads if access not in in_registers]
+        self.combiners = [combiner(nest, output) for output in nest.outputs]
+        self.depends = loop_dependences(nest)
+
+    def _repacking(self, loop: int) -> dict[Value, float]:
+        nest, found = self.nest, {}
+        innermost = reduction_order(nest, loop)[-1]
+        for value, access in nest.inputs.items():
+            source, stride = access.source, access.strides[loop]
+            if source is None or not is_array(source) or not stride or access.jumps or value.type.is_complex:
+                continue
+            count = math.prod(size for size, step in zip(nest.sizes, access.strides, strict=True) if step)
+            if count > source.type.size or not any(map(access.depends_on, nest.reductions)):
+                continue
+            reuse, cycles = (
+                nest.points // count,
+                _KERNEL_CYCLES + count * (_COPY_CYCLES if stride == 1 else _TRANSPOSE_CYCLES),
+            )
+            if loop in self.reductions:
+                is_worth = stride != 1 and reuse >= _REPACK_REUSE and len(self.reductions) == 1
+            elif source.made_by("arith.constant"):
+                is_worth, cycles = stride != 1 or source.type.nbytes > self.target.l1_bytes, 0.0
+            elif stride == 1:
+                is_worth = reuse >= _REPACK_REUSE and is_scattered(nest, access, innermost, self.target)
+            else:
+                is_worth = reuse > 1
+            if is_worth:
+                found[value] = cycles
+        return found
+
+    def tiles(self, loop: int) -> list[Tile]:
+        """The best tile for each likely pair of unrolled loops, with this loop along the lanes."""
+        nest, sizes = self.nest, self.nest.sizes
+        width = vector_width(self.accesses, loop, sizes[loop], self.lanes)
+        repack = self._repacking(loop) if self.may_repack else {}
+        loads = {
+            value: 1 if value in repack else load_cost(access, loop, width)
+            for value, access in nest.inputs.items()
+            if self.depends[value] & self.reductions and access.source is not None
+        }
+        counts = [-(-size // width) if each == loop else size for each, size in enumerate(sizes)]
+        lanes = _LaneChoice(loop, width, counts, loads, repack)
+
+        def shared_loads(other: int) -> int:
+            return sum(other not in self.depends[value] for value in loads)
+
+        def promise(other: int) -> tuple[int, int, int]:
+            return -shared_loads(other), -min(sizes[other], _ENOUGH_ROWS), abs(nest.outputs[0].access.strides[other])
+
+        others = sorted((other for other in nest.parallel if other != loop), key=promise)[:2]
+        if loop not in self.reductions and sizes[loop] >= MOST_VECTORS * width:
+            others = list(filter(shared_loads, others))  # Any other would only add streams to follow.
+        pairs: list[tuple[int, int | None]] = [(loop, other) for other in others] or [(loop, None)]
+        if loop in self.reductions and len(others) == 2:
+            pairs.append((others[0], others[1]))
+        return [self._tile(lanes, a, b) for a, b in pairs]
+
+    def _share(self, lanes: _LaneChoice, value: Value) -> float:
+        """In what part of the reduction's steps a value is computed anew."""
+        return 1 / math.prod(lanes.counts[each] for each in self.reductions if each not in self.depends[value])
+
+    def _stall(self, lanes: _LaneChoice, value: Value, row: int | None) -> float:
+        nest, access = self.nest, self.nest.inputs[value]
+        is_row_packed = self.may_repack and row is not None and is_transposed_row(nest, access, lanes.loop, row)
+        innermost = reduction_order(nest, lanes.loop)[-1]
+        if value in lanes.repack or is_row_packed or not is_scattered(nest, access, innermost, self.target):
+            return 0
+        return _FAR_VECTOR_CYCLES if lanes.loop in self.depends[value] else _FAR_SCALAR_CYCLES
+
+    def _arithmetic(self, lanes: _LaneChoice, op: Operation) -> float:
+        is_sum = op in self.combiners and op.name == "arith.addf"
+        if is_sum and self.target.has_fma and any(x.made_by("arith.mulf") for x in op.operands):
+            return 0
+        return op_cost(op) * self._share(lanes, op.result) * (1 if "mul" in op.name else _LIGHT_OP_SHARE)
+
+    def _finish(self, lanes: _LaneChoice) -> float:
+        if lanes.loop in self.reductions:
+            return _SUM_OF_LANES_CYCLES
+        scattered = _SCATTERED_LANE_CYCLES * lanes.width
+        return sum(_FINISH_CYCLES if abs(x.strides[lanes.loop]) <= 1 else scattered for x in self.finishing)
+
+    def _step(self, lanes: _LaneChoice, a: int, b: int | None) -> Step:
+        def kind(value: Value) -> int:
+            depends = self.depends.get(value, ())
+            return (a in depends) + 2 * (b in depends)
+
+        target, innermost = self.target, ON_A if b is None else ON_BOTH
+        arithmetic, loads, stalls, live = [0.0] * 4, [0.0] * 4, [0.0] * 4, [set[Value]() for _ in range(4)]
+        for value, cost in lanes.loads.items():
+            loads[kind(value)] += cost * self._share(lanes, value)
+            stalls[kind(value)] += self._share(lanes, value) * self._stall(lanes, value, b)
+        for op in self.nest.ops:
+            if op.results and self.depends[op.result] & self.reductions:
+                arithmetic[kind(op.result)] += self._arithmetic(lanes, op)
+                for operand in op.operands if kind(op.result) == innermost else ():
+                    if operand in self.depends and constant_of(operand) is None:
+                        live[kind(operand)].add(operand)
+        count = math.prod(lanes.counts[each] for each in self.reductions if each != a)
+        periods = [j.period // lanes.width for x in self.accesses for j in x.jumps if j.loop == lanes.loop == a]
+        temporaries = 0 if arithmetic[innermost] <= 1 and target.has_fma else 1 if arithmetic[innermost] <= 2 else 2
+        cached_rows = target.l1_bytes * 3 // 4 // (count * target.vector_bytes)
+        return Step(
+            units=(lanes.counts[a], 1 if b is None else lanes.counts[b]),
+            arithmetic=tuple(arithmetic),
+            loads=tuple(loads),
+            stalls=tuple(stalls),
+            live=tuple(map(len, live)),
+            held=sum(kind(x) == ON_A and self._share(lanes, x) < 1 for x in lanes.loads) if b is None else 0,
+            accumulators=len(self.nest.outputs),
+            # More registers come with more pipes to fill.
+            latency=max(map(_latency, self.combiners)) * (1 if b is None else target.registers // 16),
+            count=count,
+            finish=0 if a in self.reductions else self._finish(lanes),
+            registers=target.registers - temporaries,
+            period=math.gcd(*periods) or 1,
+            cached_rows=MOST_VECTORS + MOST_ROWS if a == lanes.loop else cached_rows,
+        )
+
+    def _tile(self, lanes: _LaneChoice, a: int, b: int | None) -> Tile:
+        nest, step = self.nest, self._step(lanes, a, b)
+        cycles, unroll_a, unroll_b = best_unrolling(step)
+        if a in self.reductions:
+            cycles += step.units[1] * (self._finish(lanes) + unroll_a)
+        extents = [unroll_a if loop == a else unroll_b if loop == b else 1 for loop in range(len(nest.sizes))]
+        extents[lanes.loop] = min(nest.sizes[lanes.loop], extents[lanes.loop] * lanes.width)
+        cycles *= math.prod(lanes.counts[each] for each in nest.parallel if each not in (a, b))
+        numbers = tuple(number for number, value in enumerate(nest.inputs) if value in lanes.repack)
+        return Tile(tuple(extents), (lanes.loop,), lanes.width, cycles + sum(lanes.repack.values()), numbers)
+
+
+def _latency(combining: Operation | None) -> float:
+    if combining is None:
+        return _ORDERED_LATENCY
+    return _FLOAT_LATENCY + op_cost(combining) if combining.result.type.is_float else 1
+
+
+def choose_tile(nests: Sequence[Nest], target: Target, may_repack: bool = False) -> Tile:
+    """The tile for a nest and the elementwise nests that run on its results, all over the same loops."""
+    nest = nests[0]
+    scalar = Tile((1,) * len(nest.sizes), cycles=nest.points * (2 + sum(each.cost for each in nests) / 2))
+    if not nest.sizes or not all(map(is_vectorizable, nests)):
+        return scalar
+    if not nest.reductions:
+        return elementwise_tile(nests, natural_lanes(nests, target))
+    reduction = _Reduction(nest, nests[1:], target, may_repack)
+    loops = range(len(nest.sizes)) if all(reduction.combiners) else nest.parallel
+    longest = max((min(nest.sizes[loop], reduction.lanes) for loop in loops), default=0)
+    tiles = [tile for loop in loops if 2 * nest.sizes[loop] > longest for tile in reduction.tiles(loop)]
+    return min(tiles, key=lambda tile: tile.cycles, default=scalar)

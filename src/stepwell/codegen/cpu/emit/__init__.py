@@ -1,0 +1,1 @@
+"""Writes a kernel's loops as its schedule says."""

@@ -1,0 +1,124 @@
+"""Loads and stores vectors whose lanes lie anywhere in a flat buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from stepwell.builders.loops import LoopBuilder
+from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN
+from stepwell.ir import Value, VectorType
+
+_INTERLEAVED_BYTES = 16
+"""Every target interleaves the halves of two vectors of this size in one instruction."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """The element `offset + sum(value * factor)` of a flat memref."""
+
+    memref: Value
+    terms: Mapping[Value, int]
+    offset: int
+
+    def __add__(self, offset: int) -> Address:
+        return replace(self, offset=self.offset + offset)
+
+    def stepped(self, counter: Value, stride: int) -> Address:
+        return replace(self, terms={**self.terms, counter: self.terms.get(counter, 0) + stride})
+
+
+def shuffle(lb: LoopBuilder, left: Value, right: Value, mask: Sequence[int]) -> Value:
+    return lb.value("vector.shuffle", [left, right], VectorType([len(mask)], left.type.element), mask=tuple(mask))
+
+
+def first_lanes(lb: LoopBuilder, vector: Value, count: int) -> Value:
+    return vector if count == vector.type.size else shuffle(lb, vector, vector, range(count))
+
+
+def interleaved(lb: LoopBuilder, left: Value, right: Value, count: int) -> Value:
+    """The first `count` lanes of each, in turns."""
+    return shuffle(lb, left, right, [at + side * left.type.size for at in range(count) for side in (0, 1)])
+
+
+def transposed(lb: LoopBuilder, rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square whose side is a power of two."""
+    rows, lanes = list(rows), len(rows)
+    block = lanes // 2
+    if rows[0].type.nbytes <= _INTERLEAVED_BYTES:
+        halves = [[at + side * lanes for at in range(start, start + block) for side in (0, 1)] for start in (0, block)]
+        for _ in range(block.bit_length()):
+            rows = [shuffle(lb, rows[i], rows[i + block], half) for i in range(block) for half in halves]
+        return rows
+    while block:
+        low = [i - block + lanes if i & block else i for i in range(lanes)]
+        high = [i + lanes if i & block else i + block for i in range(lanes)]
+        rows = [shuffle(lb, rows[i & ~block], rows[i | block], high if i & block else low) for i in range(lanes)]
+        block //= 2
+    return rows
+
+
+def lane(lb: LoopBuilder, vector: Value, position: int) -> Value:
+    if not isinstance(vector.type, VectorType):
+        return vector
+    return lb.value("vector.extract", [vector], vector.type.element, static_position=(position,))
+
+
+def broadcast(lb: LoopBuilder, value: Value, lanes: int) -> Value:
+    """The value as a vector of that many lanes. One lane is a scalar."""
+    if lanes == 1 or isinstance(value.type, VectorType):
+        return value
+    type_ = VectorType([lanes], value.type)
+    if (constant := value.made_by("arith.constant")) is not None:
+        return lb.constant(constant["value"], type_)
+    return lb.value("vector.broadcast", [value], type_)
+
+
+class Memory:
+    """Loads rise no further than the depth `floor`, and are shared within one epoch."""
+
+    def __init__(self, lb: LoopBuilder, floor: int, epoch: Hashable) -> None:
+        self.lb, self.floor, self.epoch = lb, floor, epoch
+
+    def read(self, memref: Value, indices: Sequence[Value], lanes: int = 1) -> Value:
+        element = memref.type.element
+        name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", VectorType([lanes], element))
+        return self.lb.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
+
+    def _run(self, address: Address, lanes: int = 1) -> Value:
+        return self.read(address.memref, [self.lb.index(address.terms, address.offset)], lanes)
+
+    def load(self, address: Address, offsets: Sequence[int]) -> Value:
+        """Lane i is at `address + offsets[i]`. If they are all one element, the result is a scalar."""
+        lb, lanes = self.lb, len(offsets)
+        low, span = min(offsets), max(offsets) - min(offsets) + 1
+        if span == 1 or list(offsets) == list(range(lanes)):
+            return self._run(address, span)
+        if span > SHUFFLED_SPAN * lanes:
+            scalars = [self._run(address + offset) for offset in offsets]
+            return lb.value("vector.from_elements", scalars, VectorType([lanes], scalars[0].type))
+        length, result = min(lanes, span), None
+        for start in range(low, low + span, length):
+            start = min(start, low + span - length)  # The last run overlaps, so that nothing outside is read.
+            run = self._run(address + start, length)
+            inside = [offset - start if 0 <= offset - start < length else None for offset in offsets]
+            if result is None:
+                result = shuffle(lb, run, run, [position or 0 for position in inside])
+            else:
+                result = shuffle(lb, result, run, [i if at is None else lanes + at for i, at in enumerate(inside)])
+        assert result is not None
+        return result
+
+    def load_transposed(self, address: Address, stride: int, lanes: int) -> list[Value]:
+        """The columns of a square whose rows are `stride` apart. `lanes` is a power of two."""
+        return transposed(self.lb, [self._run(address + row * stride, lanes) for row in range(lanes)])
+
+    def store(self, value: Value, address: Address, offsets: Sequence[int]) -> None:
+        lb, lanes = self.lb, len(offsets)
+        if lanes > 1 and list(offsets) == list(range(lanes)):
+            position = lb.index(address.terms, address.offset)
+            lb.b.op("vector.store", [broadcast(lb, value, lanes), address.memref, [position]])
+            return
+        for number, offset in enumerate(offsets):
+            position = lb.index(address.terms, address.offset + offset)
+            lb.b.op("memref.store", [lane(lb, value, number), address.memref, [position]])

@@ -1,0 +1,326 @@
+"""Writes the loops of a sweep, as its schedule says. One emitter serves elementwise ops, reductions and contractions.
+
+    for each task:                      threads and cache blocks
+      for each tile of parallel loops:
+        accumulators = start            in registers
+        for each reduction step:        the body, once for each vector of the tile
+        the epilogue; store
+
+A loop that the tile does not divide ends in a smaller tile, whose last vector has just the lanes that are left.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from stepwell.builders.loops import LoopBuilder
+from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN
+from stepwell.codegen.cpu.choose.sweeps import Schedule
+from stepwell.codegen.cpu.emit.body import Body, LaneValues, Ramp
+from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, interleaved, shuffle
+from stepwell.codegen.cpu.emit.prefetch import LINE_BYTES, Prefetch
+from stepwell.dialects.memref import prefetch
+from stepwell.dialects.vector_reduce import neutral
+from stepwell.ir import Operation, Value, VectorType, constant_of
+from stepwell.ir.types import i1
+from stepwell.nests.access import Access
+from stepwell.nests.nest import Nest, Output, is_array
+from stepwell.nests.reductions import COMBINERS, combiner
+from stepwell.nests.sweep import Sweep
+
+
+class Span(NamedTuple):
+    """`extent` iterations of a loop, from `counter + start`. The counter is a multiple of the tile."""
+
+    counter: Value | None
+    start: int
+    extent: int
+
+
+Spans = dict[int, Span]
+Point = dict[int, Span]
+"""One vector of a tile: along the lanes its spans have the vector's extent, and elsewhere 1."""
+Accumulators = dict[tuple[int, int, int], Value]
+"""By point of the parallel loops, copy along a vectorised reduction, and output."""
+
+
+class SweepEmitter:
+    def __init__(
+        self,
+        lb: LoopBuilder,
+        sweep: Sweep,
+        schedule: Schedule,
+        flat: Callable[[Value], Value],
+        unstored: Collection[Value | None],
+    ) -> None:
+        """`flat` gives the flat view of a memref. Results in `unstored` are needed by nothing after this sweep."""
+        self.lb, self.sweep, self.schedule, self.flat, self.unstored = lb, sweep, schedule, flat, unstored
+        self.tile, self.main = schedule.tile, sweep.main
+        self.lane_loop = self.tile.lanes[0] if self.tile.lanes else None
+        self.reduces_lanes = self.lane_loop in schedule.reductions
+        self.combiners = [combiner(self.main, output) for output in self.main.outputs]
+        self.floor = lb.depth
+
+    def emit(self) -> None:
+        if self.schedule.split:
+            self.lb.tasks(self.schedule.tasks, self.schedule.threaded, self._task)
+        else:
+            self._parallel(self.schedule.order, {}, {})
+
+    def _task(self, task: Value) -> None:
+        lb, schedule, starts = self.lb, self.schedule, {}
+        for loop in reversed(schedule.split):
+            count = lb.constant(-(-schedule.sizes[loop] // schedule.chunks[loop]))
+            number = task if loop == schedule.split[0] else lb.value("arith.remui", [task, count])
+            starts[loop] = lb.index({number: schedule.chunks[loop]})
+            if loop != schedule.split[0]:
+                task = lb.value("arith.divui", [task, count])
+        self._parallel(schedule.order, starts, {})
+
+    def _parallel(self, loops: Sequence[int], starts: dict[int, Value], spans: Spans) -> None:
+        if not loops:
+            self._tile(spans)
+            return
+        lb, loop = self.lb, loops[0]
+        size, extent, chunk = self.schedule.sizes[loop], self.tile.extents[loop], self.schedule.chunks[loop]
+        whole, start = size - size % extent, starts.get(loop)
+
+        def step(index: Value | None) -> None:
+            self._parallel(loops[1:], starts, {**spans, loop: Span(index, 0, extent)})
+
+        def tail() -> None:
+            self._parallel(loops[1:], starts, {**spans, loop: Span(None, whole, size - whole)})
+
+        if start is None:
+            if whole == extent:
+                step(None)
+            else:
+                lb.loop(lb.constant(0), lb.constant(whole), extent, step)
+            if whole < size:
+                tail()
+        elif chunk == extent and whole == size:
+            step(start)
+        else:
+            end = lb.index({start: 1}, chunk)
+            lb.loop(start, lb.value("arith.minui", [end, lb.constant(whole)]), extent, step)
+            if whole < size:
+                lb.when(lb.value("arith.cmpi", [end, lb.constant(size)], i1, predicate="uge"), tail)
+
+    def _points(self, spans: Spans) -> list[Point]:
+        """The vectors of a tile. The lanes' loop changes fastest, so that a scalar is used up before the next."""
+        choices = []
+        for loop in sorted(spans, key=lambda loop: loop in self.tile.lanes):
+            index, start, extent = spans[loop]
+            step = self.tile.width if loop == self.lane_loop else extent if loop in self.tile.lanes else 1
+            choices.append([(loop, Span(index, start + at, min(step, extent - at))) for at in range(0, extent, step)])
+        return [dict(choice) for choice in itertools.product(*choices)]
+
+    def _position(self, access: Access, point: Point) -> tuple[dict[Value, int], int]:
+        terms, offset = dict[Value, int](), access.offset
+        for value, factor in access.base:
+            terms[value] = terms.get(value, 0) + factor
+        for loop, (index, start, _) in point.items():
+            offset += start * access.strides[loop]
+            if index is not None:
+                terms[index] = terms.get(index, 0) + access.strides[loop]
+        for loop, period, amount in access.jumps:
+            (index, start, _), extent = point[loop], self.tile.extents[loop]
+            if index is not None and period % extent and extent % period:
+                index, start = self.lb.index({index: 1}, start), 0
+            if index is not None:
+                terms[self.lb.value("arith.divui", [index, self.lb.constant(period)])] = amount
+            offset += start // period * amount
+        return terms, offset
+
+    def _offsets(self, access: Access, point: Point) -> tuple[int, ...]:
+        """Where each lane is, from the first."""
+        offsets = [0]
+        for loop in self.tile.lanes:
+            if loop in point:
+                offsets = [at + step * access.strides[loop] for at in offsets for step in range(point[loop].extent)]
+        return tuple(offsets)
+
+    def _lanes(self, point: Point) -> int:
+        return math.prod(point[loop].extent for loop in self.tile.lanes if loop in point)
+
+    def _address(self, access: Access, point: Point) -> Address:
+        assert access.source is not None
+        return Address(self.flat(access.source), *self._position(access, point))
+
+    def _input(self, memory: Memory, access: Access, point: Point, spans: Spans) -> LaneValues:
+        if access.source is not None and not is_array(access.source):
+            return access.source
+        offsets = self._offsets(access, point)
+        if access.source is None:
+            start = self.lb.index(*self._position(access, point))
+            return Ramp(start, offsets) if any(offsets) else start
+        address, lanes = self._address(access, point), len(offsets)
+        if len(self.tile.lanes) == 1 and lanes.bit_count() == 1 < lanes and abs(offsets[1]) > SHUFFLED_SPAN:
+            for loop, span in spans.items():
+                if access.strides[loop] == 1 and span.extent == lanes and not access.jumps:
+                    column = point[loop].start - span.start
+                    return memory.load_transposed(address + -column, offsets[1], lanes)[column]
+        return memory.load(address, offsets)
+
+    def _body(self, memory: Memory, nest: Nest, point: Point, spans: Spans, known: dict[Access, Value]) -> Body:
+        values = {
+            value: known.get(access) or self._input(memory, access, point, spans)
+            for value, access in nest.inputs.items()
+        }
+        return Body(memory, self._lanes(point), values)
+
+    def _tile(self, spans: Spans) -> None:
+        lb, main, points = self.lb, self.main, self._points(spans)
+        results: list[dict[Access, Value]] = [{} for _ in points]
+        nests = self.sweep.nests
+        # Around a reduction, loads stay where they are: the registers are for its accumulators.
+        memory = Memory(lb, lb.depth if main.reductions else self.floor, self)
+        self._prefetch(self.schedule.awaited, points, [{}])
+        if main.reductions:
+            nests = nests[1:]
+            for (number, output), value in self._reduction(memory, spans, points).items():
+                results[number][main.outputs[output].access] = value
+        written = {access.source for access in self.sweep.writes}
+        is_in_place = any(access.source in written for access in self.sweep.reads)
+        for point, known in zip(points, results, strict=True):
+            for nest in nests:
+                body = self._body(Memory(lb, lb.depth, self) if is_in_place else memory, nest, point, spans, known)
+                body.run(nest.ops)
+                known.update({output.access: body[output.value] for output in nest.outputs})
+            self._store(memory, {x: value for x, value in known.items() if x.source not in self.unstored}, point)
+
+    def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
+        """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""
+        while values:
+            access = next(iter(values))
+            value, offsets = values.pop(access), self._offsets(access, point)
+            lanes = len(offsets)
+            if lanes > 1 and offsets == tuple(range(0, 2 * lanes, 2)) and access.moved(1) in values:
+                left, right = (broadcast(self.lb, x, lanes) for x in (value, values.pop(access.moved(1))))
+                value, offsets = interleaved(self.lb, left, right, lanes), tuple(range(2 * lanes))
+            memory.store(value, self._address(access, point), offsets)
+
+    def _start(self, memory: Memory, output: Output, point: Point) -> Value:
+        return output.start or memory.load(self._address(output.access, point), self._offsets(output.access, point))
+
+    def _neutral(self, number: int) -> Value:
+        op = self.combiners[number]
+        assert op is not None
+        return self.lb.constant(neutral(COMBINERS[op.name], op.result.type), op.result.type)
+
+    def _reduction(self, memory: Memory, spans: Spans, points: list[Point]) -> dict[tuple[int, int], Value]:
+        lb, outputs, width = self.lb, self.main.outputs, self.tile.width
+        copies = -(-self.tile.extents[self.tile.lanes[0]] // width) if self.reduces_lanes else 1
+        accumulators: Accumulators = {}
+        for (number, point), copy, (position, output) in itertools.product(
+            enumerate(points), range(copies), enumerate(outputs)
+        ):
+            if self.reduces_lanes:
+                accumulators[number, copy, position] = broadcast(lb, self._neutral(position), width)
+            else:
+                accumulators[number, copy, position] = broadcast(
+                    lb, self._start(memory, output, point), self._lanes(point)
+                )
+        accumulators = self._reduce(memory, self.schedule.reductions, points, {}, accumulators)
+        results = {}
+        for (number, point), (position, output) in itertools.product(enumerate(points), enumerate(outputs)):
+            parts = [accumulators[number, copy, position] for copy in range(copies)]
+            if self.reduces_lanes and (op := self.combiners[position]) is not None:
+                while len(parts) > 1:
+                    parts = [*parts[2:], lb.value(op.name, parts[:2])]
+                if isinstance(parts[0].type, VectorType):
+                    parts = [lb.value("vector.reduction", parts, op.result.type, kind=COMBINERS[op.name])]
+                start = self._start(memory, output, point)
+                if repr(constant_of(start)) != repr(constant_of(self._neutral(position))):
+                    parts = [lb.value(op.name, [start, parts[0]])]
+            results[number, position] = parts[0]
+        return results
+
+    def _reduce(
+        self, memory: Memory, loops: Sequence[int], points: list[Point], spans: Spans, accumulators: Accumulators
+    ) -> Accumulators:
+        if not loops:
+            return self._accumulate(memory, points, spans, dict(accumulators))
+        lb, loop, keys = self.lb, loops[0], list(accumulators)
+        size, extent = self.schedule.sizes[loop], self.tile.extents[loop]
+        whole = size - size % extent
+
+        def step(index: Value | None, *carried: Value) -> list[Value]:
+            inner = {**spans, loop: Span(index, 0, extent)}
+            return list(self._reduce(memory, loops[1:], points, inner, dict(zip(keys, carried, strict=True))).values())
+
+        values: Sequence[Value] = list(accumulators.values())
+        if whole == extent:
+            values = step(None, *values)
+        else:
+            values = lb.loop(lb.constant(0), lb.constant(whole), extent, step, values)
+        accumulators = dict(zip(keys, values, strict=True))
+        if whole == size:
+            return accumulators
+        return self._reduce(memory, loops[1:], points, {**spans, loop: Span(None, whole, size - whole)}, accumulators)
+
+    def _accumulate(
+        self, memory: Memory, points: list[Point], spans: Spans, accumulators: Accumulators
+    ) -> Accumulators:
+        main, width = self.main, self.tile.width
+        reordered = all(self.combiners)
+        products = [self._product(op) if reordered and op else None for op in self.combiners]
+        ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
+        self._prefetch(self.schedule.prefetches, points, self._points(spans))
+        for step in self._points(spans):
+            copy = 0
+            if self.reduces_lanes:
+                copy = (step[self.tile.lanes[0]].start - spans[self.tile.lanes[0]].start) // width
+            for number, point in enumerate(points):
+                body = self._body(memory, main, {**point, **step}, {}, {})
+                for position, output in enumerate(main.outputs):
+                    assert output.accumulator is not None
+                    body.values[output.accumulator] = accumulators[number, copy, position]
+                body.run(ops)
+                for position, output in enumerate(main.outputs):
+                    value = (
+                        self._combine(body, position, products[position]) if reordered else body.vector(output.value)
+                    )
+                    accumulators[number, copy, position] = value
+        return accumulators
+
+    def _prefetch(self, wanted: Sequence[Prefetch], points: list[Point], steps: list[Point]) -> None:
+        """Ask for each cache line once."""
+        lines: dict[Hashable, tuple[Address, bool]] = {}
+        for access, is_near in wanted:
+            for point, step in itertools.product(points if is_near else points[:1], steps):
+                address = self._address(access, {**point, **step})
+                line = address.offset * address.memref.type.item_bytes // LINE_BYTES
+                lines.setdefault((address.memref, *address.terms.items(), line), (address, is_near))
+        for address, is_near in lines.values():
+            position = self.lb.index(address.terms, address.offset)
+            prefetch(self.lb.b, address.memref, [position], locality=3 if is_near else 2)
+
+    def _product(self, op: Operation) -> Operation | None:
+        """The multiplication that a sum can take as a fused multiply-add."""
+        product = next((x.made_by("arith.mulf") for x in op.operands if x.made_by("arith.mulf")), None)
+        if op.name != "arith.addf" or product is None or not self.tile.lanes or product not in self.main.ops:
+            return None
+        used = any(product.result in other.operands for other in self.main.ops if other is not op)
+        return None if used else product
+
+    def _combine(self, body: Body, position: int, product: Operation | None) -> Value:
+        lb, op, output = self.lb, self.combiners[position], self.main.outputs[position]
+        assert op is not None and output.accumulator is not None
+        accumulator = body[output.accumulator]
+        lanes = accumulator.type.size
+        if product is not None:
+            if body.lanes == lanes > 1:
+                return lb.value("vector.fma", [*map(body.vector, product.operands), accumulator])
+            body.run([product])
+        term = body.vector(op.operands[op.operands[0] is output.accumulator])
+        if body.lanes < lanes:
+            padding = broadcast(lb, self._neutral(position), lanes)
+            if body.lanes == 1:
+                term = lb.value("vector.insert", [term, padding], padding.type, static_position=(0,))
+            else:
+                term = shuffle(lb, term, padding, [min(at, body.lanes) for at in range(lanes)])
+        return lb.value(op.name, [accumulator, term])

@@ -1,0 +1,1 @@
+"""Passes that remove work and traffic between Linalg ops: folding, layout and fusion."""

@@ -1,0 +1,1 @@
+"""Passes on products with narrow integer weights."""
