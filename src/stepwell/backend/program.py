@@ -15,6 +15,7 @@ from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
 from stepwell.dialects.stepwell import KERNEL, RESULT, SCHEDULE, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
+from stepwell.sizes import round_up
 from stepwell.target import Target
 
 
@@ -46,7 +47,7 @@ class Callee:
 
 
 def _aligned(size: int) -> int:
-    return -(-size // abi.ALIGNMENT) * abi.ALIGNMENT
+    return round_up(size, abi.ALIGNMENT)
 
 
 @dataclass

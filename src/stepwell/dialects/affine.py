@@ -11,6 +11,7 @@ from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
+from stepwell.sizes import ceil_div
 
 Range = tuple[int, int]
 """The least and the greatest value."""
@@ -60,7 +61,7 @@ def combine_ranges(kind: str, left: Range, right: Range) -> Range | None:
         is_one_period = right[0] == right[1] and left[0] // right[0] == left[1] // right[0]
         corners = [x % right[0] for x in left] if is_one_period else [0, right[1] - 1]
     else:
-        corners = [x // y if kind == "floordiv" else -(-x // y) for x in left for y in right]
+        corners = [x // y if kind == "floordiv" else ceil_div(x, y) for x in left for y in right]
     return min(corners), max(corners)
 
 

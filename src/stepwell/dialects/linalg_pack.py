@@ -9,6 +9,7 @@ from stepwell.dialects import views
 from stepwell.dialects.constraints import TENSOR, check_same_element, check_types, shapes_agree
 from stepwell.ir import DYNAMIC, Operation, Value, kinds
 from stepwell.ir.definition import define
+from stepwell.sizes import ceil_div
 
 
 def plain_and_packed(op: Operation) -> tuple[Value, Value]:
@@ -46,7 +47,7 @@ def _verify(op: Operation) -> None:
     for axis, tile in zip(op["inner_dims_pos"], tiles, strict=True):
         if must_divide and DYNAMIC not in (outer[axis], tile) and outer[axis] % tile:
             raise op.error(f"needs a padding_value, as tiles of {tile} do not divide dimension {axis} of {plain}")
-        outer[axis] = DYNAMIC if DYNAMIC in (outer[axis], tile) else -(-outer[axis] // tile)
+        outer[axis] = DYNAMIC if DYNAMIC in (outer[axis], tile) else ceil_div(outer[axis], tile)
     shape = (*(outer[axis] for axis in outer_order(op)), *tiles)
     if not shapes_agree(shape, packed.shape):
         raise op.error(f"expects the packed form of {plain} to be {packed.with_shape(shape)}, found {packed}")

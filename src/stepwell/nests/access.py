@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from stepwell.ir import AffineMap, Value
 from stepwell.ir.types import row_major
+from stepwell.sizes import ceil_div
 
 _CACHED = 4096
 """The layers of a model ask the same questions, so the answers to this many are kept."""
@@ -130,7 +131,7 @@ def without_jumps(access: Access, sizes: Sequence[int]) -> tuple[Access, list[in
     strides, sizes = list(access.strides), list(sizes)
     for loop, period, amount in access.jumps:
         strides.append(strides[loop] * period + amount)
-        sizes.append(-(-sizes[loop] // period))
+        sizes.append(ceil_div(sizes[loop], period))
         sizes[loop] = min(sizes[loop], period)
     return access._replace(strides=tuple(strides), jumps=()), sizes
 

@@ -10,6 +10,7 @@ from stepwell.ir import Operation
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.numbers import Array
 from stepwell.reference.tensor import mixed
+from stepwell.sizes import ceil_div
 
 
 def _places(m: Machine, op: Operation, plain: Sequence[int], packed: Sequence[int]) -> tuple[Array, ...]:
@@ -20,7 +21,7 @@ def _places(m: Machine, op: Operation, plain: Sequence[int], packed: Sequence[in
     outer, counts, inner = list(np.indices(plain, sparse=True)), list(plain), []
     for axis, tile in zip(op["inner_dims_pos"], tiles, strict=True):
         inner.append(outer[axis] % tile)
-        outer[axis], counts[axis] = outer[axis] // tile, -(-counts[axis] // tile)
+        outer[axis], counts[axis] = outer[axis] // tile, ceil_div(counts[axis], tile)
     if list(packed) != [*(counts[axis] for axis in order), *tiles]:
         raise ValueError(f"the shape {list(plain)} does not pack into {list(packed)}")
     return (*(outer[axis] for axis in order), *inner)

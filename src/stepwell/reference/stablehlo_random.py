@@ -10,6 +10,7 @@ from stepwell.ir import Operation
 from stepwell.reference import numbers
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.numbers import Array
+from stepwell.sizes import ceil_div
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
@@ -60,7 +61,7 @@ def _philox(key: Array, words: list[Array]) -> list[Array]:
 def _philox_bits(state: Array, shape: tuple[int, ...], width: int) -> tuple[Array, Array]:
     """The counter has 128 bits. In a state of two words, the key stands in for its upper half."""
     size = math.prod(shape)
-    count = -(-size // (2 if width == 64 else 4))
+    count = ceil_div(size, 2 if width == 64 else 4)
     low = state[1] + np.arange(count + 1, dtype=np.uint64)
     high = state[2 % len(state)] + (low < state[1]).astype(np.uint64)
     words = _philox(state[0], [*_halves(low[:-1]), *_halves(high[:-1])])

@@ -14,6 +14,7 @@ from stepwell.dialects.stepwell import KERNEL
 from stepwell.ir import Block, Context, Declined, Operation, Value, reason_of, register_pass
 from stepwell.nests.nest import Nest, is_static_view, read, underlying
 from stepwell.nests.sweep import Sweep, into_sweeps
+from stepwell.sizes import ceil_div
 
 _MOST_NESTS = 20
 _MOST_EPILOGUE_COST = 160
@@ -60,7 +61,7 @@ class _Former:
             return rows
         if any(nest.is_contraction for nest in nests) and len(rows.axes) < max(group.axes for group in groups):
             return Declined("the kernel would lose a parallel loop")
-        steps = math.prod(rows.sizes[:-1]) * -(-rows.sizes[-1] // rows.tile)
+        steps = math.prod(rows.sizes[:-1]) * ceil_div(rows.sizes[-1], rows.tile)
         if steps < _FEW_ROWS and max(nest.points for nest in nests) > _SMALL_POINTS * _FEW_ROWS:
             return Declined("there are too few rows to share among threads")
         return len(rows.axes)

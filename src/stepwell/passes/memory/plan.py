@@ -10,6 +10,7 @@ from stepwell.dialects.func import functions, is_public
 from stepwell.ir import Builder, Context, MemRefType, Operation, register_pass
 from stepwell.ir.types import i8
 from stepwell.passes.memory.liveness import FOREVER, Timeline
+from stepwell.sizes import round_up
 
 
 def _lifetime(alloc: Operation, timeline: Timeline) -> tuple[int, int] | None:
@@ -71,7 +72,7 @@ def plan_memory(module: Operation, context: Context) -> None:
             is_dense = isinstance(type_, MemRefType) and type_.is_static and not type_.has_layout
             if is_dense and alloc in timeline.start and (lifetime := _lifetime(alloc, timeline)) is not None:
                 allocs.append(alloc)
-                blocks.append((*lifetime, -(-max(type_.nbytes, 1) // abi.ALIGNMENT) * abi.ALIGNMENT))
+                blocks.append((*lifetime, round_up(max(type_.nbytes, 1), abi.ALIGNMENT)))
         if len(allocs) < 2:
             continue
         offsets, total = assign_offsets(blocks)

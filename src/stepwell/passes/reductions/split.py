@@ -14,6 +14,7 @@ from stepwell.nests.access import dense_access
 from stepwell.nests.nest import Nest, Output, read
 from stepwell.nests.reductions import COMBINERS, combiner
 from stepwell.nests.write import write
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _MANY_POINTS = 1 << 18
@@ -34,15 +35,15 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
     assert largest.source is not None
     item, footprint = largest.source.type.item_bytes, largest.footprint(nest.sizes)
     if results < _FEW_RESULTS:
-        return -(-size // min(_MOST_PIECES, nest.points * _FEW_RESULTS // _MANY_POINTS))
+        return ceil_div(size, min(_MOST_PIECES, nest.points * _FEW_RESULTS // _MANY_POINTS))
     is_far = min(abs(largest.strides[each]) for each in nest.reductions) * item >= FAR_BYTES
     if is_far and footprint * item > target.l2_bytes and not largest.source.made_by("arith.constant"):
         rows = max(_STRIP_ROWS, _LITTLE_REUSE * nest.points // footprint) * size // steps
         if nest.points <= _LITTLE_REUSE * footprint and size >= 2 * rows > 0:
             return rows
     if nest.is_contraction and steps > 2 * _CACHED_STEPS and nest.points > _LITTLE_REUSE * footprint:
-        least = min(_MOST_PIECES, -(-steps // _CACHED_STEPS))
-        return -(-size // next((count for count in range(least, 2 * least) if size % count == 0), least))
+        least = min(_MOST_PIECES, ceil_div(steps, _CACHED_STEPS))
+        return ceil_div(size, next((count for count in range(least, 2 * least) if size % count == 0), least))
     return None
 
 

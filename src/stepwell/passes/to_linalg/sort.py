@@ -17,6 +17,7 @@ from stepwell.ir.types import IntegerType, i1, i32, index
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.scope import Rule, Scope
 from stepwell.passes.to_linalg.tensors import filled, generate, identity, pointwise, transposed, untransposed
+from stepwell.sizes import ceil_div
 
 _RADIX_LENGTH = 96
 _WIDE_DIGIT_LENGTH = 1 << 13
@@ -113,7 +114,7 @@ def _radix_sort(b: Builder, keys: Value, arrays: Sequence[Value]) -> list[Value]
     """A counting sort for each digit of the unsigned keys, the lowest first."""
     (rows, length), width = keys.shape, keys.type.element.width
     bits = 11 if length >= _WIDE_DIGIT_LENGTH and width > 16 else 8
-    passes = -(-width // bits)
+    passes = ceil_div(width, bits)
 
     def sort_row(row: Int, *carried: Value) -> list[Value]:
         def one_pass(level: Int, counts: Value, *work: Value) -> list[Value]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from stepwell.codegen.cpu.choose.costs import Tile
 from stepwell.nests.access import Access
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 SHORT_STEPS = 128
@@ -34,8 +35,8 @@ def touched_bytes(accesses: Sequence[Access], sizes: Sequence[int]) -> int:
 
 def _even_chunk(size: int, extent: int, count: int) -> int:
     """The whole number of tiles that cuts a loop into at most `count` nearly equal parts."""
-    tiles = -(-size // extent)
-    return min(size, -(-tiles // max(1, min(count, tiles))) * extent)
+    tiles = ceil_div(size, extent)
+    return min(size, ceil_div(tiles, max(1, min(count, tiles))) * extent)
 
 
 @dataclass
@@ -53,9 +54,9 @@ class Blocking:
         """Make the blocks smaller until there are about so many. A third of them will do, but at least two."""
         chunks = self.chunks
         for loop in self.cut:
-            others = math.prod(-(-sizes[each] // chunks[each]) for each in self.cut if each != loop)
-            chunks[loop] = min(chunks[loop], _even_chunk(sizes[loop], tile.extents[loop], -(-tasks // others)))
-            if others * -(-sizes[loop] // chunks[loop]) >= max(tasks / 3, 2):
+            others = math.prod(ceil_div(sizes[each], chunks[each]) for each in self.cut if each != loop)
+            chunks[loop] = min(chunks[loop], _even_chunk(sizes[loop], tile.extents[loop], ceil_div(tasks, others)))
+            if others * ceil_div(sizes[loop], chunks[loop]) >= max(tasks / 3, 2):
                 break
 
 
@@ -88,10 +89,12 @@ def contraction_blocking(sweep: Sweep, tile: Tile, rows: list[int], target: Targ
         order = batch + rows + columns
         return Blocking(order, order, order, chunks)
     is_cached = panel_bytes <= target.l2_bytes // 2
-    blocks = -(-(row_bytes + (touched_bytes([written], one) if is_cached else 0)) // int(target.l2_bytes * _ROW_BLOCK))
+    blocks = ceil_div(
+        row_bytes + (touched_bytes([written], one) if is_cached else 0), int(target.l2_bytes * _ROW_BLOCK)
+    )
     for loop in rows:
         chunks[loop] = _even_chunk(sizes[loop], tile.extents[loop], blocks)
-        blocks = -(-blocks // -(-sizes[loop] // chunks[loop]))
+        blocks = ceil_div(blocks, ceil_div(sizes[loop], chunks[loop]))
     by_columns, by_rows = batch + columns + rows, batch + rows + columns
     if is_cached:
         return Blocking(by_columns, by_rows, by_rows, chunks)

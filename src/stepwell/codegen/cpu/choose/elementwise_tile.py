@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN, Tile, load_cost, store_cost, vector_width
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest
+from stepwell.sizes import ceil_div
 
 _NARROWEST_SQUARE, _WIDEST_SQUARE = 2, 16
 _SQUARE_COST = 4
@@ -40,7 +41,7 @@ def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
             cycles += load_cost(access, loop, width)
     unroll = 1 if max(extents) > 1 or cost > _HEAVY_BODY else 2 if cost > _LIGHT_BODY else 4
     extents[loop] = min(size, width * unroll)
-    return Tile(tuple(extents), (loop,), width, nests[0].points / size * -(-size // width) * cycles)
+    return Tile(tuple(extents), (loop,), width, nests[0].points / size * ceil_div(size, width) * cycles)
 
 
 def elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:

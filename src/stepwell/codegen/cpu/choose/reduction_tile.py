@@ -24,6 +24,7 @@ from stepwell.ir import Operation, Value, constant_of
 from stepwell.nests.dataflow import loop_dependences
 from stepwell.nests.nest import Nest, is_array, op_cost
 from stepwell.nests.reductions import combiner, reduction_order
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _REPACK_REUSE = 20
@@ -108,7 +109,7 @@ class _Reduction:
             for value, access in nest.inputs.items()
             if self.depends[value] & self.reductions and access.source is not None
         }
-        counts = [-(-size // width) if each == loop else size for each, size in enumerate(sizes)]
+        counts = [ceil_div(size, width) if each == loop else size for each, size in enumerate(sizes)]
         lanes = _LaneChoice(loop, width, counts, loads, repack)
 
         def shared_loads(other: int) -> int:

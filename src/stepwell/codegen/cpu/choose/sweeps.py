@@ -15,6 +15,7 @@ from stepwell.nests.access import Access, Jump
 from stepwell.nests.nest import op_cost
 from stepwell.nests.reductions import combiner, reduction_order
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _BYTES_PER_CYCLE = 16
@@ -52,7 +53,7 @@ class Schedule:
 
     @property
     def tasks(self) -> int:
-        return math.prod(-(-self.sizes[loop] // self.chunks[loop]) for loop in self.split)
+        return math.prod(ceil_div(self.sizes[loop], self.chunks[loop]) for loop in self.split)
 
     def __str__(self) -> str:
         def listed(values: tuple[int, ...]) -> str:
@@ -137,7 +138,7 @@ def _unrolled(sweep: Sweep, tile: Tile, reductions: list[int]) -> Tile:
     """Unroll short reduction loops whole, and a long one a little if the tile alone is too little work."""
     extents = list(tile.extents)
     is_small = sweep.main.points * max(1, sweep.main.cost) < _SMALL_WORK
-    work = -(-math.prod(extents) // tile.width) * max(1, sweep.main.cost)
+    work = ceil_div(math.prod(extents), tile.width) * max(1, sweep.main.cost)
     for loop in reversed(reductions if tile.lanes else ()):
         if loop in tile.lanes:
             break

@@ -35,6 +35,7 @@ from stepwell.nests.write import clone_body, index_value, write
 from stepwell.passes.transform.tiling import tile
 from stepwell.passes.transform.vectorize import vectorize
 from stepwell.passes.transform.vectorize_windows import match_fold
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _MOST_UNROLLED_TAPS = 16
@@ -163,7 +164,7 @@ class _Emitter:
 
     def emit(self) -> str:
         """Build the kernel, and return its schedule in words."""
-        lb, chunks = self.lb, -(-self.length // self.chunk)
+        lb, chunks = self.lb, ceil_div(self.length, self.chunk)
         counts = [*(self.sizes[loop] for loop in self.rows), chunks]
         tasks = math.prod(counts)
 

@@ -14,6 +14,7 @@ from stepwell.nests.dataflow import needed_for
 from stepwell.nests.nest import Nest, Output
 from stepwell.nests.reductions import decoded_operand, reduction_order
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Panels:
 
     @property
     def count(self) -> int:
-        return -(-self.sweep.sizes[self.loop] // self.width)
+        return ceil_div(self.sweep.sizes[self.loop], self.width)
 
     @property
     def scratch(self) -> MemRefType:

@@ -26,6 +26,7 @@ from stepwell.dialects.fourier import prime_factors, roots
 from stepwell.dialects.stepwell import KERNEL, SCHEDULE
 from stepwell.ir import Builder, Context, Dense, MemRefType, Operation, TensorType, Value, register_pass, symbols
 from stepwell.ir.types import ComplexType, row_major
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _RADIX = 8
@@ -56,10 +57,10 @@ class _Emitter:
         self.radices = _radices(self.length)
 
     def emit(self) -> str:
-        lb, blocks = self.lb, -(-self.batch // self.lanes)
+        lb, blocks = self.lb, ceil_div(self.batch, self.lanes)
         steps = self.outer * blocks
-        per_task = -(-steps // task_count(steps * self.length * (len(self.radices) + 2) * _CYCLES_PER_STEP))
-        tasks = -(-steps // per_task)
+        per_task = ceil_div(steps, task_count(steps * self.length * (len(self.radices) + 2) * _CYCLES_PER_STEP))
+        tasks = ceil_div(steps, per_task)
 
         def task(number: Value) -> None:
             type_ = MemRefType([4 * self.length * self.lanes], self.part)

@@ -23,6 +23,7 @@ from stepwell.ir.types import row_major
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, read
 from stepwell.nests.sweep import Sweep, into_sweeps
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _PLAIN = ("memref.alloc", "func.return")
@@ -143,14 +144,14 @@ class _KernelEmitter:
 
     def _by_rows(self, rows: Rows) -> None:
         lb, size = self.lb, rows.sizes[-1]
-        counts = [*rows.sizes[:-1], -(-size // rows.tile)]
+        counts = [*rows.sizes[:-1], ceil_div(size, rows.tile)]
         steps = math.prod(counts)
         cycles = sum(sweep.main.points * (1 + sweep.main.cost) for sweep in self.sweeps) / 16
         cycles += (
             sum(w.footprint(s.sizes) * n.cost for s in self.sweeps for n in s.nests[1:] for w in s.writes[:1]) / 16
         )
-        per_task = -(-steps // task_count(cycles))
-        tasks = -(-steps // per_task)
+        per_task = ceil_div(steps, task_count(cycles))
+        tasks = ceil_div(steps, per_task)
         whole = math.prod(rows.sizes)
 
         def step(number: Value, tiles: dict[Value, Value]) -> None:

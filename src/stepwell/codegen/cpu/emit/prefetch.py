@@ -10,6 +10,7 @@ from stepwell.codegen.cpu.choose.blocking import SHORT_STEPS, touched_bytes
 from stepwell.codegen.cpu.choose.costs import Tile
 from stepwell.nests.access import Access, Jump
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 LINE_BYTES = 64
@@ -36,7 +37,7 @@ def _next_panel(
         strides[row] = share // tile.extents[row]
         jumps += [Jump(row, chunks[row], -strides[row] * chunks[row])] if chunks[row] < sweep.sizes[row] else []
         share *= tiles[row]
-    following = access.moved(length * -(-tile.extents[loop] // period))
+    following = access.moved(length * ceil_div(tile.extents[loop], period))
     return following._replace(strides=tuple(strides), jumps=tuple(jumps))
 
 
@@ -44,7 +45,7 @@ def for_each_step(
     sweep: Sweep, tile: Tile, inner: int, rows: Sequence[int], chunks: Sequence[int], target: Target
 ) -> tuple[Prefetch, ...]:
     """Panels of weights come from main memory, and the hardware alone does not ask for them early enough."""
-    found, tiles = [], {loop: -(-chunks[loop] // tile.extents[loop]) for loop in rows}
+    found, tiles = [], {loop: ceil_div(chunks[loop], tile.extents[loop]) for loop in rows}
     for access in sweep.main.reads:
         is_panels = [jump.loop for jump in access.jumps] == list(tile.lanes) and access.strides[inner] > 0
         if not is_panels or access.source is None or access.source.type.nbytes < target.l1_bytes:

@@ -30,6 +30,7 @@ from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, Output, is_array
 from stepwell.nests.reductions import COMBINERS, combiner
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import ceil_div
 
 
 class Span(NamedTuple):
@@ -73,7 +74,7 @@ class SweepEmitter:
     def _task(self, task: Value) -> None:
         lb, schedule, starts = self.lb, self.schedule, {}
         for loop in reversed(schedule.split):
-            count = lb.constant(-(-schedule.sizes[loop] // schedule.chunks[loop]))
+            count = lb.constant(ceil_div(schedule.sizes[loop], schedule.chunks[loop]))
             number = task if loop == schedule.split[0] else lb.value("arith.remui", [task, count])
             starts[loop] = lb.index({number: schedule.chunks[loop]})
             if loop != schedule.split[0]:
@@ -213,7 +214,7 @@ class SweepEmitter:
 
     def _reduction(self, memory: Memory, spans: Spans, points: list[Point]) -> dict[tuple[int, int], Value]:
         lb, outputs, width = self.lb, self.main.outputs, self.tile.width
-        copies = -(-self.tile.extents[self.tile.lanes[0]] // width) if self.reduces_lanes else 1
+        copies = ceil_div(self.tile.extents[self.tile.lanes[0]], width) if self.reduces_lanes else 1
         accumulators: Accumulators = {}
         for (number, point), copy, (position, output) in itertools.product(
             enumerate(points), range(copies), enumerate(outputs)

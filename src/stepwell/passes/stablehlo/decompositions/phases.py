@@ -18,6 +18,7 @@ from stepwell.dialects.stablehlo import Window, window
 from stepwell.dialects.stablehlo.constraints import resized
 from stepwell.ir import Builder, Declined, Dense, Operation, Outcome, TensorType, Value, constant_of, rewrite
 from stepwell.ir.types import i1
+from stepwell.sizes import ceil_div
 
 _LEAST_PRODUCTS = 1 << 20
 """Below this, more kernels cost more than the zeros do."""
@@ -38,7 +39,11 @@ class _Phase(NamedTuple):
 def _phases(frame: Window, i: int, inputs: int, outputs: int) -> list[_Phase]:
     spacing, stride, dilation = frame.base_dilations[i], frame.strides[i], frame.window_dilations[i]
     period, tap_step = spacing // math.gcd(stride, spacing), spacing // math.gcd(dilation, spacing)
-    count, new_stride, new_dilation = -(-outputs // period), period * stride // spacing, tap_step * dilation // spacing
+    count, new_stride, new_dilation = (
+        ceil_div(outputs, period),
+        period * stride // spacing,
+        tap_step * dilation // spacing,
+    )
     phases = []
     for phase in range(period):
         start, size = phase * stride - frame.padding[i][0], frame.dimensions[i]
@@ -118,7 +123,7 @@ def split_transposed_convolution(op: Operation, b: Builder) -> Outcome:
     if not _is_finite(kernel):
         return Declined("the kernel may hold an infinity, which the zeros between the inputs would turn into NaN")
     axis, length = numbers.output_spatial_dimensions[number], x.shape[numbers.input_spatial_dimensions[number]]
-    count, phases = -(-shape[axis] // dilation), []
+    count, phases = ceil_div(shape[axis], dilation), []
     for phase in range(dilation):
         first = (low - phase) % dilation
         before = (low - phase - first) // dilation

@@ -11,6 +11,7 @@ from stepwell.errors import CompileError
 from stepwell.ir import Builder, Dense, Operation, SymbolRef, TensorType, symbols
 from stepwell.ir.types import FloatType, IntegerType, f32, f64
 from stepwell.passes.stablehlo.decompositions.bits import reinterpret
+from stepwell.sizes import ceil_div
 
 u32, u64 = IntegerType(32, "ui"), IntegerType(64, "ui")
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -67,7 +68,7 @@ def _philox_bits(state: Array, shape: Sequence[int], wide: bool) -> tuple[list[A
     """The counter has 128 bits. In a state of two words, the key doubles as its upper half."""
     key, low, high = state[0], state[1], state[2 if state.size > 2 else 0]
     size = math.prod(shape)
-    count = -(-size // (2 if wide else 4))
+    count = ceil_div(size, 2 if wide else 4)
 
     def advanced(by: Array | int) -> tuple[Array, Array]:
         total = low + by
