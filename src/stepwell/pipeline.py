@@ -5,10 +5,9 @@ from __future__ import annotations
 import stepwell.dialects  # noqa: F401 (defines the ops)
 from stepwell import abi, backend
 from stepwell.backend import machine
-from stepwell.codegen.cpu.emit.depthwise import vectorize_narrow_depthwise
-from stepwell.codegen.cpu.emit.fft import vectorize_fft
-from stepwell.codegen.cpu.emit.kernels import vectorize_kernels
-from stepwell.codegen.cpu.pack import linalg_pack
+from stepwell.codegen.cpu.choose.kernels import schedule_kernels
+from stepwell.codegen.cpu.emit.kernels import emit_kernels
+from stepwell.codegen.cpu.pack import pack_operands
 from stepwell.errors import ArgumentError
 from stepwell.ir import Context, Operation, Pass, to_text
 from stepwell.ir.passes import Observer, run_passes
@@ -35,7 +34,8 @@ from stepwell.passes.memory.bufferize import bufferize
 from stepwell.passes.memory.padding import linalg_split_padding
 from stepwell.passes.memory.plan import plan_memory
 from stepwell.passes.memory.updates import delay_updates
-from stepwell.passes.quantize.reassociate import reassociate_quantized_matmul
+from stepwell.passes.quantize.pack_subwords import linalg_pack_subwords
+from stepwell.passes.quantize.reassociate import quantize_activations
 from stepwell.passes.reductions.split import linalg_split_reductions
 from stepwell.passes.reductions.widen import linalg_widen_products
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
@@ -77,23 +77,26 @@ PASSES: dict[str, list[Pass]] = {
         expand_complex,
         linalg_fold_constants,
         linalg_propagate_layout,
-        linalg_fuse,  # With quantize_activations, reassociate_quantized_matmul takes its place.
+        linalg_fuse,
+        quantize_activations,
         linalg_split_at_seams,
         linalg_widen_products,
         linalg_split_reductions,
         linalg_scalarize,
         linalg_split_padding,
-        linalg_pack,
+        linalg_pack_subwords,
         delay_updates,
         form_kernels,
         bufferize,
         outline_kernels,
+        schedule_kernels,
+        pack_operands,
+        outline_kernels,  # The copies that pack operands are kernels too.
+        schedule_kernels,
         plan_memory,
     ],
     "vector": [
-        vectorize_fft,
-        vectorize_narrow_depthwise,
-        vectorize_kernels,
+        emit_kernels,
         linalg_to_loops,
         vector_flatten_transfers,
         vector_lower,
@@ -106,8 +109,7 @@ STAGES = (*PASSES, "llvm", "asm")
 def lower(module: Operation, context: Context, stage: str, after: Observer | None = None) -> None:
     """Run the passes on a verified module, up to the end of one of the MLIR stages."""
     for name in STAGES[: STAGES.index(stage) + 1]:
-        fuse = reassociate_quantized_matmul if context.quantize_activations else linalg_fuse
-        run_passes(module, (fuse if each is linalg_fuse else each for each in PASSES[name]), context, after)
+        run_passes(module, PASSES[name], context, after)
 
 
 def translate(

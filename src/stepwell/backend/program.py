@@ -13,7 +13,7 @@ from stepwell.backend import arithmetic, control, machine, memory, vectors  # no
 from stepwell.backend.function import Function, part_types
 from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
-from stepwell.dialects.stepwell import KERNEL, RESULT, SCHEDULE, WORK
+from stepwell.dialects.stepwell import RESULT, SCHEDULE, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
 from stepwell.sizes import round_up
 from stepwell.target import Target
@@ -141,9 +141,8 @@ def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
     for location in (call.location for call in calls[:64] if call.location):
         origin = location.traced_from
         places[f"{origin.file}:{origin.line}" if origin else str(location)] = None
-    attributes = function.attributes
-    flops, traffic = attributes.get(WORK, (0, 0))
-    kind, schedule = str(attributes.get(KERNEL, "function")), str(attributes.get(SCHEDULE, "scalar loops"))
+    flops, traffic = function.attributes.get(WORK, (0, 0))
+    kind, schedule = function["sym_name"].rstrip("0123456789_"), str(function[SCHEDULE] or "scalar loops")
     return abi.Kernel(function["sym_name"], kind, schedule, len(calls), int(flops), int(traffic), tuple(places))
 
 

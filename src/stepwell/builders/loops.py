@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects import scf
-from stepwell.ir import Builder, Type, Value
+from stepwell.ir import Builder, MemRefType, Type, Value
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i1, index
 
@@ -117,13 +117,27 @@ class LoopBuilder:
             is_chosen = self.value("arith.cmpi", [number, self.constant(whole)], i1, predicate=predicate)
             self.when(is_chosen, functools.partial(fill, extent))
 
+    def digits(self, number: Value, counts: Sequence[int]) -> list[Value]:
+        """The indices that a task's or a step's number stands for, among loops of these sizes, slowest first."""
+        digits = []
+        for count in reversed(counts[1:]):
+            digits.append(self.value("arith.remui", [number, self.constant(count)]))
+            number = self.value("arith.divui", [number, self.constant(count)])
+        return [number, *reversed(digits)]
+
     def share(self, task: Value, length: int, steps: int, fill: Callable[[Value], None]) -> None:
         """A loop over one task's steps, where `steps` are dealt out in runs of `length`."""
         first = self.index({task: length})
         self.loop(first, self.value("arith.minui", [self.index({first: 1}, length), self.constant(steps)]), 1, fill)
 
     def tasks(self, count: int, threaded: bool, fill: Callable[[Value], None]) -> None:
-        if threaded:
+        if count == 1:
+            fill(self.constant(0))
+        elif threaded:
             scf.forall(self.b, count, self._nested(fill, True))
         else:
             self.loop(self.constant(0), self.constant(count), 1, fill)
+
+    def stack(self, count: int, element: Type) -> Value:
+        """A flat buffer on the stack."""
+        return self.here([self.b.value("memref.alloca", [[], []], MemRefType([count], element))])[0]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stepwell.dialects import schedule
 from stepwell.dialects.constraints import define_yield, inside, types_of
-from stepwell.dialects.stepwell import KERNEL, verify_abi
+from stepwell.dialects.stepwell import KERNEL, SCHEDULE, verify_abi
 from stepwell.ir import Block, Builder, Operation, Region, Type, kinds, symbols
 from stepwell.ir.definition import AttributeKind, define
 from stepwell.ir.literals import symbol_text
@@ -169,7 +170,7 @@ define(
     "func.func",
     regions="body",
     traits="isolated",
-    attributes=FUNCTION_ATTRIBUTES,
+    attributes={**FUNCTION_ATTRIBUTES, SCHEDULE: schedule.KIND},
     parse=parse_function,
     print=print_function,
     verify=_verify_function,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stepwell.ir import MemRefType, Operation, Type, kinds
+from stepwell.dialects.constraints import check_region, only_block
+from stepwell.ir import Block, Builder, MemRefType, Operation, Region, Type, kinds
 from stepwell.ir.definition import define
 from stepwell.ir.types import ComplexType, i32
 
@@ -18,11 +19,13 @@ ALIAS = "tf.aliasing_output"
 RESULT = "stepwell.abi.result"
 """On a memref argument: the call provides it, and it is the result of this number."""
 KERNEL = "stepwell.kernel"
-"""On Linalg ops: those with the same number become one kernel. On a function: it is a kernel, of this kind."""
+"""The op that holds the Linalg ops of one kernel, and the attribute of the function that it is outlined into."""
+WEIGHTS = "stepwell.weights"
+"""On an argument of a kernel: every call passes a constant."""
 WORK = "stepwell.work"
 """On a kernel: its arithmetic operations and the bytes that it reads and writes."""
 SCHEDULE = "stepwell.schedule"
-"""On a vectorised kernel: a description of the schedule that it was given."""
+"""On a kernel: how it runs. See schedule.py."""
 
 
 def verify_abi(function: Operation, dictionaries: Iterable[dict[str, Any]]) -> None:
@@ -33,6 +36,29 @@ def verify_abi(function: Operation, dictionaries: Iterable[dict[str, Any]]) -> N
                 raise function.error(f"expects the number of a result as '{name}'")
         if not isinstance(attributes.get(ENCODING, i32), Type):
             raise function.error(f"expects a type as '{ENCODING}'")
+
+
+def enclose(ops: Sequence[Operation]) -> Operation:
+    """Move ops of one block into a new kernel, in the place of the last. It yields what is used outside it."""
+    b, body = Builder.after(ops[-1]), Block()
+    b.location = ops[-1].location
+    for op in ops:
+        body.insert(op.detach())
+    inside = {inner for op in ops for inner in op.walk()} if any(op.results for op in ops) else set()
+    users = {value: [user for user in value.uses if user not in inside] for op in ops for value in op.results}
+    yielded = [value for value in users if users[value]]
+    b.at_end(body).op("stepwell.yield", yielded)
+    kernel = b.op(KERNEL, (), [value.type for value in yielded], regions=[Region(body)])
+    for value, result in zip(yielded, kernel.results, strict=True):
+        value.replace_uses(result, users[value])
+    return kernel
+
+
+def dissolve(kernel: Operation) -> list[Operation]:
+    """Put a kernel's ops in its place, and return those that are Linalg ops."""
+    ops = [op for op in kernel.body if op.has("structured")]
+    kernel.replace(Builder.before(kernel).take(kernel.body))
+    return ops
 
 
 def _parts_type(op: Operation) -> list[Type]:
@@ -48,6 +74,15 @@ def _verify_dot(op: Operation) -> None:
     if op.result.type.element is not i32 or any(operand.type is not op.result.type for operand in op.operands):
         raise op.error("expects its operands and result to have one type, of i32 elements")
 
+
+def _verify_kernel(op: Operation) -> None:
+    only_block(op, op.regions[0], "stepwell.yield")
+    check_region(op, op.regions[0], [], "stepwell.yield", [result.type for result in op.results])
+
+
+# Runs its ops, which may use any value from outside. They will share one function, and as many loops as they can.
+define(KERNEL, "", "results*", regions="region", traits="pure", verify=_verify_kernel)
+define("stepwell.yield", "operands*", traits="terminator")
 
 # Its result is its operand, and no folding or fusion looks through it.
 define("stepwell.optimization_barrier", "operand", "result", traits="reads", infer=lambda op: [op.operands[0].type])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from stepwell.ir import AffineMap, Value
@@ -47,6 +47,10 @@ class Access(NamedTuple):
 
     def on(self, source: Value | None) -> Access:
         return Access(source, self.offset, self.strides, self.jumps, self.base)
+
+    def substituted(self, values: Mapping[Value, Value]) -> Access:
+        base = tuple((values.get(value, value), factor) for value, factor in self.base)
+        return Access(self.source and values.get(self.source, self.source), self.offset, self.strides, self.jumps, base)
 
     def moved(self, distance: int) -> Access:
         return Access(self.source, self.offset + distance, self.strides, self.jumps, self.base)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.dialects import linalg
@@ -20,6 +20,7 @@ from stepwell.ir.types import row_major
 from stepwell.nests.access import Access, Split, decompose, from_map
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
+MAKES_BUFFER = ("memref.alloc", "memref.alloca", "memref.get_global")
 _MEMREF_VIEWS = ("memref.subview", "memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _ARITHMETIC_COSTS = {"arith.divf": 6, "arith.remf": 60, "arith.maximumf": 3, "arith.minimumf": 3, "math.sqrt": 6}
 _FREE = ("arith.constant", "complex.constant", "complex.re", "complex.im", "complex.create", "arith.bitcast")
@@ -99,20 +100,6 @@ class Nest:
         }
         used = [value for op in self.ops for value in (*op.operands, *(op.captures() if op.regions else ()))]
         return list({value: None for value in (*used, *(o.value for o in self.outputs)) if value not in known})
-
-    def fingerprint(self, numbers: dict[Value | None, int]) -> Hashable:
-        """Equal for nests that cost the same. `numbers` tells apart the values that it meets, here and in others."""
-
-        def number(value: Value | None) -> int:
-            return numbers.setdefault(value, len(numbers))
-
-        def kind(source: Value | None) -> Hashable:
-            return source and (source.type, constant_of(source) is None)
-
-        accesses = [(number(x.source), kind(x.source), x.offset, x.strides, x.jumps) for x in self.accesses]
-        numbers.update((value, len(numbers)) for value in self.inputs)
-        ops = [(op.name, *map(number, (*op.operands, *op.results))) for op in self.ops]
-        return self.sizes, *accesses, *ops, *[result.type for op in self.ops for result in op.results]
 
     def remapped(self, sizes: Sequence[int], change: Callable[[Access], Access]) -> Nest:
         """The same body with other loops."""

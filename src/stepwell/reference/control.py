@@ -70,7 +70,7 @@ def _index_switch(m: Machine, op: Operation, index: Array) -> list[Any]:
     return m.region(op.regions[cases.index(index) + 1 if index in cases else 0])
 
 
-@meaning("scf.execute_region sdy.named_computation")
+@meaning("scf.execute_region stepwell.kernel sdy.named_computation")
 def _execute_region(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return m.region(op.regions[0], operands)
 

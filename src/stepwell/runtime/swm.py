@@ -7,8 +7,6 @@ import json
 import mmap
 import os
 import struct
-import types
-import typing
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,6 +15,7 @@ import xxhash
 from stepwell import abi, files
 from stepwell.dtypes import dtype_named
 from stepwell.errors import RunError
+from stepwell.records import from_plain
 from stepwell.runtime.memory import Block, Bytes, allocate
 from stepwell.target import Target
 
@@ -94,31 +93,13 @@ def decode(data: Bytes, name: str) -> abi.Artifact:
         raise RunError(f"{name} is damaged: its checksum does not match")
     text, code, state, weights = sections
     try:
-        manifest = _from_json(json.loads(text.tobytes()), _Manifest)
+        manifest = from_plain(json.loads(text.tobytes()), _Manifest)
         _check(manifest)
     except (KeyError, RecursionError, SyntaxError, TypeError, ValueError) as error:
         raise RunError(f"{name} is damaged: its manifest is not valid ({error})") from None
     return abi.Artifact(
         code=code.tobytes(), weights=Block.holding(weights), state=Block.holding(state), **vars(manifest)
     )
-
-
-_hints: dict[type, dict[str, Any]] = {}
-
-
-def _from_json(value: Any, kind: Any) -> Any:
-    """A JSON value as the type `kind`, which is built of dataclasses, tuples, sets, optionals and scalars."""
-    container, parameters = typing.get_origin(kind), typing.get_args(kind)
-    if container is types.UnionType:
-        return None if value is None else _from_json(value, parameters[0])
-    if container is not None and type(value) is list:
-        return container(_from_json(item, parameters[0]) for item in value)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(value) is dict:
-        hints = _hints.get(kind) or _hints.setdefault(kind, typing.get_type_hints(kind))
-        return kind(**{name: _from_json(item, hints[name]) for name, item in value.items()})
-    if type(value) is not kind or (kind is int and value < 0):
-        raise TypeError(f"unexpected {type(value).__name__}")
-    return value
 
 
 def _check(manifest: _Manifest) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stepwell.dialects.func import functions
 from stepwell.ir import Builder, Context, Dense, Operation, TensorType, Value, constant_of, erase_dead, register_pass
-from stepwell.nests.access import Access
+from stepwell.nests.constants import elements
 from stepwell.nests.dataflow import needed_for
 from stepwell.nests.nest import Nest, is_array, is_static_view, read
 from stepwell.passes.general.arithmetic import evaluate
@@ -19,15 +19,6 @@ from stepwell.passes.general.arithmetic import evaluate
 _DEEPEST = 12
 _FEW_BITS = 2048
 """A result this small is folded even if it grows, unless it comes from an array of integers."""
-
-
-def elements(array: NDArray[Any], access: Access, sizes: Sequence[int]) -> NDArray[Any]:
-    """What an access without jumps reads of an array: a view, with one axis of the loop's size or of 1 for each."""
-    flat = np.ascontiguousarray(array).reshape(-1)
-    shape = [size if stride else 1 for size, stride in zip(sizes, access.strides, strict=True)]
-    strides = [stride * flat.itemsize for stride in access.strides]
-    raw = flat.view(f"V{flat.itemsize}")[access.offset :]
-    return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False).view(array.dtype)
 
 
 def evaluate_body(nest: Nest, value: Value, fetch: Callable[[Value], NDArray[Any] | None]) -> NDArray[Any] | None:

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from stepwell.codegen.cpu.choose.reduction_tile import choose_tile
-from stepwell.codegen.cpu.choose.strips import find_rows
+from stepwell.codegen.cpu.choose.strips import plan_strip
 from stepwell.dialects.func import functions
-from stepwell.dialects.stepwell import KERNEL
+from stepwell.dialects.stepwell import enclose
 from stepwell.ir import Block, Context, Declined, Operation, Value, reason_of, register_pass
+from stepwell.nests.fingerprint import fingerprint
 from stepwell.nests.nest import Nest, is_static_view, read, underlying
-from stepwell.nests.sweep import Sweep, into_sweeps
-from stepwell.sizes import ceil_div
+from stepwell.nests.sweep import into_sweeps
 
 _MOST_NESTS = 20
 _MOST_EPILOGUE_COST = 160
-_CHEAP_EPILOGUE = 8
-_MANY_RESULTS = 64
-_SCALAR_SLOWDOWN = 32
-"""An instruction on a scalar starts to matter when a sum has fewer products than this for it."""
-_FEW_ROWS = 4
+_FEW_STRIPS = 4
 _SMALL_POINTS = 1 << 15
 
 _Decisions = dict[Hashable, int | Declined]
@@ -40,10 +33,11 @@ class _Group:
 class _Former:
     """A group stays open until an op outside it needs one of its results."""
 
-    def __init__(self, block: Block, context: Context, numbers: Iterator[int], decisions: _Decisions) -> None:
-        self.context, self.numbers, self.decisions = context, numbers, decisions
+    def __init__(self, block: Block, context: Context, decisions: _Decisions) -> None:
+        self.context, self.decisions = context, decisions
         self.position = {op: position for position, op in enumerate(block)}
         self.groups: dict[Value, _Group] = {}
+        self.closed: list[_Group] = []
 
     def _axes(self, nests: list[Nest], groups: list[_Group]) -> int | Declined:
         """How many loops the nests would share as rows; 0 if they make a single sweep."""
@@ -53,28 +47,17 @@ class _Former:
         if any(sum(nest.cost for nest in sweep.nests[1:]) > _MOST_EPILOGUE_COST for sweep in sweeps):
             return Declined("the body would be too large")
         if len(sweeps) == 1:
-            return Declined("the reader would run on scalars") if self._starves_epilogue(sweeps[0]) else 0
+            return 0
         if not any(sweep.main.reductions and not sweep.main.is_contraction for sweep in sweeps):
             return Declined("they have no reduction along rows, and the reader is no epilogue")
-        rows = find_rows(sweeps, self.context.target)
-        if isinstance(rows, Declined):
-            return rows
-        if any(nest.is_contraction for nest in nests) and len(rows.axes) < max(group.axes for group in groups):
+        strip = plan_strip(sweeps, self.context.target)
+        if isinstance(strip, Declined):
+            return strip
+        if any(nest.is_contraction for nest in nests) and len(strip.loops) < max(group.axes for group in groups):
             return Declined("the kernel would lose a parallel loop")
-        steps = math.prod(rows.sizes[:-1]) * ceil_div(rows.sizes[-1], rows.tile)
-        if steps < _FEW_ROWS and max(nest.points for nest in nests) > _SMALL_POINTS * _FEW_ROWS:
+        if strip.count < _FEW_STRIPS and max(nest.points for nest in nests) > _SMALL_POINTS * _FEW_STRIPS:
             return Declined("there are too few rows to share among threads")
-        return len(rows.axes)
-
-    def _starves_epilogue(self, sweep: Sweep) -> bool:
-        """A product whose lanes run along its sum finishes one element at a time, which suits only a cheap epilogue."""
-        main, cost = sweep.main, sum(nest.cost for nest in sweep.nests[1:])
-        results = math.prod(main.sizes[loop] for loop in main.parallel)
-        if not main.is_contraction or results < _MANY_RESULTS or cost * results * _SCALAR_SLOWDOWN < main.points:
-            return False
-        return cost > _CHEAP_EPILOGUE and any(
-            x in main.reductions for x in choose_tile([main], self.context.target).lanes
-        )
+        return len(strip.loops)
 
     def _open_groups(self, values: list[Value]) -> list[_Group]:
         found = (self.groups.get(underlying(value)) for value in values)
@@ -95,8 +78,7 @@ class _Former:
         joined = _Group([nest], [*fills, op])
         for groups in [candidates] * (len(candidates) > 1) + [[group] for group in candidates]:
             nests = sorted((n for group in groups for n in group.nests), key=lambda n: self.position[n.op])
-            values: dict[Value | None, int] = {}
-            key = (max(group.axes for group in groups), *(each.fingerprint(values) for each in (*nests, nest)))
+            key = max(group.axes for group in groups), fingerprint([*nests, nest], lambda value: value.type)[0]
             if key not in self.decisions:
                 self.decisions[key] = self._axes([*nests, nest], groups)
             axes = self.decisions[key]
@@ -109,16 +91,9 @@ class _Former:
         self.groups.update({result: joined for each in joined.nests for result in each.op.results})
 
     def close(self, groups: list[_Group]) -> None:
-        """Number a group's ops, and move them down to the last of them."""
         for group in groups:
             group.is_open = False
-            last, number = group.nests[-1].op, next(self.numbers)
-            assert last.parent is not None
-            for op in sorted(group.ops, key=self.position.__getitem__):
-                if op.regions and len(group.ops) > 1:
-                    op.attributes[KERNEL] = number
-                if self.position[op] < self.position[last]:
-                    last.parent.insert(op.detach(), last)
+        self.closed += groups
 
     def run(self) -> None:
         for op in self.position:
@@ -130,17 +105,25 @@ class _Former:
                 for group in self._open_groups(op.operands):
                     group.ops.append(op)
         self.close(self._open_groups(list(self.groups)))
+        taken: set[Operation] = set()
+        for group in reversed(self.closed):  # A fill belongs to the reduction that it starts.
+            ops = sorted((op for op in group.ops if op not in taken), key=self.position.__getitem__)
+            taken.update(ops)
+            while ops and not ops[-1].regions:
+                ops.pop()
+            if ops:
+                enclose(ops)
 
 
 @register_pass("form-kernels")
 def form_kernels(module: Operation, context: Context) -> None:
-    """Mark the ops that will run as one kernel: a contraction and its epilogue, or a chain of ops on the same rows.
+    """Enclose the ops that will run as one kernel: a contraction and its epilogue, or a chain of ops on the same rows.
 
-    fill; matmul; generic { gelu(x + bias) }    ->    the same three, adjacent, each with {stepwell.kernel = 0}
+    fill; matmul; generic { gelu(x + bias) }    ->    stepwell.kernel { fill; matmul; generic }
     """
-    numbers, decisions = itertools.count(), _Decisions()
+    decisions = _Decisions()
     for function in functions(module):
         for op in function.walk():
             if op.name == "func.func" or op.name.startswith("scf."):
                 for block in (block for region in op.regions for block in region.blocks):
-                    _Former(block, context, numbers, decisions).run()
+                    _Former(block, context, decisions).run()

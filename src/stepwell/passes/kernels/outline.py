@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable
 
+import numpy as np
+
+from stepwell.builders.globals import Globals
 from stepwell.dialects import linalg
-from stepwell.dialects.func import functions, new_function
-from stepwell.dialects.stepwell import KERNEL, WORK
+from stepwell.dialects.fourier import roots
+from stepwell.dialects.func import functions, new_function, set_signature
+from stepwell.dialects.stepwell import KERNEL, WEIGHTS, WORK, dissolve
 from stepwell.ir import (
+    UNIT,
     Block,
     Builder,
     Context,
+    Dense,
     MemRefType,
     Operation,
     SymbolRef,
+    TensorType,
     Value,
     constant_of,
     erase_dead,
     register_pass,
-    symbols,
 )
 from stepwell.ir.attributes import attribute_key
-from stepwell.ir.types import index
+from stepwell.ir.types import ComplexType, index
 from stepwell.nests.access import Access
-from stepwell.nests.nest import Nest, is_array, memref_root, op_cost, read
+from stepwell.nests.fingerprint import fingerprint
+from stepwell.nests.nest import MAKES_BUFFER, Nest, is_array, memref_root, op_cost, read
 from stepwell.nests.write import index_value, write
-
-_DISTINCT = ("memref.alloc", "memref.alloca", "memref.get_global")
 
 
 def _identity(root: Value) -> Hashable | None:
@@ -39,7 +44,7 @@ def _identity(root: Value) -> Hashable | None:
         return root if is_parameter else None
     if root.owner.name == "memref.get_global":
         return str(root.owner["name"])
-    return root if root.owner.name in _DISTINCT else None
+    return root if root.owner.name in MAKES_BUFFER else None
 
 
 def _independent(op: Operation) -> Nest | None:
@@ -59,22 +64,10 @@ def _independent(op: Operation) -> Nest | None:
     return None if None in identities else nest
 
 
-def _runs(block: Block) -> Iterator[list[Nest]]:
-    """The ops of each kernel. Only views and allocations may stand between them."""
-    run: list[Nest] = []
-    for op in block:
-        nest = _independent(op) if linalg.is_structured(op) and not op.results else None
-        if nest is None and not op.regions and (op.is_pure or op.name in _DISTINCT):
-            continue
-        if run and (nest is None or op.attributes.get(KERNEL, -1) != run[0].op.attributes.get(KERNEL, -2)):
-            yield run
-            run = []
-        if nest is not None:
-            run.append(nest)
-
-
 def _is_private(root: Value, ops: set[Operation]) -> bool:
     """Whether only these ops use an allocation, and it is made anew each time that they run."""
+    first = next(iter(ops))
+    place = first.parent_op if first.parent_op and first.parent_op.name == KERNEL else first
     pending = [root]
     while pending:
         for user in pending.pop().uses:
@@ -82,102 +75,28 @@ def _is_private(root: Value, ops: set[Operation]) -> bool:
                 pending.append(user.result)
             elif user not in ops:
                 return False
-    return root.made_by("memref.alloc") is not None and all(op.parent is root.home for op in ops)
+    return root.made_by("memref.alloc") is not None and place.parent is root.home
 
 
-class _Kernel:
-    """A run of nests, with everything from outside turned into a parameter."""
+def _kind(nests: list[Nest], main: Nest) -> str:
+    """A word for the function's name."""
+    reductions = [nest for nest in nests if nest.reductions]
+    if any(nest.is_contraction for nest in reductions):
+        return "contraction" if len(reductions) == 1 else "contraction_rows"
+    if reductions:
+        return "reduction" if nests[-1].points < main.points or len(nests) < 3 else "rows"
+    return "elementwise" if main.cost else "copy" if main.reads else "fill"
 
-    def __init__(self, nests: list[Nest]) -> None:
-        self.nests, self.b = nests, Builder.before(nests[-1].op)
-        self.body = Block()
-        self.operands: list[Value] = []
-        self.inner: dict[Value, Value] = {}
-        self.setup: list[Operation] = []
-        """The constants and temporaries that the kernel makes for itself."""
-        ops, anchors = {nest.op for nest in nests}, dict[Hashable, int]()
-        arrays = [access for nest in nests for access in nest.accesses if access.source and is_array(access.source)]
-        for access in arrays:
-            place = access.source, access.base
-            anchors[place] = min(access.offset, anchors.get(place, access.offset))
-        written = {output.access.source for nest in nests[:-1] for output in nest.outputs}
-        for value in dict.fromkeys(x for nest in nests for x in (*(a.source for a in nest.accesses), *nest.captures())):
-            if value is None:
-                continue
-            if value.owner and (constant_of(value) is not None or (value in written and _is_private(value, ops))):
-                self.setup.append(value.owner.clone(self.inner))
-            else:
-                self.inner[value] = self._parameter(value)
-        # Offsets are parameters, so that kernels that differ only in them are merged.
-        self.offsets = {
-            key: (anchors[key], self._parameter(index_value(self.b, access.base, anchors[key])))
-            for key, access in {(access.source, access.base): access for access in arrays}.items()
-            if access.base or anchors[key]
-        }
-        self.local = [nest.remapped(nest.sizes, self._localize) for nest in nests]
 
-    def _parameter(self, value: Value) -> Value:
-        self.operands.append(value)
-        return self.body.add_argument(value.type)
-
-    def _localize(self, access: Access) -> Access:
-        if access.source is None:
-            return access
-        anchor, offset = self.offsets.get((access.source, access.base), (0, None))
-        base = ((offset, 1),) if offset else ()
-        return access._replace(source=self.inner[access.source], offset=access.offset - anchor, base=base)
-
-    def key(self) -> Hashable:
-        numbers: dict[Value | None, int] = {}
-
-        def number(value: Value | None) -> int:
-            return numbers.setdefault(self.inner.get(value, value) if value else None, len(numbers))
-
-        def op_key(op: Operation) -> Hashable:
-            results = tuple((number(result), result.type) for result in op.results)
-            if op.regions:
-                return op
-            return op.name, attribute_key(op.attributes), tuple(map(number, op.operands)), results
-
-        def access_key(x: Access) -> Hashable:
-            return number(x.source), x.offset, x.strides, x.jumps, tuple(number(value) for value, _ in x.base)
-
-        parts: list[Hashable] = [(number(argument), argument.type) for argument in self.body.arguments]
-        parts += map(op_key, self.setup)
-        for nest in self.local:
-            parts += [nest.sizes, *((number(value), access_key(access)) for value, access in nest.inputs.items())]
-            parts += [*(number(output.accumulator) for output in nest.outputs), *map(op_key, nest.ops)]
-            parts += [(access_key(output.access), number(output.value)) for output in nest.outputs]
-        return tuple(parts)
-
-    @property
-    def main(self) -> Nest:
-        return max(self.nests, key=lambda nest: nest.points * (1 + nest.cost))
-
-    @property
-    def kind(self) -> str:
-        reductions = [nest for nest in self.nests if nest.reductions]
-        if any(nest.is_contraction for nest in reductions):
-            return "contraction" if len(reductions) == 1 else "contraction_rows"
-        if reductions:
-            return "reduction" if self.nests[-1].points < self.main.points or len(self.nests) < 3 else "rows"
-        return "elementwise" if self.main.cost else "copy" if self.main.reads else "fill"
-
-    def define(self, b: Builder, name: str) -> None:
-        inner = Builder(self.body, None, self.main.op.location)
-        for op in self.setup:
-            inner.insert(op)
-        touched: dict[Value, int] = {}
-        for nest in self.local:
-            inner.location = nest.op.location
-            write(inner, nest, self.inner)
-            for access in nest.accesses:
-                if (source := access.source) is not None and source.owner is None and is_array(source):
-                    read_bytes = access.footprint(nest.sizes) * source.type.item_bytes
-                    touched[source] = min(touched.get(source, 0) + read_bytes, source.type.nbytes)
-        inner.op("func.return")
-        flops = sum(nest.points * sum(map(_arithmetic, nest.ops)) for nest in self.nests)
-        _define(b, name, self.body, self.kind, (flops, sum(touched.values())), self.main.op)
+def _work(nests: list[Nest], arguments: Collection[Value]) -> tuple[int, int]:
+    """The arithmetic operations, and the bytes of the arguments that are read or written."""
+    touched: dict[Value, int] = {}
+    for nest in nests:
+        for access in nest.accesses:
+            if (source := access.source) is not None and source in arguments and is_array(source):
+                more = access.footprint(nest.sizes) * source.type.item_bytes
+                touched[source] = min(touched.get(source, 0) + more, source.type.nbytes)
+    return sum(nest.points * sum(map(_arithmetic, nest.ops)) for nest in nests), sum(touched.values())
 
 
 def _arithmetic(op: Operation) -> int:
@@ -187,52 +106,112 @@ def _arithmetic(op: Operation) -> int:
     return int(op_cost(op) > 0 and not is_cast and all(result.type is not index for result in op.results))
 
 
-def _define_fft(b: Builder, name: str, op: Operation) -> None:
-    source, body = op.operands[0].type, Block([operand.type for operand in op.operands])
-    inner = Builder(body, None, op.location)
-    inner.clone(op, dict(zip(op.operands, body.arguments, strict=True)))
-    inner.op("func.return")
-    flops = round(5 * source.size * math.log2(source.shape[op["axis"]]))  # The customary count.
-    _define(b, name, body, "fft", (flops, 2 * source.nbytes), op)
+def _with_offsets_outside(b: Builder, nests: list[Nest]) -> list[Nest]:
+    """The nests with the offset into each array as a value, so that kernels that differ only in offsets merge."""
+    anchors: dict[tuple[Value, tuple[tuple[Value, int], ...]], int] = {}
+    for access in (access for nest in nests for access in nest.accesses):
+        if access.source is not None and is_array(access.source):
+            place = access.source, access.base
+            anchors[place] = min(access.offset, anchors.get(place, access.offset))
+    offsets = {place: index_value(b, place[1], anchor) for place, anchor in anchors.items() if anchor or place[1]}
+
+    def anchored(access: Access) -> Access:
+        if access.source is None or (place := (access.source, access.base)) not in offsets:
+            return access
+        return access._replace(offset=access.offset - anchors[place], base=((offsets[place], 1),))
+
+    return [nest.remapped(nest.sizes, anchored) for nest in nests] if offsets else nests
 
 
-def _define(b: Builder, name: str, body: Block, kind: str, work: tuple[int, int], main: Operation) -> None:
-    function = new_function(b, name, body, sym_visibility="private")
-    function.attributes |= {KERNEL: kind, WORK: tuple(min(amount, 2**62) for amount in work)}
-    function.location = main.location
+class _Outliner:
+    def __init__(self, module: Operation) -> None:
+        self.globals = Globals(module)
+        self.names: dict[Hashable, str] = {}
+        self.numbers = itertools.count()
+
+    def _define(self, caller: Operation, kind: str, body: Block, work: tuple[int, int], main: Operation) -> Operation:
+        name = next(name for number in self.numbers if (name := f"{kind}_{number}") not in self.globals.symbols)
+        Builder(body, None, main.location).op("func.return")
+        function = new_function(Builder.before(caller), name, body, sym_visibility="private")
+        function.attributes |= {KERNEL: UNIT, WORK: tuple(min(amount, 2**62) for amount in work)}
+        function.location = main.location
+        return function
+
+    def outline(self, caller: Operation, b: Builder, nests: list[Nest]) -> None:
+        """Call a function that runs the nests. It makes its own constants and temporaries, and is passed the rest."""
+        ops, main = {nest.op for nest in nests}, max(nests, key=lambda nest: nest.points * (1 + nest.cost))
+        written = {output.access.source for nest in nests[:-1] for output in nest.outputs}
+        moving = {access.source for nest in nests for access in nest.reads if access.base}
+        nests = _with_offsets_outside(b, nests)
+        offsets = {value for nest in nests for access in nest.accesses for value, _ in access.base}
+        own: dict[Value, Operation] = {}
+
+        def is_weights(value: Value) -> bool:
+            return value not in moving and self.globals.contents(value) is not None
+
+        def describe(value: Value) -> Hashable:
+            is_constant = constant_of(value) is not None and value not in offsets
+            if value.owner and (is_constant or (value in written and _is_private(value, ops))):
+                own[value] = value.owner
+                return value.type, value.owner.name, attribute_key(value.owner.attributes)
+            return value.type, is_weights(value)
+
+        key, outside = fingerprint(nests, describe)
+        operands = [value for value in outside if value not in own]
+        if key not in self.names:
+            body = Block(value.type for value in operands)
+            inner, mapping = Builder(body, None, main.op.location), dict(zip(operands, body.arguments, strict=True))
+            for op in own.values():
+                inner.clone(op, mapping)
+            for nest in nests:
+                inner.location = nest.op.location
+                write(inner, nest.remapped(nest.sizes, lambda access: access.substituted(mapping)), mapping)
+            function = self._define(caller, _kind(nests, main), body, _work(nests, operands), main.op)
+            set_signature(function, arg_attrs=[{WEIGHTS: UNIT} if is_weights(value) else {} for value in operands])
+            self.names[key] = function["sym_name"]
+        b.location = main.op.location
+        b.op("func.call", operands, (), callee=SymbolRef(self.names[key]))
+        for op in ops:
+            op.erase()
+
+    def outline_fft(self, caller: Operation, op: Operation) -> None:
+        """The function's last argument is a table of the roots of unity, as pairs of floats."""
+        b, source = Builder.before(op), op.operands[0].type
+        assert isinstance(source.element, ComplexType)
+        length = source.shape[op["axis"]]
+        pairs = roots(np.arange(length), length, 1 if op["inverse"] else -1).view(np.float64)
+        operands = [*op.operands, self.globals.constant(b, Dense(TensorType(pairs.shape, source.element.part), pairs))]
+        if (key := (source, attribute_key(op.attributes))) not in self.names:
+            body = Block(value.type for value in operands)
+            Builder(body).clone(op, dict(zip(operands, body.arguments, strict=True)))
+            work = round(5 * source.size * math.log2(length)), 2 * source.nbytes  # The customary count.
+            self.names[key] = self._define(caller, "fft", body, work, op)["sym_name"]
+        b.op("func.call", operands, (), callee=SymbolRef(self.names[key]))
+        op.erase()
 
 
 @register_pass("outline-kernels")
 def outline_kernels(module: Operation, context: Context) -> None:
-    """Replace each kernel's ops with a call. Thirty identical layers make one set of functions.
+    """Replace each kernel on memrefs with a call. Kernels that are alike share one function.
 
-    fill %t; matmul %x, %w, %t; generic %t, %y    ->    call @contraction_0(%x, %w, %y)
+    stepwell.kernel { fill %t; matmul %x, %w, %t; generic %t, %y }    ->    call @contraction_0(%x, %w, %y)
+
+    A Linalg op that is in no kernel is one by itself.
     """
-    known: dict[Hashable, str] = {}
-    taken, numbers = symbols(module), itertools.count()
-
-    def new_name(kind: str) -> str:
-        return next(name for n in numbers if (name := f"{kind}_{n}") not in taken)
-
+    outliner = _Outliner(module)
     for function in functions(module):
         if KERNEL in function.attributes:
             continue
         for op in function.walk():
-            if op.parent is None or linalg.is_structured(op):
+            if op.parent is None or op.results or any(map(linalg.is_structured, op.ancestors())):
                 continue
-            for nests in [run for region in op.regions for block in region.blocks for run in _runs(block)]:
-                kernel = _Kernel(nests)
-                if (key := kernel.key()) not in known:
-                    known[key] = new_name(kernel.kind)
-                    kernel.define(Builder.before(function), known[key])
-                kernel.b.location = kernel.main.op.location
-                kernel.b.op("func.call", kernel.operands, (), callee=SymbolRef(known[key]))
-                for nest in nests:
-                    nest.op.erase()
-        for op in (op for op in function.walk("stepwell.fft") if not op.results):
-            if (key := (op.operands[0].type, attribute_key(op.attributes))) not in known:
-                known[key] = new_name("fft")
-                _define_fft(Builder.before(function), known[key], op)
-            Builder.before(op).op("func.call", op.operands, (), callee=SymbolRef(known[key]))
-            op.erase()
+            if op.name == "stepwell.fft":
+                outliner.outline_fft(function, op)
+            elif op.name == KERNEL or linalg.is_structured(op):
+                ops = op.body.ops[:-1] if op.name == KERNEL else [op]
+                nests = [nest for each in ops if not each.results and (nest := _independent(each))]
+                if nests and len(nests) == len(ops):
+                    outliner.outline(function, Builder.before(op), nests)
+                if op.name == KERNEL:
+                    dissolve(op)
         erase_dead(function)

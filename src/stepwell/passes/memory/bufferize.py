@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from stepwell.builders.globals import Globals
 from stepwell.dialects import linalg
 from stepwell.dialects.func import functions, is_public, set_signature
+from stepwell.dialects.stepwell import KERNEL, dissolve, enclose
 from stepwell.dialects.tensor import mixed
 from stepwell.errors import CompileError
 from stepwell.ir import (
@@ -18,17 +20,14 @@ from stepwell.ir import (
     MemRefType,
     Operation,
     TensorType,
-    Type,
     Value,
     constant_of,
     register_pass,
     splat_of,
-    symbols,
 )
-from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import row_major
 from stepwell.nests.access import Access, from_map
-from stepwell.nests.nest import RESHAPES
+from stepwell.nests.nest import MAKES_BUFFER, RESHAPES
 from stepwell.passes.memory import control
 from stepwell.passes.memory.entry import lower_signature
 from stepwell.passes.memory.placement import Placement, is_tensor, only_as
@@ -39,53 +38,9 @@ _FIRST_WRITTEN = {"memref.copy": 1, "stepwell.fft": 1, **dict.fromkeys(_STORES, 
 """For an op that writes to memrefs, where they start among its operands."""
 
 
-class _Globals:
-    """One `memref.global` for each different constant, and for each `ml_program.global`."""
-
-    def __init__(self, module: Operation) -> None:
-        self.b = Builder(module.body, module.body.first, module.location)
-        self.symbols = symbols(module)
-        self.constants: dict[object, str] = {}
-
-    def define(self, name: str, type_: Type, value: object, constant: bool) -> None:
-        self.symbols[name] = self.b.op(
-            "memref.global",
-            sym_name=name,
-            sym_visibility="private",
-            type=MemRefType(type_.shape, type_.element),
-            initial_value=value,
-            constant=constant,
-        )
-
-    def get(self, b: Builder, name: str) -> View:
-        return View.whole(Buffer(b.value("memref.get_global", (), self.symbols[name]["type"], name=name), False))
-
-    def constant(self, b: Builder, dense: Dense) -> View:
-        """A splat is one element, seen through strides of 0."""
-        shape = dense.type.shape
-        held = Dense(TensorType((), dense.type.element), dense.data) if dense.is_splat else dense
-        key = held.identity if held.resource else attribute_key(held)
-        if key not in self.constants:
-            name = f"constant{len(self.constants)}"
-            while name in self.symbols:
-                name += "_"
-            self.constants[key] = name
-            self.define(name, held.type, held, True)
-        view = self.get(b, self.constants[key])
-        return View(view.buffer, shape, (0,) * len(shape), shape) if dense.is_splat else view
-
-    def convert(self, op: Operation) -> None:
-        type_, value = op["type"], op["value"]
-        if not type_.is_static or not type_.element.width:
-            raise op.error(f"needs numbers in a static shape, found {type_}", CompileError)
-        if isinstance(value, int | float):
-            value = Dense(TensorType((), type_), value)
-        self.define(op["sym_name"], type_, value if isinstance(value, Dense) else UNIT, not op["is_mutable"])
-
-
 class Bufferizer(Placement):
-    def __init__(self, function: Operation, globals_: _Globals) -> None:
-        super().__init__(function)
+    def __init__(self, function: Operation, globals_: Globals, kernels: Sequence[Sequence[Operation]]) -> None:
+        super().__init__(function, kernels)
         self.globals = globals_
         self.dead: list[Operation] = []
 
@@ -194,7 +149,11 @@ def _upper_bound(size: Value) -> int:
 
 @_handles("arith.constant")
 def _constant(state: Bufferizer, op: Operation, b: Builder) -> None:
-    state.place(op.result, state.globals.constant(b, constant_of(op.result)))
+    """A splat is one element, seen through strides of 0."""
+    dense, shape = constant_of(op.result), op.result.shape
+    held = Dense(TensorType((), dense.type.element), dense.data) if dense.is_splat else dense
+    buffer = Buffer(state.globals.constant(b, held), writable=False)
+    state.place(op.result, View(buffer, shape, (0,) * len(shape), shape) if dense.is_splat else View.whole(buffer))
 
 
 @_handles(*RESHAPES, "stepwell.optimization_barrier")
@@ -325,7 +284,7 @@ def _fft(state: Bufferizer, op: Operation, b: Builder) -> None:
 
 @_handles("ml_program.global_load", "ml_program.global_load_const")
 def _load_global(state: Bufferizer, op: Operation, b: Builder) -> None:
-    view = state.globals.get(b, op["global"])
+    view = View.whole(Buffer(state.globals.get(b, op["global"]), writable=False))
     if not is_tensor(op.result):
         op.result.replace_uses(b.value("memref.load", [view.memref(b), []], op.result.type))
     elif state.globals.symbols[op["global"]]["constant"]:
@@ -336,14 +295,24 @@ def _load_global(state: Bufferizer, op: Operation, b: Builder) -> None:
 
 @_handles("ml_program.global_store")
 def _store_global(state: Bufferizer, op: Operation, b: Builder) -> None:
-    view, (value,) = state.globals.get(b, op["global"]), op.operands
+    view, (value,) = View.whole(Buffer(state.globals.get(b, op["global"]), writable=False)), op.operands
     if is_tensor(value):
         copy(b, state.view(b, value), view)
     else:
         b.op("memref.store", [value, view.memref(b), []])
 
 
-def _refuse_stores_to_constants(function: Operation, globals_: _Globals) -> None:
+def _convert_global(op: Operation, globals_: Globals) -> None:
+    type_, value = op["type"], op["value"]
+    if not type_.is_static or not type_.element.width:
+        raise op.error(f"needs numbers in a static shape, found {type_}", CompileError)
+    if isinstance(value, int | float):
+        value = Dense(TensorType((), type_), value)
+    globals_.define(op["sym_name"], type_, value if isinstance(value, Dense) else UNIT, not op["is_mutable"])
+    op.erase()
+
+
+def _refuse_stores_to_constants(function: Operation, globals_: Globals) -> None:
     """Weights may be shared, or mapped read-only."""
     pending = [op.result for op in function.walk("memref.get_global") if globals_.symbols[op["name"]]["constant"]]
     while pending:
@@ -356,13 +325,28 @@ def _refuse_stores_to_constants(function: Operation, globals_: _Globals) -> None
                 pending += [result for result in user.results if isinstance(result.type, MemRefType)]
 
 
-def _bufferize(function: Operation, globals_: _Globals) -> None:
+def _unbroken_runs(ops: Sequence[Operation]) -> Iterator[list[Operation]]:
+    """A kernel's ops, in runs that only views and allocations interrupt. A copy that one of them needed ends a run."""
+    run: list[Operation] = []
+    for op in ops:
+        before = op.previous
+        while run and before and before is not run[-1] and (before.is_pure or before.name in MAKES_BUFFER):
+            before = before.previous
+        if run and before is not run[-1]:
+            yield run
+            run = []
+        run.append(op)
+    yield from [run] if run else []
+
+
+def _bufferize(function: Operation, globals_: Globals) -> None:
     for barrier in function.walk("stepwell.optimization_barrier"):
         if not is_tensor(barrier.result):
             barrier.replace(barrier.operands)
     _refuse_stores_to_constants(function, globals_)
     results: Sequence[Value] = lower_signature(function)
-    state, arguments = Bufferizer(function, globals_), function.body.arguments
+    kernels = [dissolve(kernel) for kernel in function.walk(KERNEL)]
+    state, arguments = Bufferizer(function, globals_, kernels), function.body.arguments
     views = {}
     for position, argument in enumerate(arguments):
         if is_tensor(argument):
@@ -374,6 +358,9 @@ def _bufferize(function: Operation, globals_: _Globals) -> None:
     control.convert_region(state, state.convert, function.regions[0], targets)
     for op in reversed(state.dead):
         op.erase()
+    for ops in kernels:
+        for run in _unbroken_runs([op for op in ops if op.parent is not None]):
+            enclose(run)
     set_signature(function)
 
 
@@ -383,11 +370,9 @@ def bufferize(module: Operation, context: Context) -> None:
 
     func @f(%x: tensor<4xf32>) -> tensor<4xf32>    ->    func @f(%x: memref<4xf32>, %y: memref<4xf32> {result})
     """
-    globals_ = _Globals(module)
+    globals_ = Globals(module)
     for op in module.body:
         if op.name == "ml_program.global":
-            globals_.convert(op)
-            op.erase()
-            globals_.b.point = module.body.first
+            _convert_global(op, globals_)
     for function in filter(is_public, functions(module)):
         _bufferize(function, globals_)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from stepwell.dialects import linalg
 from stepwell.dialects.stepwell import KERNEL
@@ -15,12 +16,13 @@ _LOOPS = ("scf.for", "scf.while", "scf.forall")
 class Timeline:
     """Ops have even times. An odd time is just after an op: for a use that lasts while the op writes."""
 
-    def __init__(self, function: Operation) -> None:
+    def __init__(self, function: Operation, kernels: Sequence[Sequence[Operation]] = ()) -> None:
+        """Each of `kernels` is ops that will run interleaved, so what one reads is in use until the last is done."""
         self.start: dict[Operation, int] = {}
         self.end: dict[Operation, int] = {}
-        self._kernel_ends: dict[int, int] = {}
         self._time = 0
         self._number(function)
+        self._kernel_ends = {op: self.end[ops[-1]] for ops in kernels for op in ops[:-1] if op in self.start}
 
     def _number(self, op: Operation) -> None:
         self._time += 2
@@ -28,8 +30,6 @@ class Timeline:
         if not linalg.is_structured(op):
             for inner in (inner for region in op.regions for block in region.blocks for inner in block):
                 self._number(inner)
-        elif KERNEL in op.attributes:
-            self._kernel_ends[op.attributes[KERNEL]] = self._time
         self.end[op] = self._time + 1
 
     def span(self, user: Operation, home: Block) -> tuple[int, int]:
@@ -41,14 +41,11 @@ class Timeline:
             if region is home.parent or region.parent is None:
                 return 0, FOREVER
             op = region.parent
-            if op in self.start and (op.name in _LOOPS or len(region.blocks) > 1 or linalg.is_structured(op)):
-                span = self.start[op], self._kernel_end(op) or self.end[op]
+            if op in self.start and (
+                op.name in _LOOPS or op.name == KERNEL or len(region.blocks) > 1 or linalg.is_structured(op)
+            ):
+                span = self.start[op], self._kernel_ends.get(op, self.end[op])
         return span
-
-    def _kernel_end(self, op: Operation) -> int | None:
-        """The ops of a kernel run interleaved, so what one reads is in use until the last is done."""
-        end = self._kernel_ends.get(op.attributes.get(KERNEL, -1))
-        return None if end is None or end == self.start[op] else end + 1
 
     def _is_in_function(self, op: Operation) -> bool:
         """The draft of a nest's body is not, though it still counts among the uses of what it captured."""
@@ -59,7 +56,7 @@ class Timeline:
         home, times = value.home, []
         for user in filter(self._is_in_function, value.uses):
             time = self.span(user, home)[1]
-            if KERNEL in user.attributes and user in self.start and value in linalg.inputs(user):
-                time = max(time, self._kernel_end(user) or 0)
+            if user in self._kernel_ends and value in linalg.inputs(user):
+                time = max(time, self._kernel_ends[user])
             times.append(time)
         return sorted(times, reverse=True)

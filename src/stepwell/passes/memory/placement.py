@@ -66,8 +66,8 @@ def _tied(op: Operation) -> list[tuple[Value, Value]]:
 
 
 class Placement:
-    def __init__(self, function: Operation) -> None:
-        self.timeline = Timeline(function)
+    def __init__(self, function: Operation, kernels: Sequence[Sequence[Operation]]) -> None:
+        self.timeline = Timeline(function, kernels)
         self.targets: dict[Operation, Sequence[View | None]] = {}
         """For a terminator, where each operand must be when it runs."""
         self.assemblies: dict[Operation, Assembly] = {}

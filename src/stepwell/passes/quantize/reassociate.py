@@ -15,7 +15,6 @@ from stepwell.nests.access import Access, dense_access
 from stepwell.nests.dataflow import loop_dependences, needed_for, summed_term
 from stepwell.nests.draft import Draft
 from stepwell.nests.nest import Nest, is_array, read
-from stepwell.passes.fusion.fuse import linalg_fuse
 from stepwell.passes.quantize.value_ranges import Range, range_of
 
 _BITS = {"i8": 8, "i16": 16}
@@ -199,9 +198,9 @@ def _finish(nest: Nest, total: Access) -> Value | None:
     return draft.finish(arith.convert(draft.b, value, output.value.type, False), nest.stored_order).source
 
 
-@register_pass("reassociate-quantized-matmul")
-def reassociate_quantized_matmul(module: Operation, context: Context, *, activations: str | None = None) -> None:
-    """Fuse, then round the activations of each dequantizing product to `activations` (i8, or by default i16).
+@register_pass("quantize-activations")
+def quantize_activations(module: Operation, context: Context, *, activations: str | None = None) -> None:
+    """Round the activations of each dequantizing product to `activations`, by default as the options say, if at all.
 
         y[n] = sum(g, k) x[g, k] * (q[n, g, k] - zero[n, g]) * scale[n, g]
     ->  acc[n, g] = sum(k) xq[g, k] * q[n, g, k]                                       in i32
@@ -209,10 +208,11 @@ def reassociate_quantized_matmul(module: Operation, context: Context, *, activat
 
     The step is applied after the subtraction, so that an infinite activation keeps its sign.
     """
-    activations = activations or context.quantize_activations or "i16"
+    activations = activations or context.quantize_activations
+    if activations is None:
+        return
     if activations not in _BITS:
         raise ArgumentError(f"activations must be one of {', '.join(_BITS)}, found {activations!r}")
-    linalg_fuse(module, context)
     for function in functions(module):
         shared: dict[Hashable, _Activations] = {}
         for op in function.walk("linalg.generic"):

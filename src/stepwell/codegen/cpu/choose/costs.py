@@ -6,14 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.ir import Operation, Value, VectorType
+from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
+from stepwell.ir import Value
 from stepwell.ir.types import index
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, is_array
 from stepwell.target import Target
 
-SHUFFLED_SPAN = 4
-"""Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
 FAR_BYTES = 512
 """Steps this long defeat the hardware's prefetcher, and reach only a few of the sets of L1."""
 _GATHER_COST, _SCATTER_COST = 1.5, 2
@@ -31,27 +30,8 @@ class Tile:
     width: int = 1
     cycles: float = 0.0
     """An estimate for the whole nest."""
-    repack: tuple[int, ...] = ()
-    """The numbers of the inputs that it counts on being stored in panels."""
-
-
-def is_vectorizable(nest: Nest) -> bool:
-    values = (*nest.inputs, *(result for op in nest.ops for result in op.results))
-    if any(isinstance(value.type, VectorType) for value in values):
-        return False
-    return all(
-        op.has("constant")
-        or op.name in ("complex.re", "complex.im", "complex.create", "affine.apply")
-        or (
-            (op.has("elementwise") or op.name in ("memref.load", "memref.store", "tensor.extract"))
-            and not _on_complex(op)
-        )
-        for op in nest.ops
-    )
-
-
-def _on_complex(op: Operation) -> bool:
-    return any(value.type.is_complex for value in (*op.operands, *op.results))
+    repack: tuple[Value, ...] = ()
+    """The inputs that it counts on being stored in panels."""
 
 
 def natural_lanes(nests: Sequence[Nest], target: Target) -> int:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN, Tile, load_cost, store_cost, vector_width
+from stepwell.codegen.cpu.choose.costs import Tile, load_cost, store_cost, vector_width
+from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest
 from stepwell.sizes import ceil_div

@@ -6,26 +6,29 @@ It knows no op by name. A nest's costs follow from which loops each load and eac
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwell.codegen.cpu.choose.costs import (
     Tile,
     is_scattered,
     is_transposed_row,
-    is_vectorizable,
     load_cost,
     natural_lanes,
     vector_width,
 )
 from stepwell.codegen.cpu.choose.elementwise_tile import elementwise_tile
 from stepwell.codegen.cpu.choose.unrolling import MOST_ROWS, MOST_VECTORS, ON_A, ON_BOTH, Step, best_unrolling
+from stepwell.codegen.cpu.sweeps.lanes import is_vectorizable
 from stepwell.ir import Operation, Value, constant_of
 from stepwell.nests.dataflow import loop_dependences
-from stepwell.nests.nest import Nest, is_array, op_cost
+from stepwell.nests.nest import Nest, op_cost
 from stepwell.nests.reductions import combiner, reduction_order
 from stepwell.sizes import ceil_div
 from stepwell.target import Target
+
+Packable = Mapping[Value, bool]
+"""The arrays that could be stored in another order, and whether each is constant, so that this is free."""
 
 _REPACK_REUSE = 20
 """How often an element must be used to repay a copy that only moves it closer to its neighbours."""
@@ -62,8 +65,8 @@ class _LaneChoice:
 class _Reduction:
     """Weighs the tiles of one reduction."""
 
-    def __init__(self, nest: Nest, epilogue: Sequence[Nest], target: Target, may_repack: bool) -> None:
-        self.nest, self.target, self.may_repack = nest, target, may_repack
+    def __init__(self, nest: Nest, epilogue: Sequence[Nest], target: Target, packable: Packable) -> None:
+        self.nest, self.target, self.packable = nest, target, packable
         self.reductions = set(nest.reductions)
         self.lanes = natural_lanes([nest], target)
         self.accesses = [access for each in (nest, *epilogue) for access in each.accesses]
@@ -78,7 +81,7 @@ class _Reduction:
         innermost = reduction_order(nest, loop)[-1]
         for value, access in nest.inputs.items():
             source, stride = access.source, access.strides[loop]
-            if source is None or not is_array(source) or not stride or access.jumps or value.type.is_complex:
+            if source is None or source not in self.packable or not stride or access.jumps or value.type.is_complex:
                 continue
             count = math.prod(size for size, step in zip(nest.sizes, access.strides, strict=True) if step)
             if count > source.type.size or not any(map(access.depends_on, nest.reductions)):
@@ -89,7 +92,7 @@ class _Reduction:
             )
             if loop in self.reductions:
                 is_worth = stride != 1 and reuse >= _REPACK_REUSE and len(self.reductions) == 1
-            elif source.made_by("arith.constant"):
+            elif self.packable[source]:
                 is_worth, cycles = stride != 1 or source.type.nbytes > self.target.l1_bytes, 0.0
             elif stride == 1:
                 is_worth = reuse >= _REPACK_REUSE and is_scattered(nest, access, innermost, self.target)
@@ -103,7 +106,7 @@ class _Reduction:
         """The best tile for each likely pair of unrolled loops, with this loop along the lanes."""
         nest, sizes = self.nest, self.nest.sizes
         width = vector_width(self.accesses, loop, sizes[loop], self.lanes)
-        repack = self._repacking(loop) if self.may_repack else {}
+        repack = self._repacking(loop) if self.packable else {}
         loads = {
             value: 1 if value in repack else load_cost(access, loop, width)
             for value, access in nest.inputs.items()
@@ -132,7 +135,9 @@ class _Reduction:
 
     def _stall(self, lanes: _LaneChoice, value: Value, row: int | None) -> float:
         nest, access = self.nest, self.nest.inputs[value]
-        is_row_packed = self.may_repack and row is not None and is_transposed_row(nest, access, lanes.loop, row)
+        is_row_packed = (
+            access.source in self.packable and row is not None and is_transposed_row(nest, access, lanes.loop, row)
+        )
         innermost = reduction_order(nest, lanes.loop)[-1]
         if value in lanes.repack or is_row_packed or not is_scattered(nest, access, innermost, self.target):
             return 0
@@ -195,8 +200,9 @@ class _Reduction:
         extents = [unroll_a if loop == a else unroll_b if loop == b else 1 for loop in range(len(nest.sizes))]
         extents[lanes.loop] = min(nest.sizes[lanes.loop], extents[lanes.loop] * lanes.width)
         cycles *= math.prod(lanes.counts[each] for each in nest.parallel if each not in (a, b))
-        numbers = tuple(number for number, value in enumerate(nest.inputs) if value in lanes.repack)
-        return Tile(tuple(extents), (lanes.loop,), lanes.width, cycles + sum(lanes.repack.values()), numbers)
+        return Tile(
+            tuple(extents), (lanes.loop,), lanes.width, cycles + sum(lanes.repack.values()), tuple(lanes.repack)
+        )
 
 
 def _latency(combining: Operation | None) -> float:
@@ -205,7 +211,7 @@ def _latency(combining: Operation | None) -> float:
     return _FLOAT_LATENCY + op_cost(combining) if combining.result.type.is_float else 1
 
 
-def choose_tile(nests: Sequence[Nest], target: Target, may_repack: bool = False) -> Tile:
+def choose_tile(nests: Sequence[Nest], target: Target, packable: Packable | None = None) -> Tile:
     """The tile for a nest and the elementwise nests that run on its results, all over the same loops."""
     nest = nests[0]
     scalar = Tile((1,) * len(nest.sizes), cycles=nest.points * (2 + sum(each.cost for each in nests) / 2))
@@ -213,7 +219,7 @@ def choose_tile(nests: Sequence[Nest], target: Target, may_repack: bool = False)
         return scalar
     if not nest.reductions:
         return elementwise_tile(nests, natural_lanes(nests, target))
-    reduction = _Reduction(nest, nests[1:], target, may_repack)
+    reduction = _Reduction(nest, nests[1:], target, packable or {})
     loops = range(len(nest.sizes)) if all(reduction.combiners) else nest.parallel
     longest = max((min(nest.sizes[loop], reduction.lanes) for loop in loops), default=0)
     tiles = [tile for loop in loops if 2 * nest.sizes[loop] > longest for tile in reduction.tiles(loop)]

@@ -1,7 +1,4 @@
-"""Finds the loops that all the sweeps of a kernel share, so that it can run a few rows at a time, in the cache.
-
-That makes one kernel of a softmax, of a layer norm, and of attention, whose scores then never exist whole.
-"""
+"""Decides whether the sweeps of a kernel can run a strip of rows at a time, in the cache, and how high a strip is."""
 
 from __future__ import annotations
 
@@ -11,11 +8,12 @@ from dataclasses import dataclass
 
 from stepwell import abi
 from stepwell.ir import Declined
-from stepwell.nests.sweep import Sweep
+from stepwell.nests.sweep import Sweep, shared_loops
+from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
 _VECTOR_ROWS = 16
-"""When the rows lie along a vector's lanes, a tile is a multiple of this."""
+"""When the rows lie along a vector's lanes, a strip is a multiple of this."""
 _REGISTER_ROWS = 6
 """The rows of a contraction's register tile, usually."""
 _CONTRACTION_ROWS = 48
@@ -23,42 +21,12 @@ _MOST_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Rows:
-    axes: tuple[tuple[int, ...], ...]
+class Strip:
+    loops: tuple[tuple[int, ...], ...]
     """For each shared loop, outermost first, its number in each sweep."""
-    sizes: tuple[int, ...]
-    tile: int
-    """How many iterations of the last shared loop run together. The others run one at a time."""
-
-
-def _shared_loops(sweeps: Sequence[Sweep]) -> list[tuple[int, ...]]:
-    writers = {access.source: number for number, sweep in enumerate(sweeps) for access in sweep.writes}
-    if len(writers) != sum(len(sweep.writes) for sweep in sweeps):
-        return []
-    edges = []
-    for reader, sweep in enumerate(sweeps):
-        for access in sweep.reads:
-            if (writer := writers.get(access.source, reader)) > reader:
-                return []
-            if writer != reader:
-                edges.append((writer, reader, sweeps[writer].matching_loops(access, sweep.sizes)))
-    axes = []
-    for candidate in sweeps[-1].main.parallel:
-        loops: dict[int, int | None] = {len(sweeps) - 1: candidate}
-        for writer, reader, matching in edges[::-1] * 3:
-            if reader in loops:
-                loops.setdefault(writer, next((own for own, other in matching.items() if other == loops[reader]), None))
-            elif (loop := loops.get(writer)) is not None:
-                loops[reader] = matching.get(loop)
-        axis = tuple(loop for number in range(len(sweeps)) if (loop := loops.get(number)) is not None)
-        if len(axis) < len(sweeps) or any(matching.get(axis[w]) != axis[r] for w, r, matching in edges):
-            continue
-        pairs = list(zip(sweeps, axis, strict=True))
-        if all(loop in sweep.main.parallel for sweep, loop in pairs) and not any(
-            jump.loop == loop for sweep, loop in pairs for access in sweep.accesses for jump in access.jumps
-        ):
-            axes.append(axis)
-    return axes
+    height: int
+    count: int
+    """How many strips there are."""
 
 
 def _least_stride(sweeps: Sequence[Sweep], axis: tuple[int, ...]) -> int:
@@ -72,7 +40,7 @@ def _least_stride(sweeps: Sequence[Sweep], axis: tuple[int, ...]) -> int:
 
 
 def _shared_bytes(sweeps: Sequence[Sweep], axes: Sequence[tuple[int, ...]], axis: tuple[int, ...]) -> int:
-    """What the contractions read again for each tile along an axis."""
+    """What the contractions read again for each strip along an axis."""
     total = 0
     for number, sweep in enumerate(sweeps):
         shared = {each[number] for each in axes}
@@ -93,8 +61,8 @@ def _is_columns(sweeps: Sequence[Sweep], axis: tuple[int, ...], rows: tuple[int,
     )
 
 
-def find_rows(sweeps: Sequence[Sweep], target: Target) -> Rows | Declined:
-    axes = _shared_loops(sweeps)
+def plan_strip(sweeps: Sequence[Sweep], target: Target) -> Strip | Declined:
+    axes = shared_loops(sweeps)
     if not axes:
         return Declined("they share no parallel loop")
 
@@ -132,4 +100,5 @@ def find_rows(sweeps: Sequence[Sweep], target: Target) -> Rows | Declined:
         return Declined("a row does not fit on the stack")
     divisors = [tile for tile in range(most // 2 + 1, most + 1) if sizes[-1] % tile == 0 and tile % min(unit, 4) == 0]
     whole = most if most == sizes[-1] or most < unit else most - most % unit
-    return Rows(tuple(axes), sizes, max(divisors, default=whole))
+    height = max(divisors, default=whole)
+    return Strip(tuple(axes), height, math.prod(sizes[:-1]) * ceil_div(sizes[-1], height))

@@ -10,80 +10,54 @@ The passes are in Stockham's order, which leaves the frequencies sorted.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
-import numpy as np
-
+from stepwell import abi
 from stepwell.builders.complex_numbers import Complex
 from stepwell.builders.formulas import Emitter, Scalar
-from stepwell.builders.loops import LoopBuilder
-from stepwell.codegen.cpu.choose.blocking import task_count
 from stepwell.codegen.cpu.emit.butterflies import butterfly, turned
 from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, first_lanes, interleaved, transposed
-from stepwell.dialects.fourier import prime_factors, roots
-from stepwell.dialects.stepwell import KERNEL, SCHEDULE
-from stepwell.ir import Builder, Context, Dense, MemRefType, Operation, TensorType, Value, register_pass, symbols
+from stepwell.codegen.cpu.sweeps.kernel import Kernel
+from stepwell.dialects.fourier import LARGEST_PRIME
+from stepwell.dialects.schedule import Fft
+from stepwell.ir import Operation, Value
 from stepwell.ir.types import ComplexType, row_major
 from stepwell.sizes import ceil_div
 from stepwell.target import Target
 
-_RADIX = 8
-"""The inputs of a butterfly of about this size just fit in the registers."""
-_CYCLES_PER_STEP = 5
-"""For one complex vector in one pass."""
-
-
-def _radices(n: int) -> list[int]:
-    """Factors of n that are near _RADIX, except for larger primes."""
-    large = [prime for prime in prime_factors(n) if prime > _RADIX]
-    small = [prime for prime in prime_factors(n) if prime <= _RADIX]
-    groups = [1] * max(round(math.log(math.prod(small), _RADIX)), 1) if small or not large else []
-    for prime in reversed(small):
-        groups[groups.index(min(groups))] *= prime
-    return sorted(large + groups)
-
 
 class _Emitter:
-    def __init__(self, op: Operation, table: Value, target: Target) -> None:
-        b, source = Builder.before(op), op.operands[0]
+    def __init__(self, kernel: Kernel, op: Operation, schedule: Fft, target: Target) -> None:
+        source = op.operands[0]
         assert isinstance(source.type.element, ComplexType)
-        self.op, self.lb, self.table, self.target = op, LoopBuilder(b), table, target
-        self.input, self.output = (b.value("stepwell.complex_parts", [x]) for x in op.operands)
+        self.op, self.lb, self.table, self.target = op, kernel.lb, kernel.function.body.arguments[-1], target
+        self.input, self.output = (kernel.b.value("stepwell.complex_parts", [x]) for x in op.operands)
         self.part, self.sign = source.type.element.part, 1 if op["inverse"] else -1
         self.outer, self.length, self.batch = source.shape[0], source.shape[op["axis"]], source.shape[3 - op["axis"]]
-        self.lanes = max(2, target.vector_bytes // self.part.item_bytes)
-        self.radices = _radices(self.length)
+        self.lanes, self.radices, self.per_task = schedule.width, schedule.radices, schedule.per_task
 
-    def emit(self) -> str:
-        lb, blocks = self.lb, ceil_div(self.batch, self.lanes)
-        steps = self.outer * blocks
-        per_task = ceil_div(steps, task_count(steps * self.length * (len(self.radices) + 2) * _CYCLES_PER_STEP))
-        tasks = ceil_div(steps, per_task)
+    def emit(self) -> None:
+        lb, counts = self.lb, [self.outer, ceil_div(self.batch, self.lanes)]
 
         def task(number: Value) -> None:
-            type_ = MemRefType([4 * self.length * self.lanes], self.part)
-            (scratch,) = lb.here([lb.b.value("memref.alloca", [[], []], type_)])
-            lb.share(number, per_task, steps, lambda step: self._block(scratch, step, blocks))
+            scratch = lb.stack(4 * self.length * self.lanes, self.part)
+            lb.share(number, self.per_task, math.prod(counts), lambda at: self._block(scratch, *lb.digits(at, counts)))
 
-        lb.tasks(tasks, tasks > 1, task)
-        radices = "x".join(map(str, self.radices))
-        return f"{self.outer * self.batch} transforms of {radices}, {self.lanes} lanes, {tasks} tasks"
+        lb.tasks(ceil_div(math.prod(counts), self.per_task), True, task)
 
-    def _block(self, scratch: Value, step: Value, blocks: int) -> None:
-        lb = self.lb
-        outer, block = (lb.value(name, [step, lb.constant(blocks)]) for name in ("arith.divui", "arith.remui"))
+    def _block(self, scratch: Value, outer: Value, block: Value) -> None:
+        """The last block is shifted back over its neighbour, so that every block has as many transforms."""
+        lb, count = self.lb, min(self.batch, self.lanes)
+        first = lb.value("arith.minui", [lb.index({block: self.lanes}), lb.constant(self.batch - count)])
         here, there = Address(scratch, {}, 0), Address(scratch, {}, 2 * self.length * self.lanes)
 
         def copy(position: int, buffer: Address) -> None:
             """From operand 0, or to operand 1."""
             axis = self.op["result_axis" if position else "axis"]
             strides = row_major((*self.op.operands[position].shape, 2))
-            terms = {outer: strides[0], block: strides[3 - axis] * self.lanes}
-            array = Address(self.output if position else self.input, terms, 0)
-            move = self._copy_rows if axis == 2 else self._copy_columns
-            lb.piece(block, self.batch, self.lanes, functools.partial(move, array, buffer, bool(position)))
+            array = Address(self.output if position else self.input, {outer: strides[0], first: strides[3 - axis]}, 0)
+            (self._copy_rows if axis == 2 else self._copy_columns)(array, buffer, bool(position), count)
 
         copy(0, here)
         done = 1
@@ -166,31 +140,12 @@ class _Emitter:
         loop(rest, lambda p: loop(done, lambda q: step(p, q)))
 
 
-def _table_of_roots(op: Operation, module: Operation, taken: dict[str, Operation]) -> Value:
-    """A new constant: all the roots of unity of the op's length, as pairs of floats."""
-    length, element = op.operands[0].shape[op["axis"]], op.operands[0].type.element
-    assert isinstance(element, ComplexType)
-    pairs = roots(np.arange(length), length, 1 if op["inverse"] else -1).view(np.float64)
-    name, type_ = f"roots{len(taken)}", MemRefType(pairs.shape, element.part)
-    while name in taken:
-        name += "_"
-    value = Dense(TensorType(pairs.shape, element.part), pairs)
-    taken[name] = Builder(module.body, module.body.first, op.location).op(
-        "memref.global", sym_name=name, sym_visibility="private", type=type_, initial_value=value, constant=True
-    )
-    return Builder.before(op).value("memref.get_global", (), type_, name=name)
-
-
-@register_pass("vectorize-fft")
-def vectorize_fft(module: Operation, context: Context) -> None:
-    """Write each batch of Fourier transforms as passes of butterflies on vectors.
-
-    stepwell.fft %x, %y : 64 rows of 48    ->    scf.forall (8 blocks) { copy in; radix 6; radix 8; copy out }
-    """
-    taken = symbols(module)
-    for op in module.walk("stepwell.fft"):
-        if not op.results:
-            description = _Emitter(op, _table_of_roots(op, module, taken), context.target).emit()
-            if (function := op.parent_op) is not None and KERNEL in function.attributes:
-                function.attributes[SCHEDULE] = description
-            op.erase()
+def emit_fft(kernel: Kernel, op: Operation, schedule: Fft, target: Target) -> None:
+    length, radices = op.operands[0].shape[op["axis"]], schedule.radices
+    is_factored = radices and math.prod(radices) == length and max(radices) <= 2 * LARGEST_PRIME
+    kernel.require(is_factored, f"'radices' must be small factors of {length}")
+    fits = 2 * length * schedule.width * op.operands[0].type.item_bytes <= abi.MAX_STACK_BYTES
+    kernel.require(schedule.width.bit_count() == 1 < schedule.width and fits, "'width' must be a small power of two")
+    kernel.require(schedule.per_task, "'per_task' must be positive")
+    _Emitter(kernel, op, schedule, target).emit()
+    op.erase()

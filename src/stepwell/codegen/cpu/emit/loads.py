@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.builders.loops import LoopBuilder
-from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN
+from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
 from stepwell.ir import Value, VectorType
 
 _INTERLEAVED_BYTES = 16

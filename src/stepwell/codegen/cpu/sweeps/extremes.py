@@ -6,21 +6,17 @@ one. As integers, positive floats are in order and negative ones in reverse orde
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from stepwell.builders.loops import LoopBuilder
-from stepwell.ir import Block, Builder, MemRefType, Value
-from stepwell.ir.types import IntegerType
+from stepwell.codegen.cpu.sweeps.kernel import Kernel
+from stepwell.ir import Block, Builder, MemRefType, Operation, Value
+from stepwell.ir.types import IntegerType, f32
 from stepwell.nests.nest import Nest, Output
 from stepwell.nests.reductions import combiner
 from stepwell.nests.sweep import Sweep
-from stepwell.target import Target
 
-_MANY_STEPS = 256
-"""Fewer would not repay finishing three accumulators in place of one."""
 _KINDS = ("arith.maxsi", "arith.maxui", "arith.minui")
 
 
@@ -36,16 +32,18 @@ def _decoded(b: Builder, is_maximum: bool, infinity: int, signed: Value, unsigne
     return unless(unless(least, unsigned, "slt", 0), signed, "sgt", infinity)
 
 
-def on_bits(sweep: Sweep, lb: LoopBuilder, target: Target) -> tuple[Sweep, list[Value]] | None:
-    """The sweep with its long f32 maximum or minimum taken on integers, and the new results, which are never stored."""
-    main, output = sweep.main, sweep.main.outputs[0]
-    total = combiner(main, output) if len(main.outputs) == 1 and main.reductions else None
-    if total is None or total.name not in ("arith.maximumf", "arith.minimumf") or output.start is None:
-        return None
-    if target.architecture != "x86_64" or total.result.type.width != 32:
-        return None
-    if math.prod(main.sizes[loop] for loop in main.reductions) < _MANY_STEPS:
-        return None
+def float_extreme(main: Nest) -> Operation | None:
+    """The op of a reduction that is one f32 maximum or minimum, from a known start."""
+    total = combiner(main, main.outputs[0]) if len(main.outputs) == 1 and main.reductions else None
+    is_extreme = total is not None and total.name in ("arith.maximumf", "arith.minimumf") and total.result.type is f32
+    return total if is_extreme and main.outputs[0].start is not None else None
+
+
+def on_bits(sweep: Sweep, kernel: Kernel) -> Sweep:
+    """The sweep with its extreme taken on integers."""
+    main, output, total, lb = sweep.main, sweep.main.outputs[0], float_extreme(sweep.main), kernel.lb
+    kernel.require(total, "'on_bits' is for a maximum or minimum of f32")
+    assert total is not None and output.start is not None
     integer, (b, after) = IntegerType(32), (Builder(Block(), None, total.location) for _ in range(2))
     bits = b.value("arith.bitcast", [total.operands[total.operands[0] is output.accumulator]], integer)
     start, outputs = lb.value("arith.bitcast", [output.start], integer), []
@@ -59,4 +57,5 @@ def on_bits(sweep: Sweep, lb: LoopBuilder, target: Target) -> tuple[Sweep, list[
     chosen = _decoded(after, total.name == "arith.maximumf", int(np.float32(np.inf).view(np.int32)), *inputs)
     result = after.value("arith.bitcast", [chosen], total.result.type)
     finish = Nest(main.op, main.sizes, inputs, after.block.ops, [Output(output.access, result)])
-    return Sweep([reduction, finish, *sweep.nests[1:]]), places
+    kernel.unstored.update(places)
+    return replace(sweep, nests=[reduction, finish, *sweep.nests[1:]])

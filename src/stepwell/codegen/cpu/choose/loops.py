@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from stepwell.codegen.cpu.choose.blocking import contraction_blocking, plain_blocking, task_count, touched_bytes
+from stepwell.codegen.cpu.choose.blocking import (
+    SHORT_STEPS,
+    contraction_blocking,
+    plain_blocking,
+    task_count,
+    touched_bytes,
+)
 from stepwell.codegen.cpu.choose.costs import Tile
+from stepwell.codegen.cpu.choose.flat_tile import flat_tile
 from stepwell.codegen.cpu.choose.reduction_tile import choose_tile
-from stepwell.codegen.cpu.emit import prefetch
-from stepwell.codegen.cpu.emit.prefetch import Prefetch
-from stepwell.nests.access import Access, Jump
+from stepwell.codegen.cpu.sweeps.extremes import float_extreme, on_bits
+from stepwell.codegen.cpu.sweeps.kernel import Kernel
+from stepwell.codegen.cpu.sweeps.legality import may_shift
+from stepwell.dialects.schedule import Loops
+from stepwell.ir import Context, reason_of
+from stepwell.nests.access import Access
 from stepwell.nests.nest import op_cost
-from stepwell.nests.reductions import combiner, reduction_order
+from stepwell.nests.reductions import is_associative, reduction_order
 from stepwell.nests.sweep import Sweep
 from stepwell.sizes import ceil_div
 from stepwell.target import Target
@@ -32,67 +42,27 @@ _FUNCTION_COST = 8
 """A maths op that costs more than this is a polynomial, and so a long chain."""
 _ONE_FUNCTION, _MANY_FUNCTIONS = 24, 50
 """Costs of bodies. The larger a body, the fewer copies of it fit in the registers."""
+_LONG_EXTREME = 256
+"""Fewer steps would not repay finishing three integer accumulators in place of one float."""
+_SHIFT_WASTE = 1 / 80
+"""The share of a loop's work that may be done twice to spare the code for its remainder."""
+_LONG_SUM, _LONG_PRODUCT = (128, 64), (4096, 512)
+"""A sum of more steps than the first number is taken in blocks of the second. A product's accumulators fill the
+registers, so its totals live on the stack, and its blocks are longer."""
 
 
-@dataclass(frozen=True)
-class Schedule:
-    sizes: tuple[int, ...]
-    tile: Tile
-    order: tuple[int, ...]
-    """The parallel loops within a task, outermost first."""
-    reductions: tuple[int, ...]
-    chunks: tuple[int, ...]
-    """How many iterations of each loop one task does. A task is also the block that stays in the cache."""
-    split: tuple[int, ...] = ()
-    """The loops that are cut into tasks, slowest first. Threads take runs of consecutive tasks."""
-    threaded: bool = False
-    prefetches: tuple[Prefetch, ...] = ()
-    """What each step of the reduction asks the memory system for."""
-    awaited: tuple[Prefetch, ...] = ()
-    """What a tile asks for as it starts, to have it when its reduction is done, or for a later sweep."""
-
-    @property
-    def tasks(self) -> int:
-        return math.prod(ceil_div(self.sizes[loop], self.chunks[loop]) for loop in self.split)
-
-    def __str__(self) -> str:
-        def listed(values: tuple[int, ...]) -> str:
-            return "x".join(str(values[loop]) for loop in self.order + self.reductions) or "1"
-
-        parts = [f"loops {listed(self.sizes)}", f"tile {listed(self.tile.extents)}"]
-        lanes = self.tile.width * math.prod(self.sizes[loop] for loop in self.tile.lanes[1:])
-        parts.append(f"{lanes} lanes" if self.tile.lanes else "scalar")
-        if self.split:
-            parts.append(f"{self.tasks} {'tasks' if self.threaded else 'blocks'} of {listed(self.chunks)}")
-        return ", ".join(parts)
+Merges = tuple[tuple[int, ...], ...]
 
 
-def _merge(sweep: Sweep, outer: int, inner: int) -> Sweep:
-    """Run two loops as one. An array that does not continue from one row to the next gets a jump."""
-    period = sweep.sizes[inner]
-    kept = [loop for loop in range(len(sweep.sizes)) if loop != outer]
-
-    def merged(access: Access) -> Access:
-        amount = access.strides[outer] - period * access.strides[inner]
-        return access._replace(jumps=access.jumps + ((Jump(inner, period, amount),) if amount else ())).over(kept)
-
-    return sweep.remapped([sweep.sizes[loop] * (sweep.sizes[outer] if loop == inner else 1) for loop in kept], merged)
-
-
-def _coalesce(sweep: Sweep) -> Sweep:
+def _coalesce(sweep: Sweep) -> tuple[Sweep, Merges]:
     """Merge the loops that every array walks as one."""
-    is_ordered = not all(combiner(sweep.main, output) for output in sweep.main.outputs)
-    while True:
-        accesses, reductions = [*sweep.accesses, *sweep.ahead], sweep.main.reductions
-        jumping = {jump.loop for access in accesses for jump in access.jumps}
-        for outer, inner in itertools.permutations(set(range(len(sweep.sizes))) - jumping, 2):
-            if is_ordered and inner in reductions and [x for x in reductions if x > outer][:1] != [inner]:
-                continue
-            if all(access.strides[outer] == access.strides[inner] * sweep.sizes[inner] for access in accesses):
-                sweep = _merge(sweep, outer, inner)
-                break
-        else:
-            return sweep
+    accesses = [*sweep.accesses, *sweep.ahead]
+    for outer, inner in itertools.permutations(range(len(sweep.sizes)), 2):
+        is_dense = all(access.strides[outer] == access.strides[inner] * sweep.sizes[inner] for access in accesses)
+        if is_dense and sweep.may_merge(outer, inner):
+            sweep, later = _coalesce(sweep.merged(outer, inner))
+            return sweep, ((outer, inner), *later)
+    return sweep, ()
 
 
 def _row_loops(sweep: Sweep, tile: Tile) -> list[int]:
@@ -109,18 +79,17 @@ def _row_loops(sweep: Sweep, tile: Tile) -> list[int]:
     return sorted(rows, key=lambda loop: -main.outputs[0].access.strides[loop])
 
 
-def _tiled(sweep: Sweep, target: Target) -> tuple[Sweep, Tile]:
+def _tiled(sweep: Sweep, target: Target) -> tuple[Sweep, Merges, Tile]:
     """An image's rows and columns run as one loop when that wastes less of the tile."""
-    sweep = _coalesce(sweep)
     tile = choose_tile(sweep.nests, target)
     rows = _row_loops(sweep, tile)[-2:]
-    if len(rows) == 2 and not any(jump.loop in rows for access in sweep.accesses for jump in access.jumps):
-        merged = _merge(sweep, *rows)
+    if len(rows) == 2 and sweep.may_merge(*rows):
+        merged = sweep.merged(*rows)
         other = choose_tile(merged.nests, target)
         steps = math.prod(sweep.sizes[loop] for loop in sweep.main.reductions)
         if other.cycles * (1 + _JUMP_STEPS / steps) < tile.cycles:
-            return merged, other
-    return sweep, tile
+            return merged, (tuple(rows),), other
+    return sweep, (), tile
 
 
 def _steps_until_reread(sweep: Sweep, tile: Tile, loop: int) -> int:
@@ -182,26 +151,88 @@ def _cycles(sweep: Sweep, tile: Tile) -> float:
     return max(cycles, touched_bytes([*sweep.reads, written], sweep.sizes) / _BYTES_PER_CYCLE)
 
 
-def schedule(sweep: Sweep, target: Target, alone: bool) -> tuple[Sweep, Schedule]:
-    """The sweep with its loops simplified, and its schedule. Only a sweep that is `alone` in its kernel has tasks."""
-    sweep, tile = _tiled(sweep, target)
-    sizes, reductions = sweep.sizes, reduction_order(sweep.main, tile.lanes[0] if tile.lanes else None)
-    tile = _unrolled(sweep, tile, reductions) if reductions else _interleaved(sweep, tile)
-    rows = _row_loops(sweep, tile)
+def _is_extreme_on_bits(sweep: Sweep, target: Target) -> bool:
+    steps = math.prod(sweep.sizes[loop] for loop in sweep.main.reductions)
+    return target.architecture == "x86_64" and steps >= _LONG_EXTREME and float_extreme(sweep.main) is not None
+
+
+def _shifted(sweep: Sweep, tile: Tile) -> tuple[int, ...]:
+    """The loops whose remainder is not worth code of its own. Even one row takes about half of a tile's time."""
+    return tuple(
+        loop
+        for loop in sweep.main.parallel
+        if (extent := tile.extents[loop]) > 1
+        and (rest := sweep.sizes[loop] % extent)
+        and may_shift(sweep, loop, extent)
+        if not (loop in tile.lanes and any(nest.has_jumps for nest in sweep.nests))
+        if extent - max(rest, extent // 2) <= _SHIFT_WASTE * sweep.sizes[loop]
+    )
+
+
+def _sum_block(sweep: Sweep, tile: Tile) -> int:
+    """The error of a float sum grows with the number of steps that add to one accumulator."""
+    main = sweep.main
+    if not is_associative(main) or not any(output.value.made_by("arith.addf") for output in main.outputs):
+        return 0
+    steps = math.prod(ceil_div(main.sizes[x], tile.extents[x] if x in tile.lanes else 1) for x in main.reductions)
+    longest, block = _LONG_PRODUCT if main.is_contraction else _LONG_SUM
+    return block if steps > longest else 0
+
+
+def _prefetched(sweep: Sweep, tile: Tile, rows: list[int], target: Target) -> tuple[int, ...]:
+    """Panels of weights come from main memory, and the hardware alone does not ask for them early enough.
+
+    After a short reduction, the wait for a large result's lines, or an epilogue's, would be much of the time.
+    """
+    main, lanes = sweep.main, tile.lanes[0]
+    is_short = rows and lanes in main.parallel and math.prod(main.sizes[x] for x in main.reductions) <= SHORT_STEPS
+
+    def is_wanted(access: Access) -> bool:
+        if access in main.reads:
+            is_panels = [jump.loop for jump in access.jumps] == list(tile.lanes)
+            return is_panels and access.source is not None and access.source.type.nbytes >= target.l1_bytes
+        is_large = touched_bytes([access], sweep.sizes) > target.l2_bytes // 4
+        return bool(is_short) and is_large and access.strides[lanes] == 1
+
+    return tuple(number for number, access in enumerate([*sweep.reads, sweep.writes[-1]]) if is_wanted(access))
+
+
+def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) -> Loops:
+    """Only a sweep that runs `alone`, rather than on a strip or a panel, has tasks of its own."""
+    target, sweep = context.target, kernel.on_reals(sweep)
+    if is_on_bits := _is_extreme_on_bits(sweep, target):
+        sweep = on_bits(sweep, kernel)
+    sweep, merges = _coalesce(sweep)
+    if (flat := flat_tile(sweep, target)) is not None:
+        context.remark("vectorize_narrow_depthwise", sweep.main.op, reason_of(flat))
+    if isinstance(flat, Tile):
+        tile, reductions, rows = flat, sweep.main.reductions, []
+    else:
+        sweep, more, tile = _tiled(sweep, target)
+        merges, reductions = merges + more, reduction_order(sweep.main, tile.lanes[0] if tile.lanes else None)
+        tile = _unrolled(sweep, tile, reductions) if reductions else _interleaved(sweep, tile)
+        rows = _row_loops(sweep, tile)
     blocking = contraction_blocking(sweep, tile, rows, target) if rows else plain_blocking(sweep, tile)
-    whole = Schedule(sizes, tile, tuple(blocking.order), tuple(reductions), chunks=sizes)
+    whole = Loops(
+        sweep.sizes,
+        tile.extents,
+        (*blocking.order, *reductions),
+        merges,
+        tile.lanes,
+        tile.width,
+        shift=_shifted(sweep, tile),
+        sum_block=_sum_block(sweep, tile),
+        on_bits=is_on_bits,
+    )
     if not alone:
-        return sweep, replace(whole, awaited=prefetch.for_another_sweep(sweep, tile))
+        return whole
     tasks = task_count(_cycles(sweep, tile))
-    blocking.cut_into(tasks, sizes, tile)
-    chunks = tuple(blocking.chunks)
-    split = tuple(loop for loop in blocking.split if chunks[loop] < sizes[loop])
-    chosen = replace(whole, chunks=chunks, split=split, threaded=tasks > 1 and bool(split))
-    if not reductions or not tile.lanes:
-        return sweep, chosen
-    looped = [loop for loop in reductions if tile.extents[loop] < sizes[loop]] or reductions
-    return sweep, replace(
-        chosen,
-        prefetches=prefetch.for_each_step(sweep, tile, looped[-1], rows, chunks, target),
-        awaited=prefetch.for_each_tile(sweep, tile, target) if rows else (),
+    blocking.cut_into(tasks, sweep.sizes, tile)
+    split = tuple(loop for loop in blocking.split if blocking.chunks[loop] < sweep.sizes[loop])
+    return replace(
+        whole,
+        block=tuple(blocking.chunks[loop] for loop in split),
+        split=split,
+        threaded=tasks > 1 and bool(split),
+        prefetch=_prefetched(sweep, tile, rows, target) if reductions and tile.lanes else (),
     )

@@ -6,23 +6,25 @@
         for each reduction step:        the body, once for each vector of the tile
         the epilogue; store
 
-A loop that the tile does not divide ends in a smaller tile, whose last vector has just the lanes that are left.
+A loop that the tile does not divide ends in a smaller tile, whose last vector has just the lanes that are left, or in
+a whole tile that is shifted back. So nothing outside a buffer is read.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from stepwell.builders.loops import LoopBuilder
-from stepwell.codegen.cpu.choose.costs import SHUFFLED_SPAN
-from stepwell.codegen.cpu.choose.sweeps import Schedule
 from stepwell.codegen.cpu.emit.body import Body, LaneValues, Ramp
 from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, interleaved, shuffle
-from stepwell.codegen.cpu.emit.prefetch import LINE_BYTES, Prefetch
+from stepwell.codegen.cpu.emit.prefetch import LINE_BYTES, Prefetch, prefetches
+from stepwell.codegen.cpu.sweeps.kernel import Kernel
+from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
 from stepwell.dialects.memref import prefetch
+from stepwell.dialects.schedule import Loops
 from stepwell.dialects.vector_reduce import neutral
 from stepwell.ir import Operation, Value, VectorType, constant_of
 from stepwell.ir.types import i1
@@ -30,11 +32,11 @@ from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, Output, is_array
 from stepwell.nests.reductions import COMBINERS, combiner
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, round_up
 
 
 class Span(NamedTuple):
-    """`extent` iterations of a loop, from `counter + start`. The counter is a multiple of the tile."""
+    """`extent` iterations of a loop, from `counter + start`. Unless shifted, the counter is a multiple of the tile."""
 
     counter: Value | None
     start: int
@@ -49,73 +51,63 @@ Accumulators = dict[tuple[int, int, int], Value]
 
 
 class SweepEmitter:
-    def __init__(
-        self,
-        lb: LoopBuilder,
-        sweep: Sweep,
-        schedule: Schedule,
-        flat: Callable[[Value], Value],
-        unstored: Collection[Value | None],
-    ) -> None:
-        """`flat` gives the flat view of a memref. Results in `unstored` are needed by nothing after this sweep."""
-        self.lb, self.sweep, self.schedule, self.flat, self.unstored = lb, sweep, schedule, flat, unstored
-        self.tile, self.main = schedule.tile, sweep.main
-        self.lane_loop = self.tile.lanes[0] if self.tile.lanes else None
-        self.reduces_lanes = self.lane_loop in schedule.reductions
+    def __init__(self, kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
+        self.kernel, self.lb, self.sweep, self.main, self.schedule = kernel, kernel.lb, sweep, sweep.main, schedule
+        self.reductions = schedule.order[len(self.main.parallel) :]
+        self.lane_loop = schedule.lanes[0] if schedule.lanes else None
+        self.reduces_lanes = self.lane_loop in self.reductions
         self.combiners = [combiner(self.main, output) for output in self.main.outputs]
-        self.floor = lb.depth
+        self.each_step, self.each_tile = prefetches(sweep, schedule)
+        self.floor = self.lb.depth
 
     def emit(self) -> None:
-        if self.schedule.split:
-            self.lb.tasks(self.schedule.tasks, self.schedule.threaded, self._task)
-        else:
-            self._parallel(self.schedule.order, {}, {})
+        lb, schedule, order = self.lb, self.schedule, self.schedule.order[: len(self.main.parallel)]
+        counts = [ceil_div(self.sweep.sizes[loop], schedule.block_of(loop)) for loop in schedule.split]
 
-    def _task(self, task: Value) -> None:
-        lb, schedule, starts = self.lb, self.schedule, {}
-        for loop in reversed(schedule.split):
-            count = lb.constant(ceil_div(schedule.sizes[loop], schedule.chunks[loop]))
-            number = task if loop == schedule.split[0] else lb.value("arith.remui", [task, count])
-            starts[loop] = lb.index({number: schedule.chunks[loop]})
-            if loop != schedule.split[0]:
-                task = lb.value("arith.divui", [task, count])
-        self._parallel(schedule.order, starts, {})
+        def task(number: Value) -> None:
+            blocks = zip(schedule.split, lb.digits(number, counts), strict=False)
+            self._parallel(order, {loop: lb.index({block: schedule.block_of(loop)}) for loop, block in blocks}, {})
+
+        lb.tasks(math.prod(counts), schedule.threaded, task)
 
     def _parallel(self, loops: Sequence[int], starts: dict[int, Value], spans: Spans) -> None:
         if not loops:
             self._tile(spans)
             return
-        lb, loop = self.lb, loops[0]
-        size, extent, chunk = self.schedule.sizes[loop], self.tile.extents[loop], self.schedule.chunks[loop]
-        whole, start = size - size % extent, starts.get(loop)
+        lb, loop, start = self.lb, loops[0], starts.get(loops[0])
+        size, extent, block = self.sweep.sizes[loop], self.schedule.tile[loop], self.schedule.block_of(loop)
+        is_shifted = loop in self.schedule.shift and size > extent
+        whole = round_up(size, extent) if is_shifted else size - size % extent
 
         def step(index: Value | None) -> None:
+            if is_shifted and index is not None:
+                index = lb.value("arith.minui", [index, lb.constant(size - extent)])
             self._parallel(loops[1:], starts, {**spans, loop: Span(index, 0, extent)})
 
-        def tail() -> None:
+        def remainder() -> None:
             self._parallel(loops[1:], starts, {**spans, loop: Span(None, whole, size - whole)})
 
         if start is None:
             if whole == extent:
                 step(None)
-            else:
+            elif whole:
                 lb.loop(lb.constant(0), lb.constant(whole), extent, step)
             if whole < size:
-                tail()
-        elif chunk == extent and whole == size:
+                remainder()
+        elif block == extent and whole >= size:
             step(start)
         else:
-            end = lb.index({start: 1}, chunk)
+            end = lb.index({start: 1}, block)
             lb.loop(start, lb.value("arith.minui", [end, lb.constant(whole)]), extent, step)
             if whole < size:
-                lb.when(lb.value("arith.cmpi", [end, lb.constant(size)], i1, predicate="uge"), tail)
+                lb.when(lb.value("arith.cmpi", [end, lb.constant(size)], i1, predicate="uge"), remainder)
 
     def _points(self, spans: Spans) -> list[Point]:
         """The vectors of a tile. The lanes' loop changes fastest, so that a scalar is used up before the next."""
         choices = []
-        for loop in sorted(spans, key=lambda loop: loop in self.tile.lanes):
+        for loop in sorted(spans, key=lambda loop: loop in self.schedule.lanes):
             index, start, extent = spans[loop]
-            step = self.tile.width if loop == self.lane_loop else extent if loop in self.tile.lanes else 1
+            step = self.schedule.width if loop == self.lane_loop else extent if loop in self.schedule.lanes else 1
             choices.append([(loop, Span(index, start + at, min(step, extent - at))) for at in range(0, extent, step)])
         return [dict(choice) for choice in itertools.product(*choices)]
 
@@ -128,7 +120,7 @@ class SweepEmitter:
             if index is not None:
                 terms[index] = terms.get(index, 0) + access.strides[loop]
         for loop, period, amount in access.jumps:
-            (index, start, _), extent = point[loop], self.tile.extents[loop]
+            (index, start, _), extent = point[loop], self.schedule.tile[loop]
             if index is not None and period % extent and extent % period:
                 index, start = self.lb.index({index: 1}, start), 0
             if index is not None:
@@ -139,17 +131,17 @@ class SweepEmitter:
     def _offsets(self, access: Access, point: Point) -> tuple[int, ...]:
         """Where each lane is, from the first."""
         offsets = [0]
-        for loop in self.tile.lanes:
+        for loop in self.schedule.lanes:
             if loop in point:
                 offsets = [at + step * access.strides[loop] for at in offsets for step in range(point[loop].extent)]
         return tuple(offsets)
 
     def _lanes(self, point: Point) -> int:
-        return math.prod(point[loop].extent for loop in self.tile.lanes if loop in point)
+        return math.prod(point[loop].extent for loop in self.schedule.lanes if loop in point)
 
     def _address(self, access: Access, point: Point) -> Address:
         assert access.source is not None
-        return Address(self.flat(access.source), *self._position(access, point))
+        return Address(self.kernel.flat(access.source), *self._position(access, point))
 
     def _input(self, memory: Memory, access: Access, point: Point, spans: Spans) -> LaneValues:
         if access.source is not None and not is_array(access.source):
@@ -159,7 +151,7 @@ class SweepEmitter:
             start = self.lb.index(*self._position(access, point))
             return Ramp(start, offsets) if any(offsets) else start
         address, lanes = self._address(access, point), len(offsets)
-        if len(self.tile.lanes) == 1 and lanes.bit_count() == 1 < lanes and abs(offsets[1]) > SHUFFLED_SPAN:
+        if len(self.schedule.lanes) == 1 and lanes.bit_count() == 1 < lanes and abs(offsets[1]) > SHUFFLED_SPAN:
             for loop, span in spans.items():
                 if access.strides[loop] == 1 and span.extent == lanes and not access.jumps:
                     column = point[loop].start - span.start
@@ -177,21 +169,21 @@ class SweepEmitter:
         lb, main, points = self.lb, self.main, self._points(spans)
         results: list[dict[Access, Value]] = [{} for _ in points]
         nests = self.sweep.nests
-        # Around a reduction, loads stay where they are: the registers are for its accumulators.
-        memory = Memory(lb, lb.depth if main.reductions else self.floor, self)
-        self._prefetch(self.schedule.awaited, points, [{}])
+        # Around a reduction, loads stay where they are: the registers are for its accumulators. With two loops along
+        # the lanes, a load is also a shuffle, and is worth hoisting.
+        memory = Memory(lb, lb.depth if main.reductions and len(self.schedule.lanes) < 2 else self.floor, self)
+        self._prefetch(self.each_tile, points, [{}])
         if main.reductions:
             nests = nests[1:]
             for (number, output), value in self._reduction(memory, spans, points).items():
                 results[number][main.outputs[output].access] = value
-        written = {access.source for access in self.sweep.writes}
-        is_in_place = any(access.source in written for access in self.sweep.reads)
+        is_in_place = self.sweep.is_in_place
         for point, known in zip(points, results, strict=True):
             for nest in nests:
                 body = self._body(Memory(lb, lb.depth, self) if is_in_place else memory, nest, point, spans, known)
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
-            self._store(memory, {x: value for x, value in known.items() if x.source not in self.unstored}, point)
+            self._store(memory, {x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point)
 
     def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
         """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""
@@ -213,8 +205,8 @@ class SweepEmitter:
         return self.lb.constant(neutral(COMBINERS[op.name], op.result.type), op.result.type)
 
     def _reduction(self, memory: Memory, spans: Spans, points: list[Point]) -> dict[tuple[int, int], Value]:
-        lb, outputs, width = self.lb, self.main.outputs, self.tile.width
-        copies = ceil_div(self.tile.extents[self.tile.lanes[0]], width) if self.reduces_lanes else 1
+        lb, outputs, width = self.lb, self.main.outputs, self.schedule.width
+        copies = ceil_div(self.schedule.tile[self.schedule.lanes[0]], width) if self.reduces_lanes else 1
         accumulators: Accumulators = {}
         for (number, point), copy, (position, output) in itertools.product(
             enumerate(points), range(copies), enumerate(outputs)
@@ -225,7 +217,10 @@ class SweepEmitter:
                 accumulators[number, copy, position] = broadcast(
                     lb, self._start(memory, output, point), self._lanes(point)
                 )
-        accumulators = self._reduce(memory, self.schedule.reductions, points, {}, accumulators)
+        reduce = functools.partial(self._reduce, memory, self.reductions, points, {})
+        # A sum that goes on from memory may be one of many pieces, so it is a block by itself.
+        goes_on = self.schedule.sum_block and not self.reduces_lanes and not all(output.start for output in outputs)
+        accumulators = self._apart(accumulators, reduce) if goes_on else reduce(accumulators)
         results = {}
         for (number, point), (position, output) in itertools.product(enumerate(points), enumerate(outputs)):
             parts = [accumulators[number, copy, position] for copy in range(copies)]
@@ -240,41 +235,68 @@ class SweepEmitter:
             results[number, position] = parts[0]
         return results
 
+    def _steps(self, loop: int) -> int:
+        """How often one tile of a reduction loop adds to each accumulator."""
+        return 1 if loop == self.lane_loop else self.schedule.tile[loop]
+
+    def _apart(self, accumulators: Accumulators, reduce: Callable[[Accumulators], Accumulators]) -> Accumulators:
+        """Reduce from nothing, and only then combine with the accumulators."""
+        lb, totals = self.lb, {}
+        parts = reduce({key: broadcast(lb, self._neutral(key[2]), x.type.size) for key, x in accumulators.items()})
+        for key, value in accumulators.items():
+            op = self.combiners[key[2]]
+            assert op is not None
+            totals[key] = lb.value(op.name, [value, parts[key]])
+        return totals
+
     def _reduce(
         self, memory: Memory, loops: Sequence[int], points: list[Point], spans: Spans, accumulators: Accumulators
     ) -> Accumulators:
         if not loops:
             return self._accumulate(memory, points, spans, dict(accumulators))
-        lb, loop, keys = self.lb, loops[0], list(accumulators)
-        size, extent = self.schedule.sizes[loop], self.tile.extents[loop]
+        lb, (loop, *inner), limit = self.lb, loops, self.schedule.sum_block
+        size, extent = self.sweep.sizes[loop], self.schedule.tile[loop]
         whole = size - size % extent
+        steps = math.prod(ceil_div(self.sweep.sizes[x], self.schedule.tile[x]) * self._steps(x) for x in inner)
+        is_apart = bool(limit and inner) and 2 * steps > limit
 
-        def step(index: Value | None, *carried: Value) -> list[Value]:
-            inner = {**spans, loop: Span(index, 0, extent)}
-            return list(self._reduce(memory, loops[1:], points, inner, dict(zip(keys, carried, strict=True))).values())
+        def tile(span: Span, before: Accumulators) -> Accumulators:
+            rest = functools.partial(self._reduce, memory, inner, points, {**spans, loop: span})
+            return self._apart(before, rest) if is_apart else rest(before)
 
-        values: Sequence[Value] = list(accumulators.values())
+        def blocks(start: Value, end: Value, lengths: Sequence[int], before: Accumulators) -> Accumulators:
+            """A loop of steps of `lengths[-1]` iterations, each of which is a loop over the next shorter length."""
+
+            def step(index: Value, *carried: Value) -> list[Value]:
+                current = dict(zip(before, carried, strict=True))
+                if len(lengths) == 1:
+                    return list(tile(Span(index, 0, extent), current).values())
+                stop = lb.value("arith.minui", [lb.index({index: 1}, lengths[-1]), end])
+                return list(self._apart(current, functools.partial(blocks, index, stop, lengths[:-1])).values())
+
+            return dict(zip(before, lb.loop(start, end, lengths[-1], step, list(before.values())), strict=True))
+
+        lengths, count = [extent], max(2, limit // (1 if is_apart else steps * self._steps(loop)))
+        while limit and lengths[-1] * count < whole:
+            lengths, count = [*lengths, lengths[-1] * count], limit
         if whole == extent:
-            values = step(None, *values)
-        else:
-            values = lb.loop(lb.constant(0), lb.constant(whole), extent, step, values)
-        accumulators = dict(zip(keys, values, strict=True))
-        if whole == size:
-            return accumulators
-        return self._reduce(memory, loops[1:], points, {**spans, loop: Span(None, whole, size - whole)}, accumulators)
+            accumulators = tile(Span(None, 0, extent), accumulators)
+        elif whole:
+            accumulators = blocks(lb.constant(0), lb.constant(whole), lengths, accumulators)
+        return accumulators if whole == size else tile(Span(None, whole, size - whole), accumulators)
 
     def _accumulate(
         self, memory: Memory, points: list[Point], spans: Spans, accumulators: Accumulators
     ) -> Accumulators:
-        main, width = self.main, self.tile.width
+        main, width = self.main, self.schedule.width
         reordered = all(self.combiners)
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
-        self._prefetch(self.schedule.prefetches, points, self._points(spans))
+        self._prefetch(self.each_step, points, self._points(spans))
         for step in self._points(spans):
             copy = 0
             if self.reduces_lanes:
-                copy = (step[self.tile.lanes[0]].start - spans[self.tile.lanes[0]].start) // width
+                copy = (step[self.schedule.lanes[0]].start - spans[self.schedule.lanes[0]].start) // width
             for number, point in enumerate(points):
                 body = self._body(memory, main, {**point, **step}, {}, {})
                 for position, output in enumerate(main.outputs):
@@ -303,7 +325,7 @@ class SweepEmitter:
     def _product(self, op: Operation) -> Operation | None:
         """The multiplication that a sum can take as a fused multiply-add."""
         product = next((x.made_by("arith.mulf") for x in op.operands if x.made_by("arith.mulf")), None)
-        if op.name != "arith.addf" or product is None or not self.tile.lanes or product not in self.main.ops:
+        if op.name != "arith.addf" or product is None or not self.schedule.lanes or product not in self.main.ops:
             return None
         used = any(product.result in other.operands for other in self.main.ops if other is not op)
         return None if used else product

@@ -1,0 +1,68 @@
+"""The rules that the schedule of a sweep's loops must keep to. One that is edited by hand may not."""
+
+from __future__ import annotations
+
+import math
+
+from stepwell.codegen.cpu.sweeps.kernel import Kernel
+from stepwell.codegen.cpu.sweeps.lanes import is_vectorizable
+from stepwell.dialects.schedule import Loops
+from stepwell.nests.reductions import is_associative
+from stepwell.nests.sweep import Sweep
+
+_LARGEST_TILE = 1 << 16
+
+
+def may_shift(sweep: Sweep, loop: int, extent: int) -> bool:
+    """Whether a tile may start anywhere along a loop, and compute again what its neighbour did."""
+    has_panels = any(
+        jump.loop == loop and (access.strides[loop] == 1 or jump.period % extent == 0 or extent % jump.period == 0)
+        for access in sweep.accesses
+        for jump in access.jumps
+    )
+    stores = any(op.name == "memref.store" for op in sweep.main.ops)
+    return sweep.sizes[loop] > extent and not (has_panels or stores or sweep.is_in_place)
+
+
+def merged(kernel: Kernel, sweep: Sweep, schedule: Loops) -> Sweep:
+    """The sweep with the loops that the schedule speaks of."""
+    for pair in schedule.merge:
+        is_pair = len(pair) == 2 and max(pair) < len(sweep.sizes)
+        kernel.require(is_pair and sweep.may_merge(*pair), f"the loops {list(pair)} cannot be merged")
+        sweep = sweep.merged(*pair)
+    kernel.require(sweep.sizes == schedule.sizes, f"the sizes of a sweep are {list(sweep.sizes)}")
+    return sweep
+
+
+def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
+    require, main, tile, lanes = kernel.require, sweep.main, schedule.tile, schedule.lanes
+    loops, parallel = list(range(len(sweep.sizes))), set(main.parallel)
+    require(len(tile) == len(loops) and 0 not in tile, "'tile' must have a positive size for each loop")
+    require(math.prod(tile) <= _LARGEST_TILE, f"a tile may have {_LARGEST_TILE} points at most")
+    require(sorted(schedule.order) == loops, "'order' must name each loop once")
+    require(set(schedule.order[: len(parallel)]) == parallel, "'order' must end with the reductions")
+    split, block = schedule.split, schedule.block
+    require(len(parallel.intersection(split)) == len(split), "'split' must name parallel loops, once each")
+    require(len(block) == len(split) and 0 not in block, "'block' must have a positive size for each split loop")
+    require(all(x in parallel and may_shift(sweep, x, tile[x]) for x in schedule.shift), "a loop cannot be shifted")
+    require(max(schedule.prefetch, default=0) <= len(sweep.reads), "'prefetch' names an array that it does not have")
+    require(schedule.sum_block != 1, "'sum_block' cannot be 1")
+    if not is_associative(main):
+        is_in_order = list(schedule.order[len(parallel) :]) == main.reductions and parallel.issuperset(lanes)
+        is_in_order &= all(
+            tile[loop] == 1
+            for loop in main.reductions
+            if any(tile[inner] < main.sizes[inner] for inner in main.reductions if inner > loop)
+        )
+        require(is_in_order and not schedule.sum_block, "this reduction must run in order")
+    if not lanes:
+        return
+    require(all(map(is_vectorizable, sweep.nests)), "this body cannot be vectorised")
+    require(len(lanes) == len(set(lanes) & set(loops)) <= 2, "'lanes' must name one or two loops")
+    require(0 < schedule.width <= tile[lanes[0]], "'width' must be positive, and fit in the tile")
+    is_whole = all(tile[x] == sweep.sizes[x] and parallel.issuperset(lanes) for x in lanes[1:])
+    require(is_whole, "two loops along the lanes must be parallel, and the tile must hold all of the second")
+    is_aligned = tile[lanes[0]] % schedule.width == 0 or tile[lanes[0]] >= sweep.sizes[lanes[0]]
+    for loop, period, _ in (jump for access in sweep.accesses for jump in access.jumps if jump.loop in lanes):
+        fits = loop == lanes[0] and period % schedule.width == 0 and is_aligned and loop not in schedule.shift
+        require(fits, f"no vector may straddle two panels, which are {period} wide")
