@@ -42,7 +42,8 @@ def run_c(body, *libraries, compiler=C99, prefix=(), flags=("-pthread",)):
     """Build a program of the libraries and a `main` with this body, and return what it writes."""
     includes = "".join(f'#include "{Path(library).stem}.h"\n' for library in libraries)
     Path("main.c").write_text(f"{PRELUDE}{includes}int main(void) {{\n{body}\nreturn 0;\n}}\n")
-    subprocess.run([*compiler, "main.c", "-x", "none", *libraries, "-lm", *flags, "-Wl,-rpath,."], check=True)
+    search = ["-Wl,-rpath,."] if any(library.endswith(".so") for library in libraries) else []
+    subprocess.run([*compiler, "main.c", "-x", "none", *libraries, "-lm", *flags, *search], check=True)
     return subprocess.run([*prefix, "./a.out"], check=True, stdout=subprocess.PIPE).stdout
 
 
@@ -82,6 +83,12 @@ def call_mlp(name, threads=1, setup=""):
 def test_a_library_gives_the_bits_that_python_does(library, threads):
     expected = export_mlp(library, sizes=(96, 128, 256, 64))
     assert run_c(call_mlp("model", threads), library) == expected.tobytes()
+
+
+@pytest.mark.parametrize("flags", [["-static"], ["-static", "-pthread"], ["-static-pie", "-fPIE", "-Wl,--gc-sections"]])
+def test_a_pool_works_in_a_static_program(flags):
+    expected = export_mlp("model.o", sizes=(96, 128, 256, 64))
+    assert run_c(call_mlp("model", 4), "model.o", flags=flags) == expected.tobytes()
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")

@@ -23,7 +23,7 @@ _FLOATS = {"float32": "float", "float64": "double", "complex64": "float", "compl
 _HEADER = """\
 /* {name}: a program compiled by stepwell for {triple} ({features}).
  *
- * Link with -lm{more_libraries}, and with -pthread to use a pool.
+ * Link with -lm{more_libraries}, and with -pthread if glibc is older than 2.34.
  * Arrays are dense and row-major. One that is written must overlap no other.
  * A call allocates nothing. Calls may run at the same time if each has its own workspace{and_state}.
  */
@@ -54,7 +54,7 @@ typedef struct {name}_context {{
 }} {name}_context;
 
 /* A pool of `threads` threads, counting the caller's. It is NULL, which works as one thread, if `threads` is not
- * from 2 to 1024 or there are no pthreads. Libraries from one release of stepwell can share a pool. */
+ * from 2 to 1024 or memory runs out. Libraries from one release of stepwell can share a pool. */
 struct stepwell_pool *{name}_pool_create(int threads);
 void {name}_pool_destroy(struct stepwell_pool *pool);
 

@@ -33,18 +33,18 @@
   [0 x %slot] ; 9
 }
 
-; Weak, so that a program that never makes a pool links without pthreads.
-declare extern_weak i32 @pthread_attr_init(ptr)
-declare extern_weak i32 @pthread_attr_setstacksize(ptr, i64)
-declare extern_weak i32 @pthread_attr_destroy(ptr)
-declare extern_weak i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare extern_weak i32 @pthread_join(i64, ptr)
-declare extern_weak i32 @pthread_mutex_init(ptr, ptr)
-declare extern_weak i32 @pthread_mutex_lock(ptr)
-declare extern_weak i32 @pthread_mutex_unlock(ptr)
-declare extern_weak i32 @pthread_cond_init(ptr, ptr)
-declare extern_weak i32 @pthread_cond_wait(ptr, ptr)
-declare extern_weak i32 @pthread_cond_signal(ptr)
+; These must not be weak: a static link takes nothing from an archive for a weak reference.
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_attr_destroy(ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(i64, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare ptr @memset(ptr, i32, i64)
@@ -388,20 +388,12 @@ define void @stepwell_pool_reset(ptr %pool, i32 %threads) {
   ret void
 }
 
-; A pool of 2 to 1024 threads. It is null for any other number, or without memory or pthreads.
+; A pool of 2 to 1024 threads. It is null for any other number, or without memory.
 define ptr @stepwell_pool_create(i32 %threads) {
 entry:
   %beyond_two = sub i32 %threads, 2
   %sensible = icmp ult i32 %beyond_two, 1023
-  %can_create = icmp ne ptr @pthread_create, null
-  %can_join = icmp ne ptr @pthread_join, null
-  %can_size = icmp ne ptr @pthread_attr_setstacksize, null
-  %can_wait = icmp ne ptr @pthread_cond_wait, null
-  %can_run = and i1 %can_create, %can_join
-  %can_serve = and i1 %can_size, %can_wait
-  %linked = and i1 %can_run, %can_serve
-  %possible = and i1 %sensible, %linked
-  br i1 %possible, label %allocate, label %none
+  br i1 %sensible, label %allocate, label %none
 allocate:
   %bytes = call i64 @pool.bytes(i32 %threads)
   %pool = call ptr @aligned_alloc(i64 128, i64 %bytes)
