@@ -187,3 +187,22 @@ def test_the_default_follows_affinity():
         assert thread_count(None) == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "quota", "allowed", "expected"),
+    [
+        ("4", 8, 64, 2),
+        ("4", 2, 64, 1),
+        ("2", 7.5, 64, 4),
+        ("4", float("inf"), 64, 16),
+        ("4", 32, 3, 3),
+        ("", 2.5, 64, 3),
+    ],
+)
+def test_ranks_share_the_cpus_and_the_quota(monkeypatch, ranks, quota, allowed, expected):
+    monkeypatch.setenv("MPI_LOCALNRANKS", ranks)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
+    monkeypatch.setattr("stepwell.runtime.threads.cpu_quota", lambda _: quota)
+    assert thread_count(None) == expected

@@ -16,10 +16,11 @@ def thread_count(threads: int | None) -> int:
     """`threads`, checked; or if it is None, the number of CPUs that this process may use."""
     if threads is None:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        ranks = os.environ.get("MPI_LOCALNRANKS", "")  # The ranks that mpiexec starts on one machine share its CPUs.
-        if ranks.isdecimal():
-            allowed = min(allowed, max((os.cpu_count() or 1) // max(int(ranks), 1), 1))
-        return math.ceil(min(allowed, cpu_quota(Path("/")), MAX_THREADS))
+        setting = os.environ.get("MPI_LOCALNRANKS", "")
+        ranks = max(int(setting), 1) if setting.isdecimal() else 1
+        # The ranks that mpiexec starts on one machine share its CPUs, and the quota of their control group.
+        shared = math.ceil(min(os.cpu_count() or allowed, cpu_quota(Path("/"))))
+        return min(allowed, max(shared // ranks, 1), MAX_THREADS)
     if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
         raise ArgumentError(f"threads must be a whole number from 1 to {MAX_THREADS}, found {threads!r}")
     return int(threads)
