@@ -115,3 +115,13 @@ def test_processes_share_it_and_a_hit_imports_no_pass(folder):
     assert [racer.communicate()[0].split()[0] for racer in racers] == ["3.0", "3.0"]
     assert len(list(folder.iterdir())) == 1
     assert subprocess.check_output(command, text=True) == "3.0 False\n"
+
+
+@pytest.mark.parametrize(("variable", "place"), [("STEPWELL_CACHE_DIR", "x"), ("XDG_CACHE_HOME", "x/stepwell")])
+def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path, monkeypatch, variable, place):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STEPWELL_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(variable, "~/x")
+    stepwell.compile(samples.add("f32"))
+    assert [entry.parent for entry in tmp_path.rglob("*.swm")] == [tmp_path / "home" / place]

@@ -30,8 +30,8 @@ _OURS = re.compile(r"[0-9a-f]{32}\.swm|\.[0-9a-f]{16}\.tmp")
 
 
 def folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("STEPWELL_CACHE_DIR") or os.path.join(base, "stepwell"))
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.expanduser(os.environ.get("STEPWELL_CACHE_DIR") or os.path.join(base, "stepwell")))
 
 
 def capacity() -> int:
