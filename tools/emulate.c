@@ -37,7 +37,7 @@ int main(int argc, char **argv) {
 
     int32_t cancel = 0;
     void *pool = stepwell_pool_create(atoi(argv[3]));
-    void *call[] = {blocks[0], blocks[1], blocks[2], NULL, &cancel, pool ? stepwell_pool_run : NULL, pool, NULL};
+    void *call[] = {blocks[0], blocks[1], blocks[2], NULL, &cancel, pool ? stepwell_pool_run : NULL, pool, NULL, NULL};
     int32_t status = entry(blocks + FIRST_BUFFER, call);
     stepwell_pool_destroy(pool);
 

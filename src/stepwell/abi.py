@@ -9,10 +9,11 @@ Each public function becomes one symbol:
         const void *weights;        // the weights at their offsets, aligned to ALIGNMENT
         void *state;                // the mutable globals at their offsets, likewise; kept between calls
         void *const *externs;       // the address of each of `Artifact.externs`
-        const volatile int32_t *cancel;     // loops stop once it is not 0; never null
+        const volatile int32_t *cancel;     // while it is not 0, each turn of a loop asks `resume`; never null
         void (*parallel)(void *pool, void (*task)(void *closure, int64_t index), void *closure, int64_t count);
         void *pool;                 // if `parallel` is null, the tasks run on the calling thread
         int64_t *timers;            // a profiling build adds up nanoseconds, then runs, for each of `Artifact.kernels`
+        int32_t (*resume)(const struct call *call);     // 0 stops the call, with the status CANCELLED
     };
 
 `buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and
@@ -32,7 +33,7 @@ from stepwell.target import Target
 
 ALIGNMENT = 64
 MAX_STACK_BYTES = 512 << 10
-CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers")
+CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers", "resume")
 OK, CANCELLED, FIRST_FAILURE = 0, 1, 2
 
 
@@ -62,7 +63,9 @@ class Entry:
     results: tuple[Buffer, ...]
     workspace_bytes: int
     polls: bool = True
-    """Whether it may look at the cancel flag. Listening for Ctrl-C costs a system call."""
+    """Whether it may look at the cancel flag."""
+    resumes: bool = False
+    """Whether it then asks `resume`. The code of an older saved module stops without asking."""
 
 
 @dataclass(frozen=True)

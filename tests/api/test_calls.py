@@ -313,3 +313,11 @@ def test_ctrl_c_stops_an_endless_loop():
             assert child.stdout.readline() == "8\n"
         watchdog.cancel()
     assert child.returncode == 0
+
+
+@pytest.mark.parametrize(("type_", "verify"), [("2xf32", False), ("?xf32", False), ("2xf32", True)])
+def test_pickling_says_what_to_do_instead(type_, verify):
+    module = stepwell.compile(samples.add(type_), verify=verify)
+    for each in (module, module["main"]):
+        with pytest.raises(ArgumentError, match="cannot be pickled or copied: write it with `save`"):
+            pickle.dumps(each)

@@ -52,7 +52,7 @@ def run_guarded(artifact, arguments, in_place, threads, at_start):
     weights = Guarded(artifact.weights.size, at_start, abi.ALIGNMENT).hold(program.artifact.weights.data, False)
     cancel = ctypes.c_int32()
     fields = {"workspace": workspace.address, "weights": weights.address, "cancel": ctypes.addressof(cancel)}
-    call = np.array([(program.call_fields | fields)[name] for name in abi.CALL_FIELDS], np.uint64)
+    call = np.array([(program.call_fields | fields).get(name, 0) for name in abi.CALL_FIELDS], np.uint64)
     buffers = np.array([x.address for x in (*inputs, *outputs)], np.uint64)
 
     function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(program.library.address(entry.symbol))

@@ -19,7 +19,7 @@ from stepwell.api.shapes import ByShape, among_saved
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, swm
 from stepwell.runtime.externs import UnboundCallError
-from stepwell.runtime.function import Function, Program, Shared
+from stepwell.runtime.function import Function, Program, Shared, refuse_pickling
 from stepwell.runtime.memory import Block, lay_out
 
 if TYPE_CHECKING:
@@ -96,9 +96,7 @@ class Module:
         return iter(self._names)
 
     def __reduce__(self) -> NoReturn:
-        raise ArgumentError(
-            "a module cannot be pickled or copied: write it with `save`, and open it with stepwell.load"
-        )
+        refuse_pickling()
 
     def __call__(self, *arrays: Any) -> Any:
         return self._main(*arrays)

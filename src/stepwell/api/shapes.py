@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from stepwell import abi
 from stepwell.api.recipe import Shapes
 from stepwell.errors import ArgumentError
 from stepwell.runtime import arrays
-from stepwell.runtime.function import Function, Program
+from stepwell.runtime.function import Function, Program, refuse_pickling
 
 REMEMBERED_WEIGHT_BYTES = 2 << 30
 """Each shape may have its own packed weights. Beyond this much of them, the oldest shapes are forgotten."""
@@ -25,6 +25,9 @@ class ByShape:
 
     def __repr__(self) -> str:
         return f"<stepwell function @{self.name}{arrays.signature_text(self.arguments)}>"
+
+    def __reduce__(self) -> NoReturn:
+        refuse_pickling()
 
     def __call__(self, *values: Any) -> Any:
         try:

@@ -8,13 +8,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from stepwell.api.recipe import Recipe, Shapes
 from stepwell.api.shapes import ByShape
 from stepwell.ir import Operation
 from stepwell.runtime import arrays
-from stepwell.runtime.function import Function, State
+from stepwell.runtime.function import Function, State, refuse_pickling
 from stepwell.verification.blame import explain, outputs_of
 from stepwell.verification.chance import certain_difference
 from stepwell.verification.expectation import Call, Expectation
@@ -49,4 +49,9 @@ def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callabl
                     raise explain(call, difference, recipe.context(), native.program.threads)
         return outcome
 
-    return call_and_compare
+    return _Verified(call_and_compare)
+
+
+class _Verified(functools.partial[Any]):
+    def __reduce__(self) -> NoReturn:
+        refuse_pickling()

@@ -23,7 +23,14 @@ def may_fail(op: Operation) -> bool:
 def _poll(f: Function) -> None:
     f.program.polls = True
     cancelled = f.emit(f"load volatile i32, ptr {f.field('cancel')}")
-    f.return_unless(f.emit(f"icmp eq i32 {cancelled}, 0"), abi.CANCELLED)
+    onward, ask = f.label(), f.label()
+    f.branch(f.emit(f"icmp eq i32 {cancelled}, 0"), onward, ask)
+    f.place(ask)
+    # The attributes tell LLVM that the call is rare and touches no buffer, so the loop is optimised as if it had none.
+    answer = f.emit(f"call i32 {f.field('resume')}(ptr %call) cold nounwind memory(inaccessiblemem: readwrite)")
+    f.return_unless(f.emit(f"icmp ne i32 {answer}, 0"), abi.CANCELLED)
+    f.jump(onward)
+    f.place(onward)
 
 
 @translates("scf.for")

@@ -132,7 +132,7 @@ class Program:
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
         self._finish(f, function, f"define i32 @{symbol}(ptr %buffers, ptr %call)")
         workspace, self.workspace = self.workspace, shared
-        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls)
+        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, resumes=True)
 
 
 def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:

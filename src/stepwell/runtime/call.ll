@@ -6,7 +6,13 @@
 
 %array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; ..., 2: data, 3: rank, 4: shape, 7: dtype, 8: flags
 %dtype = type { i64, ptr, ptr, i8, i8, i8 }                   ; ..., 2: the scalar type, 5: the byte order
-%call = type [8 x ptr]                                        ; `struct call` of abi.py
+%call = type [9 x ptr]                                        ; `struct call` of abi.py
+
+%running = type {
+  %call, ; 0
+  ptr,   ; 1: the thread's state, while it has given up the GIL
+  i32    ; 2: the wakeup file from before the call, such as asyncio's, or -1
+}
 
 %buffer = type {
   ptr, ; 0: the dtype
@@ -23,18 +29,14 @@
   i64,           ; 1: arguments
   i64,           ; 2: results
   ptr,           ; 3: the head of the list of free workspaces, which the GIL guards
-  %call,         ; 4: all but the workspace and the cancel flag
-  i64,           ; 5: whether the entry looks at the cancel flag
+  %call,         ; 4: all but the workspace, the cancel flag and `resume`
+  i64,           ; 5: how the entry looks at the cancel flag: `polling` in signals.ll
   [0 x %buffer]  ; 6: the arguments and then the results
 }
 
 @stepwell_ndarray = global ptr null     ; PyArray_Type
 @stepwell_new_array = global ptr null   ; PyArray_NewFromDescr
 @stepwell_tuple_header = global i64 0   ; tuple.__basicsize__, which differs between versions of Python
-@stepwell_main_thread = global i64 0
-@interrupted = internal global i32 0
-@never = internal constant i32 0
-@next_handler = internal global ptr null
 
 @name = private constant [5 x i8] c"call\00"
 @stepwell_method = global { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null }  ; METH_FASTCALL
@@ -46,9 +48,7 @@ declare ptr @PyTuple_New(i64)
 declare ptr @PyObject_CallNoArgs(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
-declare i32 @PyErr_CheckSignals()
-declare i64 @PyThread_get_thread_ident()
-declare i32 @sigaction(i32, ptr, ptr)
+declare ptr @PyErr_Occurred()
 
 define internal ptr @data_of(ptr %array) {
   %data.at = getelementptr %array, ptr %array, i32 0, i32 2
@@ -259,54 +259,9 @@ define internal ptr @items_of(ptr %tuple) {
   ret ptr %items
 }
 
-define internal void @on_interrupt(i32 %signal, ptr %information, ptr %context) {
-  store atomic i32 1, ptr @interrupted monotonic, align 4
-  %next = load atomic ptr, ptr @next_handler monotonic, align 8
-  call void %next(i32 %signal, ptr %information, ptr %context)
-  ret void
-}
-
-; The cancel flag for a call that is about to start. Ctrl-C is meant for the main thread, so no other's is ever set.
-; Python's own handler cannot run during the call, so ours goes in front of it, again after each `signal.signal`.
-define internal ptr @cancel_flag(ptr %signature) {
-entry:
-  %action = alloca [32 x ptr]   ; struct sigaction, which starts with the handler
-  %thread = call i64 @PyThread_get_thread_ident()
-  %main_thread = load i64, ptr @stepwell_main_thread
-  %is_main = icmp eq i64 %thread, %main_thread
-  %polls.at = getelementptr %signature, ptr %signature, i32 0, i32 5
-  %polls.word = load i64, ptr %polls.at
-  %polls = icmp ne i64 %polls.word, 0
-  %listen = and i1 %is_main, %polls
-  br i1 %listen, label %look, label %other
-look:
-  store atomic i32 0, ptr @interrupted monotonic, align 4
-  call i32 @sigaction(i32 2, ptr null, ptr %action)
-  %handler = load ptr, ptr %action
-  %is_function = icmp ugt ptr %handler, inttoptr (i64 1 to ptr)   ; neither SIG_DFL nor SIG_IGN
-  %is_foreign = icmp ne ptr %handler, @on_interrupt
-  %known = load ptr, ptr @next_handler
-  %is_first = icmp eq ptr %known, null
-  %is_known = icmp eq ptr %known, %handler
-  %cannot_be_chained_to_ours = or i1 %is_first, %is_known
-  %is_candidate = and i1 %is_function, %is_foreign
-  %install = and i1 %is_candidate, %cannot_be_chained_to_ours
-  br i1 %install, label %chain, label %main
-chain:
-  store atomic ptr %handler, ptr @next_handler seq_cst, align 8
-  store ptr @on_interrupt, ptr %action
-  call i32 @sigaction(i32 2, ptr %action, ptr null)
-  br label %main
-main:
-  ret ptr @interrupted
-other:
-  ret ptr @never
-}
-
 ; Run the entry in a free workspace, which is linked to the next through the word before it. Returns the status.
-define internal i32 @run(ptr %signature, ptr %pointers, ptr %cancel) {
+define internal i32 @run(ptr %signature, ptr %pointers, ptr %call, ptr %cancel) {
 entry:
-  %call = alloca %call
   %head.at = getelementptr %signature, ptr %signature, i32 0, i32 3
   %head = load ptr, ptr %head.at
   %workspace = load ptr, ptr %head
@@ -317,12 +272,16 @@ go:
   %link = load ptr, ptr %link.at
   store ptr %link, ptr %head
   %template = getelementptr %signature, ptr %signature, i32 0, i32 4
-  call void @llvm.memcpy.p0.p0.i64(ptr %call, ptr %template, i64 64, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr %call, ptr %template, i64 72, i1 false)
   store ptr %workspace, ptr %call
   %cancel.at = getelementptr %call, ptr %call, i32 0, i32 4
   store ptr %cancel, ptr %cancel.at
+  %resume.at = getelementptr %call, ptr %call, i32 0, i32 8
+  store ptr @resume, ptr %resume.at
   %function = load ptr, ptr %signature
   %thread = call ptr @PyEval_SaveThread()
+  %thread.at = getelementptr %running, ptr %call, i32 0, i32 1
+  store ptr %thread, ptr %thread.at
   %status = call i32 %function(ptr %pointers, ptr %call)
   call void @PyEval_RestoreThread(ptr %thread)
   %first = load ptr, ptr %head
@@ -335,6 +294,7 @@ no_workspace:
 
 define internal ptr @call(ptr %self, ptr %parameters, i64 %parameter_count) {
 entry:
+  %running = alloca %running
   %table = load ptr, ptr %parameters
   %signature = call ptr @data_of(ptr %table)
   %tuple.at = getelementptr ptr, ptr %parameters, i32 1
@@ -361,12 +321,18 @@ allocate:
   %no_memory = icmp eq ptr %made, null
   br i1 %no_memory, label %raise, label %arm
 arm:
-  %cancel = call ptr @cancel_flag(ptr %signature)
-  %signalled = call i32 @PyErr_CheckSignals()   ; for a Ctrl-C from before the flag was cleared
+  %polling.at = getelementptr %signature, ptr %signature, i32 0, i32 5
+  %polling = load i64, ptr %polling.at
+  %cancel = call ptr @listen(ptr %running, i64 %polling)
+  %signalled = call i32 @PyErr_CheckSignals()   ; for a signal from before the flag could be set
   %quiet = icmp eq i32 %signalled, 0
-  br i1 %quiet, label %go, label %raise
+  br i1 %quiet, label %go, label %disarm
 go:
-  %status = call i32 @run(ptr %signature, ptr %pointers, ptr %cancel)
+  %outcome = call i32 @run(ptr %signature, ptr %pointers, ptr %running, ptr %cancel)
+  br label %disarm
+disarm:
+  %status = phi i32 [ 1, %arm ], [ %outcome, %go ]   ; CANCELLED
+  call i1 @stop_listening(ptr %running, ptr %cancel)
   %ok = icmp eq i32 %status, 0
   br i1 %ok, label %succeeded, label %failed
 succeeded:
@@ -381,10 +347,14 @@ unwrap:
   call void @Py_DecRef(ptr %made)
   ret ptr %only
 failed:
+  %exception = call ptr @PyErr_Occurred()   ; that of a signal's handler
+  %has_none = icmp eq ptr %exception, null
+  br i1 %has_none, label %stopped, label %raise
+stopped:
   call void @Py_DecRef(ptr %made)
   br label %code
 code:
-  %reason = phi i32 [ -1, %entry ], [ -1, %take ], [ -1, %compare ], [ %status, %failed ]
+  %reason = phi i32 [ -1, %entry ], [ -1, %take ], [ -1, %compare ], [ %status, %stopped ]
   %wide = sext i32 %reason to i64
   %number = call ptr @PyLong_FromLong(i64 %wide)
   ret ptr %number

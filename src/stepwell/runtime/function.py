@@ -8,7 +8,7 @@ import math
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -103,7 +103,7 @@ class Function:
         words += [
             program.workspaces.address,
             *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS),
-            entry.polls,
+            entry.polls * (1 + entry.resumes),
         ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
             dtype, shape = dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
@@ -117,6 +117,9 @@ class Function:
     def __repr__(self) -> str:
         arguments, results = (arrays.signature_text(each) for each in (self.entry.arguments, self.entry.results))
         return f"<stepwell function @{self.entry.name}{arguments} -> {results}>"
+
+    def __reduce__(self) -> NoReturn:
+        refuse_pickling()
 
     def __call__(self, *values: Any) -> Any:
         outcome = self._first_try(self._signature, values)
@@ -187,6 +190,12 @@ class Function:
         for r in self._recast:
             results[r] = np.ndarray(*_kind(self.entry.results[r]), results[r])
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def refuse_pickling() -> NoReturn:
+    raise ArgumentError(
+        "a module or its function cannot be pickled or copied: write it with `save`, and open it with stepwell.load"
+    )
 
 
 def _kind(buffer: abi.Buffer) -> tuple[tuple[int, ...], np.dtype[Any]]:

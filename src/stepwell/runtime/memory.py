@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
 import mmap
 from collections import deque
@@ -103,12 +104,12 @@ class Recycler:
 
 
 class _Loan:
-    """The base of a result and so of all its views. When the last of them goes, its memory is spare."""
+    """The base of a result and so of all its views. When the last of them goes, its memory is spare.
 
-    __slots__ = ("__array_interface__", "_memory", "_spare")
+    Its finaliser is not written in Python: a signal's handler could run inside one, and what it raised would be lost.
+    """
+
+    __slots__ = ("__array_interface__", "__del__")
 
     def __init__(self, interface: dict[str, Any], memory: tuple[Bytes, int], spare: deque[tuple[Bytes, int]]) -> None:
-        self.__array_interface__, self._memory, self._spare = interface, memory, spare
-
-    def __del__(self) -> None:
-        self._spare.append(self._memory)
+        self.__array_interface__, self.__del__ = interface, functools.partial(spare.append, memory)

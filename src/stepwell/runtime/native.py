@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import mmap
 import os
+import signal
 import threading
 import weakref
 from collections.abc import Callable
@@ -30,10 +32,15 @@ _EXPORTS = (
     "new_array",
     "tuple_header",
     "main_thread",
+    "log_file",
+    "log",
+    "set_wakeup_fd",
 )
 _NEW_FROM_DESCR = 94
 """The place of PyArray_NewFromDescr in NumPy's table of C functions."""
 _OBJECT_HEADER_BYTES = 16
+_LOG_BYTES = 4096
+_CLOSE_ON_EXEC = 1
 
 
 def source(name: str) -> str:
@@ -69,13 +76,14 @@ class Pool:
 
 
 class Support:
-    """pool.ll and call.ll, loaded. It is never unloaded."""
+    """pool.ll, call.ll and signals.ll, loaded. It is never unloaded."""
 
     def __init__(self) -> None:
         if object.__basicsize__ != _OBJECT_HEADER_BYTES:
             raise RunError("stepwell needs a 64-bit CPython with the GIL")
         machine = host_machine()
-        module = llvm.parse_assembly(pool_source(host().architecture) + source("call.ll"), llvm.create_context())
+        text = pool_source(host().architecture) + source("call.ll") + source("signals.ll")
+        module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         self._library = Library(machine.emit_object(module), (f"stepwell_{name}" for name in _EXPORTS))
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
@@ -86,6 +94,10 @@ class Support:
         self._set("ndarray", id(np.ndarray))
         self._set("tuple_header", tuple.__basicsize__)
         self._set("main_thread", threading.main_thread().ident or 0)
+        self._set_wakeup_fd = signal.set_wakeup_fd
+        self._set("set_wakeup_fd", id(self._set_wakeup_fd))
+        self._logs: list[mmap.mmap] = []
+        self._open_log()
         new_builtin = python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
         self.call: Callable[[Any, tuple[Any, ...]], Any] = new_builtin(self._address("method"), None, None)
         self.parallel = self._address("pool_run")
@@ -100,6 +112,15 @@ class Support:
     def _function(self, name: str, result: Any, *parameters: Any) -> Any:
         return ctypes.PYFUNCTYPE(result, *parameters)(self._address(name))
 
+    def _open_log(self) -> None:
+        """The log of signals.ll. The child of a fork needs its own, and a call under way may still read the old one."""
+        file = ctypes.CDLL(None).memfd_create(b"stepwell-signals", _CLOSE_ON_EXEC)  # conda's Python lacks os's.
+        os.set_blocking(file, False)  # As a wakeup file must be.
+        os.ftruncate(file, _LOG_BYTES)
+        self._logs.append(mmap.mmap(file, _LOG_BYTES))
+        self._set("log_file", file)
+        self._set("log", ctypes.addressof(ctypes.c_char.from_buffer(self._logs[-1])))
+
     def pool(self, threads: int) -> Pool:
         """Programs that want the same number of threads share a pool."""
         if pool := self._shared.get(threads):
@@ -111,6 +132,7 @@ class Support:
 
     def _after_fork(self) -> None:
         self._set("main_thread", threading.get_ident())
+        self._open_log()
         for pool in self._pools:
             if pool.address:
                 self._function("pool_reset", None, ctypes.c_void_p, ctypes.c_int)(pool.address, pool.threads)
