@@ -35,3 +35,8 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_no_message_sends_users_to_a_package_that_is_not_on_pypi():
+    advice = re.compile(r"install ['\"]?stepwell\b")
+    assert [path.name for path in (ROOT / "src").rglob("*.py") if advice.search(path.read_text())] == []

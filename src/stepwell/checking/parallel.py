@@ -37,7 +37,7 @@ def obstacle(module: Operation) -> str | None:
     """Why the module's parallel programs cannot be run, if they cannot."""
     if any(op["is_host_transfer"] for op in module.walk("stablehlo.send", "stablehlo.recv")):
         return "it needs host transfers"
-    return None if launcher() else "it needs MPI: install stepwell[mpi]"
+    return None if launcher() else "it needs MPI: pip install '.[mpi]' in stepwell's clone"
 
 
 def with_results(source: Operation, cpu: str | None) -> Operation:

@@ -38,7 +38,7 @@ def to_text(data: bytes) -> str:
 def to_text_apart(data: bytes, name: str) -> str:
     """The same, for bytes that may be damaged."""
     if importlib.util.find_spec("jax") is None:
-        raise ArgumentError(f"{name} is bytecode, and reading it needs JAX: pip install 'stepwell[jax]'")
+        raise ArgumentError(f"{name} is bytecode, and reading it needs JAX: pip install '.[jax]' in stepwell's clone")
     environment = {key: value for key, value in os.environ.items() if key != "PMI_RANK"}  # It is no rank of a job.
     environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
     try:

@@ -17,7 +17,7 @@ def need(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ArgumentError(f"{purpose} needs JAX: pip install 'stepwell[jax]'") from None
+        raise ArgumentError(f"{purpose} needs JAX: pip install '.[jax]' in stepwell's clone") from None
 
 
 def from_lowered(lowered: Any) -> Text:

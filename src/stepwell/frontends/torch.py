@@ -21,7 +21,7 @@ try:
     from torch_mlir.extras.fx_importer import FxImporter
     from torch_mlir.passmanager import PassManager
 except ImportError:
-    raise CompileError("PyTorch programs need torch-mlir: pip install 'stepwell[torch]'") from None
+    raise CompileError("PyTorch programs need torch-mlir: pip install '.[torch]' in stepwell's clone") from None
 
 _PIPELINE = (
     "builtin.module(func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline,"

@@ -30,7 +30,9 @@ def special(name: str) -> Function:
         except ImportError:
             if name in _IN_LIBM:
                 return np.asarray(_libm(_IN_LIBM[name], len(arguments))(*arguments), np.float64)
-            raise RunError(f"the reference needs SciPy for {name}: pip install 'stepwell[lapack]'") from None
+            raise RunError(
+                f"the reference needs SciPy for {name}: pip install '.[lapack]' in stepwell's clone"
+            ) from None
         return getattr(scipy.special, name)(*arguments)
 
     return call

@@ -76,7 +76,7 @@ def call_lapack(m: Machine, op: Operation, *operands: Array) -> list[Array]:
     try:
         from scipy.linalg import blas, lapack
     except ImportError:
-        raise op.error("needs SciPy: pip install 'stepwell[lapack]'", RunError) from None
+        raise op.error("needs SciPy: pip install '.[lapack]' in stepwell's clone", RunError) from None
     routine = getattr(blas if name[2] == "trsm" else lapack, name[1])
     codes = op.attributes.get("mhlo.backend_config", op["backend_config"])
     options = {key: chr(code) for key, code in codes.items()} if isinstance(codes, dict) else {}

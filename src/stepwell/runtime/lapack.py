@@ -19,7 +19,9 @@ def address(symbol: str) -> int | None:
         try:
             table = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__
         except ImportError:
-            raise RunError(f"the program calls LAPACK's {symbol[:-1]}: install stepwell[lapack] for it") from None
+            raise RunError(
+                f"the program calls LAPACK's {symbol[:-1]}: pip install '.[lapack]' in stepwell's clone"
+            ) from None
         if symbol[:-1] in table:
             return capsule_address(table[symbol[:-1]])
     return None

@@ -33,7 +33,9 @@ def start() -> Any:
     try:
         mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
-        raise RunError(f"the program runs on several processes: install stepwell[mpi] for it ({error})") from None
+        raise RunError(
+            f"the program runs on several processes: pip install '.[mpi]' in stepwell's clone ({error})"
+        ) from None
     if mpi.COMM_WORLD.handle != mpi_abi.COMM_WORLD:
         raise RunError(f"the program needs an MPI with the MPICH ABI, but mpi4py has loaded {mpi.get_vendor()[0]}")
     if not mpi.Is_initialized() or mpi.Is_finalized():
