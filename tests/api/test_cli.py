@@ -88,6 +88,13 @@ def test_compile_and_then_run():
     assert "is a saved module" in stepwell("compile", "mlp.swm", "-o", "again.swm", status=1)
 
 
+@pytest.mark.parametrize("name", ["y.bin", "y.raw", "y", "y.npy.out"])
+def test_an_output_that_is_not_npy_gets_raw_elements(name):
+    for mark in "@+":
+        stepwell("run", "add.mlir", "--input=2x2xf32=1,2,3,4", "--input=2x2xf32", f"--output={mark}{name}")
+    assert np.fromfile(name, np.float32).tolist() == [1, 2, 3, 4] * 2
+
+
 def test_narrow_types_pass_through_npy_files():
     stepwell("run", "-", "--input=2xf8E5M2=1,2", "--input=2xf8E5M2=1", "--output=@y.npy", stdin=samples.add("2xf8E5M2"))
     assert stepwell("run", "-", "--input=@y.npy", "--input=@y.npy", stdin=samples.add("2xf8E5M2")) == "2xf8E5M2=4 6\n"

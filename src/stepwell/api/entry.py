@@ -32,7 +32,7 @@ def compile(
     """Compile a StableHLO or Linalg program.
 
     source: MLIR text, a Path, StableHLO bytecode, or JAX's Lowered or Exported.
-    bind: `{position or name: array}`, or a .safetensors or .npz path. These arguments leave the signature.
+    bind: `{position or name: array}`, or the path of a checkpoint, or a list of paths. These leave the signature.
     target, cpu: a triple and a CPU to compile for, instead of this machine.
     threads: how many threads a call may use. By default, one for each CPU that the process may use.
     quantize_activations: "i8" or "i16" lets a product with narrow integer weights round its other operand to that.

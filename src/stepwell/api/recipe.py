@@ -10,13 +10,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-
 from stepwell import abi, files
 from stepwell.api.compiling import compiling, progress
 from stepwell.errors import ArgumentError
 from stepwell.frontends import sources
-from stepwell.runtime.arrays import PYTHON_VALUES, UNREADABLE, as_array, dense_copy
+from stepwell.runtime.arrays import PYTHON_VALUES, UNREADABLE, as_array
 from stepwell.runtime.memory import Block
 from stepwell.target import Target, resolve
 
@@ -36,8 +34,8 @@ Variants = Mapping[str, Sequence[Shapes]]
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     source: sources.Text
-    bind: Mapping[int | str, Any] | str
-    """The weights, or the path of their file, which is mapped only while it is needed."""
+    bind: Mapping[int | str, Any] | tuple[str, ...]
+    """The weights, or the paths of their files, which are mapped only while they are needed."""
     target: Target
     quantize_activations: str | None = None
 
@@ -56,27 +54,29 @@ class Recipe:
                 raise ArgumentError(f"{name} must be a str or None, found {value!r}")
         if quantize_activations not in (None, *QUANTIZATIONS):
             raise ArgumentError(f"quantize_activations must be one of {QUANTIZATIONS}, found {quantize_activations!r}")
-        if isinstance(bind, str | os.PathLike):
-            with files.reporting("read", bind):
-                bind = os.path.abspath(bind)
+        paths = bind if isinstance(bind, list | tuple) else [bind]
+        if all(isinstance(path, str | os.PathLike) for path in paths):
+            bind = tuple(map(_absolute, paths)) or {}
         elif isinstance(bind, Mapping | None):
             try:
                 bind = dict(_leaves(bind or {}))
             except RecursionError:
                 raise ArgumentError("bind is nested too deeply, or holds itself") from None
         else:
-            raise ArgumentError(f"bind must be a dict or the path of a file of weights, found {type(bind).__name__}")
+            raise ArgumentError(
+                f"bind must be a dict or the path of a file of weights, or a list of paths, found {type(bind).__name__}"
+            )
         if hasattr(source, "graph_signature"):
             from stepwell.frontends import torch
 
-            if isinstance(bind, str):
+            if isinstance(bind, tuple):
                 raise ArgumentError("a torch.export program holds its own weights, so it takes no file of them")
             source, state = torch.from_exported(source)
             bind = {**dict(_leaves(state)), **bind}
         return cls(sources.read(source), bind, resolve(target, cpu), quantize_activations)
 
     def weights(self) -> Mapping[int | str, Any]:
-        if not isinstance(self.bind, str):
+        if not isinstance(self.bind, tuple):
             return self.bind
         from stepwell.frontends.weights import read_weights
 
@@ -84,13 +84,13 @@ class Recipe:
 
     def frozen(self) -> Recipe:
         """A recipe with its own copy of the weights, for compiles that come after the user may have changed them."""
-        if isinstance(self.bind, str):
-            return dataclasses.replace(self, bind=_FileContents(self.bind, self.weights()))
+        if isinstance(self.bind, tuple):
+            return dataclasses.replace(self, bind=_FileContents(self.weights_file, self.weights()))
         return dataclasses.replace(self, bind={key: _snapshot(value) for key, value in self.bind.items()})
 
     @property
     def weights_file(self) -> str | None:
-        return self.bind if isinstance(self.bind, str) else getattr(self.bind, "path", None)
+        return ", ".join(self.bind) if isinstance(self.bind, tuple) else getattr(self.bind, "path", None)
 
     def context(self) -> Context:
         from stepwell.ir import Context
@@ -135,9 +135,14 @@ class Recipe:
 
 
 class _FileContents(dict[int | str, Any]):
-    def __init__(self, path: str, arrays: Mapping[int | str, NDArray[Any]]) -> None:
-        super().__init__((key, dense_copy(array)) for key, array in arrays.items())
+    def __init__(self, path: str | None, arrays: Mapping[int | str, Any]) -> None:
+        super().__init__((key, _snapshot(array)) for key, array in arrays.items())
         self.path = path
+
+
+def _absolute(path: files.AnyPath) -> str:
+    with files.reporting("read", path):
+        return os.path.abspath(path)
 
 
 def _snapshot(value: Any) -> Any:

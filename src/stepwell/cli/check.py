@@ -25,7 +25,8 @@ _FILE_SECONDS = 300
 @click.option(
     "--known-misses",
     type=click.File(encoding="utf-8-sig", errors="replace"),
-    help="Names of files that may fail, one a line.",
+    multiple=True,
+    help="Names of files that may fail, one a line. It may be repeated.",
 )
 def command(
     paths: tuple[Path, ...],
@@ -33,7 +34,7 @@ def command(
     reference: bool,
     cpu: str | None,
     verbose: bool,
-    known_misses: TextIO | None,
+    known_misses: tuple[TextIO, ...],
 ) -> None:
     """Run StableHLO's test files, or folders of them, on native code.
 
@@ -76,6 +77,6 @@ def command(
     }
     rest = "".join(f", {counts[status]} {note}" for status, note in notes.items() if counts[status])
     click.echo(f"{passed} of {passed + missed} files passed{rest}")
-    known = {line.strip() for line in known_misses or ()}
+    known = {line.strip() for file in known_misses for line in file}
     if counts[Status.CRASHED] or any(o.status is Status.FAILED and f.name not in known for f, o in outcomes.items()):
         raise SystemExit(1)

@@ -32,7 +32,12 @@ inputs = click.option(
     metavar="VALUE",
     help="The next argument: 2x2xf32=1,2,3,4, or 2x2xf32=1 for all alike, or @x.npy, or 2x2xf32=@x.bin.",
 )
-bind = click.option("--bind", metavar="FILE", help="A .safetensors or .npz file of weights, matched by name.")
+bind = click.option(
+    "--bind",
+    multiple=True,
+    metavar="PATH",
+    help="Weights, matched by name: a .safetensors, .npz or index.json file, or a folder. It may be repeated.",
+)
 threads = click.option("--threads", type=int, help="How many threads to use. By default, one for each CPU.")
 target = click.option("--target", metavar="TRIPLE", help="x86_64-linux-gnu or aarch64-linux-gnu. By default, this one.")
 cpu = click.option(
@@ -60,10 +65,12 @@ def read_source(path: str) -> Text:
     return sources.from_bytes(_read_stdin(), _STDIN) if path == "-" else sources.read(Path(path))
 
 
-def protect_inputs(output: files.AnyPath, *inputs: str | None) -> None:
+def protect_inputs(output: files.AnyPath, program: str, bind: tuple[str, ...]) -> None:
     """Refuse to write over the program or its weights."""
-    for path in inputs:
-        if path and os.path.isfile(path) and os.path.realpath(output) == os.path.realpath(path):
+    from stepwell.frontends.weights import weight_files
+
+    for path in (program, *bind, *weight_files(bind)):
+        if os.path.isfile(path) and os.path.realpath(output) == os.path.realpath(path):
             raise ArgumentError(f"{output} is the input: write to another file")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +13,9 @@ import click
 
 from stepwell.cli import options
 from stepwell.errors import ArgumentError
+
+_TAKES_NPY = re.compile(r"(?s).*\.npy|/dev/stdout|/dev/fd/[0-9]+")
+"""Any other file gets raw bytes, as from iree-run-module. A pipe has no name to choose by, and `--input` reads .npy."""
 
 
 @click.command("run")
@@ -23,7 +27,7 @@ from stepwell.errors import ArgumentError
     "outputs",
     multiple=True,
     metavar="PLACE",
-    help="Where the next result goes: @y.npy, or @y.bin for raw bytes, or - to print it, or nothing to drop it.",
+    help="Where the next result goes: @y.npy, any other @name for raw bytes, - to print it, or nothing to drop it.",
 )
 @options.bind
 @options.threads
@@ -79,8 +83,8 @@ def _write(outputs: Sequence[tuple[str, Any]]) -> None:
                     file.write(Path(path).read_bytes() if appends and os.path.isfile(path) else b"")
                 elif not appends and os.path.isfile(file.name):
                     raise ArgumentError(f"two results would be written to {path}: use +{path} to append the second")
-                if path.endswith(".bin"):
-                    file.write(result.tobytes())
-                else:
+                if _TAKES_NPY.fullmatch(path):
                     write_array(file, result)
+                else:
+                    file.write(result.tobytes())
                 file.flush()
