@@ -10,6 +10,7 @@ from stepwell.ir import Context, Operation, Pass, to_text
 from stepwell.ir.passes import Observer, run_passes
 from stepwell.passes.general.canonicalize import canonicalize
 from stepwell.passes.general.cse import cse
+from stepwell.passes.general.expand_ops import expand_ops
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
 from stepwell.passes.general.lower_affine import lower_affine
@@ -55,6 +56,7 @@ PASSES: dict[str, list[Pass]] = {
     "stablehlo": [
         transform_apply_and_drop,
         inline,
+        expand_ops,
         scf_parallel_to_for,
         lower_affine,
         linalg_lower_packs,

@@ -116,5 +116,6 @@ def test_the_reference_passes_the_interpreter_tests():
 def test_only_known_misses_are_forgiven(tmp_path, listed, exit_code):
     (tmp_path / "bad.mlir").write_text(ROOTS.replace("EXPECTED", "2.5"))
     (tmp_path / "known.txt").write_text(f"# A comment.\n{listed}\n")
-    result = CliRunner().invoke(command, ["--reference", "--known-misses", str(tmp_path / "known.txt"), str(tmp_path)])
+    lists = ["--known-misses", str(tmp_path / "known.txt"), "--known-misses", os.devnull]
+    result = CliRunner().invoke(command, ["--reference", *lists, str(tmp_path)])
     assert (result.exit_code, "1 failed" in result.output) == (exit_code, True)

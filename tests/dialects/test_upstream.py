@@ -40,8 +40,8 @@ def test_each_reads_the_generic_form_of_the_other():
 
 
 @pytest.mark.skipif(UPSTREAM is None, reason="iree-opt is not installed")
-@pytest.mark.parametrize("name", ["lower-affine", "lower-packs"])
-def test_affine_loops_and_packs_are_spelled_as_upstream_spells_them(name):
+@pytest.mark.parametrize("name", ["lower-affine", "lower-packs", "expand-ops"])
+def test_ops_that_are_lowered_first_are_spelled_as_upstream_spells_them(name):
     text = (Path(__file__).parents[1] / "filecheck" / "general" / f"{name}.mlir").read_text()
     for ours in (checked(text), checked(upstream(text, "--mlir-print-op-generic"))):
         assert upstream(to_text(ours)) == upstream(to_text(ours, generic=True)) == upstream(text)
@@ -70,6 +70,17 @@ def generic(results):
     ("op", "message"),
     [
         ("arith.addi %x, %x : f32", "expects signless integers or indices, found f32"),
+        ("arith.convertf %x : f32 to f16", "expects another type of one width"),
+        ("arith.scaling_extf %x, %n : f32, i32 to f64", "expects floats, found i32"),
+        ("arith.scaling_truncf %t, %x : tensor<4x8xf32>, f32 to tensor<4x8xf16>", "expects one shape"),
+        ("complex.bitcast %n : i32 to complex<f32>", "expects types of one width"),
+        ("complex.powi %x, %n : f32, i32", "expects a complex number"),
+        ("affine.delinearize_index %i into (2, 3) : index", "found 2 for 1"),
+        ("affine.delinearize_index %i into (0) : index", "expects positive sizes"),
+        ("affine.linearize_index [%i, %n] by (2) : index", "expects its indices"),
+        ("affine.linearize_index [] by () : index", "found 0 for 0"),
+        ("memref.reshape %m(%m) : (memref<4x8xf32>, memref<4x8xf32>) -> memref<32xf32>", "expects signless integers"),
+        ("memref.assume_alignment %m, 3 : memref<4x8xf32>", "a power of two"),
         ("arith.addi %u, %u : ui8", "found ui8"),
         ("arith.addf %t, %v : tensor<4x8xf32>", "expects its operands to be"),
         ("arith.extf %x : f32 to f16", "expects a wider result"),

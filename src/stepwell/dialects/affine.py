@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from stepwell.dialects.constraints import check_indices
-from stepwell.ir import Affine, AffineMap, Builder, Operation, Value, kinds
+from stepwell.dialects import views
+from stepwell.dialects.constraints import check_indices, check_types
+from stepwell.ir import Affine, AffineMap, Builder, Operation, Value, VectorType, kinds
 from stepwell.ir import affine as expressions
 from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
@@ -106,3 +108,58 @@ for _name in ("apply", "min", "max"):
         infer=lambda _: [index],
         verify=_verify,
     )
+
+
+def _digits(op: Operation) -> list[Value]:
+    return op.results if op.name == "affine.delinearize_index" else op.group("multi_index")
+
+
+def _basis(op: Operation) -> list[int | Value]:
+    return views.merge_mixed(op["static_basis"], op.group("dynamic_basis"))
+
+
+def inner_basis(op: Operation) -> list[int | Value]:
+    """The sizes by which an index is split or joined. A bound on the outermost digit is a hint, and is left out."""
+    return _basis(op)[len(op["static_basis"]) - len(_digits(op)) + 1 :]
+
+
+def _verify_digits(op: Operation) -> None:
+    digits, basis = _digits(op), op["static_basis"]
+    if not digits or len(digits) - len(basis) not in (0, 1):
+        raise op.error(
+            f"expects a size for each index, or for each but the first: found {len(basis)} for {len(digits)}"
+        )
+    views.check_mixed(op, "dynamic_basis", "static_basis", len(basis))
+    if op.name == "affine.delinearize_index" and any(size is not None and size <= 0 for size in basis):
+        raise op.error("expects positive sizes")
+    indices = [op.operands[0], *op.results, *digits]
+    type_ = digits[0].type.with_element(index) if isinstance(digits[0].type, VectorType) else index
+    check_types(op, "its indices", indices, [type_] * len(indices))
+
+
+_BASIS = {
+    "basis": Directive(
+        partial(views.parse_mixed, brackets="()"), lambda p, op, *_: p.write(f"({views.mixed_text(p, _basis(op))})")
+    )
+}
+define(
+    "affine.delinearize_index",
+    "linear_index dynamic_basis*",
+    "multi_index*",
+    traits="pure",
+    attributes={"static_basis": kinds.MIXED},
+    syntax="$linear_index into &basis(dynamic_basis, static_basis) attr-dict : type($multi_index)",
+    directives=_BASIS,
+    verify=_verify_digits,
+)
+define(
+    "affine.linearize_index",
+    "multi_index* dynamic_basis*",
+    "linear_index",
+    traits="pure",
+    attributes={"static_basis": kinds.MIXED, "disjoint": kinds.FLAG},
+    syntax="{?disjoint$disjoint?} [$multi_index] by &basis(dynamic_basis, static_basis) attr-dict"
+    " : type($linear_index)",
+    directives=_BASIS,
+    verify=_verify_digits,
+)

@@ -132,23 +132,25 @@ def _define_cast(
     target: Kind,
     flags: dict[str, AttributeKind],
     rule: tuple[str, Callable[[Type, Type], bool]] | None = None,
+    operands: str = "in",
 ) -> None:
     def verify(op: Operation) -> None:
         before, after = op.operands[0].type, op.result.type
-        source.check(op, before)
         target.check(op, after)
-        check_same_shape(op, before, after)
+        for operand in op.operands:
+            source.check(op, operand.type)
+            check_same_shape(op, operand.type, after)
         if rule is not None and not rule[1](before.element, after.element):
             raise op.error(f"expects {rule[0]}, found {before} to {after}")
 
     for name in names.split():
         define(
             f"arith.{name}",
-            "in",
+            operands,
             "out",
             traits="pure elementwise",
             attributes=flags,
-            syntax=f"$in {_flag_syntax(flags)} : type($in) to type($out)",
+            syntax=f"{_listed(operands)} {_flag_syntax(flags)} : type($operands) to type($out)",
             directives=_DIRECTIVES,
             verify=verify,
         )
@@ -160,6 +162,7 @@ def _widths(description: str, compare: Callable[[int, int], bool]) -> tuple[str,
 
 _WIDER = _widths("a wider result", operator.lt)
 _NARROWER = _widths("a narrower result", operator.gt)
+_SAME_WIDTH = "another type of one width", lambda before, after: before is not after and before.width == after.width
 _ONE_INDEX = "index on exactly one side", lambda before, after: (before is index) != (after is index)
 
 define_uniform("arith", "addi muli", "lhs rhs", INTEGERS, _OVERFLOW, "commutative")
@@ -169,9 +172,11 @@ define_uniform("arith", "divsi divui shrsi shrui", "lhs rhs", INTEGERS, _EXACT)
 define_uniform("arith", "ceildivsi ceildivui floordivsi remsi remui", "lhs rhs", INTEGERS, {})
 define_uniform("arith", "addf mulf", "lhs rhs", FLOATS, _ROUNDING, "commutative")
 define_uniform("arith", "subf divf", "lhs rhs", FLOATS, _ROUNDING)
-define_uniform("arith", "maximumf minimumf maxnumf minnumf", "lhs rhs", FLOATS, FASTMATH, "commutative")
+define_uniform(
+    "arith", "maximumf minimumf maxnumf minnumf maximumnumf minimumnumf", "lhs rhs", FLOATS, FASTMATH, "commutative"
+)
 define_uniform("arith", "remf", "lhs rhs", FLOATS, FASTMATH)
-define_uniform("arith", "negf", "operand", FLOATS, FASTMATH)
+define_uniform("arith", "negf flush_denormals", "operand", FLOATS, FASTMATH)
 define_test("arith.cmpi", "lhs rhs", INTEGERS, {}, INTEGER_PREDICATES)
 define_test("arith.cmpf", "lhs rhs", FLOATS, FASTMATH, FLOAT_PREDICATES)
 _define_cast("extsi", SIZED_INTEGERS, SIZED_INTEGERS, {}, _WIDER)
@@ -179,6 +184,9 @@ _define_cast("extui", SIZED_INTEGERS, SIZED_INTEGERS, _NON_NEGATIVE, _WIDER)
 _define_cast("trunci", SIZED_INTEGERS, SIZED_INTEGERS, _OVERFLOW, _NARROWER)
 _define_cast("extf", FLOATS, FLOATS, FASTMATH, _WIDER)
 _define_cast("truncf", FLOATS, FLOATS, _ROUNDING, _NARROWER)
+_define_cast("convertf", FLOATS, FLOATS, _ROUNDING, _SAME_WIDTH)
+_define_cast("scaling_extf", FLOATS, FLOATS, FASTMATH, _WIDER, "in scale")
+_define_cast("scaling_truncf", FLOATS, FLOATS, _ROUNDING, _NARROWER, "in scale")
 _define_cast("sitofp", SIZED_INTEGERS, FLOATS, {})
 _define_cast("uitofp", SIZED_INTEGERS, FLOATS, _NON_NEGATIVE)
 _define_cast("fptosi fptoui", FLOATS, SIZED_INTEGERS, {})
@@ -199,7 +207,7 @@ def _define_extended(name: str, results: str, second: Callable[[Type], Type], ty
         name,
         "lhs rhs",
         results,
-        traits="pure elementwise commutative",
+        traits="pure elementwise" + " commutative" * ("subui" not in name),
         syntax=f"$lhs, $rhs attr-dict : {types}",
         infer=infer,
         verify=verify,
@@ -208,6 +216,7 @@ def _define_extended(name: str, results: str, second: Callable[[Type], Type], ty
 
 
 _define_extended("arith.addui_extended", "sum overflow", lambda t: t.with_element(i1), "type($sum), type($overflow)")
+_define_extended("arith.subui_extended", "diff borrow", lambda t: t.with_element(i1), "type($diff), type($borrow)")
 _define_extended("arith.mulsi_extended", "low high", lambda t: t, "type($lhs)")
 _define_extended("arith.mului_extended", "low high", lambda t: t, "type($lhs)")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
-from stepwell.dialects.constraints import COMPLEX, check_types
+from stepwell.dialects.arith import FASTMATH, define_test, define_uniform, first_type
+from stepwell.dialects.constraints import COMPLEX, NUMBERS, SIZED_INTEGERS, check_same_shape, check_types
 from stepwell.ir import Operation, Type, kinds
 from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import AttributeKind, define
@@ -48,6 +48,44 @@ define(
     syntax="$real, $imaginary attr-dict : type($complex)",
     infer=lambda op: [ComplexType(op.operands[0].type)],
     verify=lambda op: check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2),
+)
+
+
+def _verify_integer_power(op: Operation) -> None:
+    base, exponent = (operand.type for operand in op.operands)
+    COMPLEX.check(op, base)
+    SIZED_INTEGERS.check(op, exponent)
+    check_same_shape(op, base, exponent)
+    check_types(op, "its result", op.results, [base])
+
+
+def _verify_bitcast(op: Operation) -> None:
+    before, after = op.operands[0].type, op.result.type
+    pair, plain = (before, after) if COMPLEX.holds(before) else (after, before)
+    if before is not after:
+        NUMBERS.check(op, plain)
+        check_same_shape(op, before, after)
+        if plain.width != 2 * _part(op, pair).width:
+            raise op.error(f"expects types of one width, found {before} and {after}")
+
+
+define(
+    "complex.powi",
+    "lhs rhs",
+    "result",
+    traits="pure elementwise",
+    attributes=FASTMATH,
+    syntax="$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($result), type($rhs)",
+    infer=first_type,
+    verify=_verify_integer_power,
+)
+define(
+    "complex.bitcast",
+    "operand",
+    "result",
+    traits="pure",
+    syntax="$operand attr-dict : type($operand) to type($result)",
+    verify=_verify_bitcast,
 )
 
 

@@ -38,3 +38,21 @@ define(
     infer=first_type,
     verify=_verify_integer_power,
 )
+
+
+def _verify_sincos(op: Operation) -> None:
+    FLOATS.check(op, op.operands[0].type)
+    check_types(op, "its results", op.results, first_type(op) * 2)
+
+
+define(
+    "math.sincos",
+    "operand",
+    "sin cos",
+    traits="pure elementwise",
+    attributes=FASTMATH,
+    syntax="$operand {?fastmath$fastmath?} attr-dict : type($operand)",
+    infer=lambda op: first_type(op) * 2,
+    verify=_verify_sincos,
+    result_name=lambda _: ["sin", "cos"],
+)

@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwell.dialects import views
 from stepwell.dialects.constraints import (
+    INTEGERS,
     MEMREF,
     check_compatible,
     check_indices,
@@ -195,6 +196,25 @@ def _verify_view(op: Operation) -> None:
         raise op.error(f"needs {op.result.type.nbytes} bytes, but {source} has {source.size}")
 
 
+def _verify_reshape(op: Operation) -> None:
+    source, shape, result = (value.type for value in (*op.operands, op.result))
+    _check_dense(op, source)
+    _check_dense(op, result)
+    MEMREF.check(op, shape)
+    INTEGERS.check(op, shape.element)
+    check_same_element(op, source, result)
+    if shape.shape != (result.rank,):
+        raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
+    if source.is_static and result.is_static and source.size != result.size:
+        raise op.error(f"expects one number of elements, found {source} and {result}")
+
+
+def _verify_assumption(op: Operation) -> None:
+    _check_memrefs(op, op.result)
+    check_types(op, "its operand", op.operands, [op.result.type])
+    _check_alignment(op)
+
+
 def _verify_global(op: Operation) -> None:
     inside("builtin.module")(op)
     type_, value = op["type"], op["initial_value"]
@@ -336,6 +356,26 @@ define(
     syntax="$source[$byte_shift][$sizes] attr-dict : type($source) to type($result)",
     verify=_verify_view,
     result_name="view",
+)
+define(
+    "memref.reshape",
+    "source shape",
+    "result",
+    traits="reads",
+    syntax="$source($shape) attr-dict : signature",
+    verify=_verify_reshape,
+    result_name="reshape",
+)
+define(
+    "memref.assume_alignment",
+    "memref",
+    "result",
+    traits="pure",
+    attributes={"alignment": kinds.I32},
+    syntax="$memref, $alignment attr-dict : type($memref)",
+    infer=lambda op: [op.operands[0].type],
+    verify=_verify_assumption,
+    result_name="assume_align",
 )
 define(
     "memref.global",

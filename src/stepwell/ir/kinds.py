@@ -80,7 +80,7 @@ def tuple_of(kind: AttributeKind) -> AttributeKind:
 
 ANY = AttributeKind()
 BOOL = AttributeKind("true or false", lambda v: bool(instance_of(int)(v)), bool)
-FLAG = AttributeKind("a unit attribute", lambda _: True, lambda _: UNIT, default=False)
+FLAG = AttributeKind("a unit attribute", lambda v: v is not False, lambda _: UNIT, default=False)
 I32 = integer(i32)
 I64 = integer(i64)
 STRING = AttributeKind("a string", instance_of(str))

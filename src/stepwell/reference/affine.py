@@ -1,13 +1,16 @@
-"""The loops, branches, loads and stores of the affine dialect."""
+"""The loops, branches, loads and stores of the affine dialect, and its ops that split and join indices."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from stepwell.ir import AffineMap, Operation
+from stepwell.dialects.affine import inner_basis
+from stepwell.ir import AffineMap, Operation, Value
 from stepwell.reference.machine import MEANINGS, Machine, meaning
 from stepwell.reference.memref import View
 from stepwell.reference.numbers import Array
@@ -41,3 +44,20 @@ def _load(m: Machine, op: Operation, view: View, *operands: Array) -> Array:
 @meaning("affine.store")
 def _store(m: Machine, op: Operation, x: Array, view: View, *operands: Array) -> None:
     MEANINGS["memref.store"](m, op, x, view, *_results(op["map"], operands))
+
+
+def _place_values(m: Machine, op: Operation) -> list[Any]:
+    """What 1 is worth in each digit of an index."""
+    sizes = [m.values[size] if isinstance(size, Value) else size for size in inner_basis(op)]
+    return [math.prod(sizes[start:], start=np.int64(1)) for start in range(len(sizes) + 1)]
+
+
+@meaning("affine.delinearize_index", lanewise=True)
+def _delinearize(m: Machine, op: Operation, x: Array, *_: Array) -> list[Array]:
+    worths = _place_values(m, op)
+    return [x // worths[0], *(x % outer // inner for outer, inner in itertools.pairwise(worths))]
+
+
+@meaning("affine.linearize_index", lanewise=True)
+def _linearize(m: Machine, op: Operation, *_: Array) -> Array:
+    return sum(digit * worth for digit, worth in zip(m.group(op, "multi_index"), _place_values(m, op), strict=True))

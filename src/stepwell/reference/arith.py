@@ -8,17 +8,20 @@ from collections.abc import Callable
 import numpy as np
 
 from stepwell.ir import Dense, Operation, Type
+from stepwell.ir.types import FLOATS
 from stepwell.reference import functions as f
 from stepwell.reference import numbers
-from stepwell.reference.machine import Machine, elementwise, meaning
+from stepwell.reference.machine import MEANINGS, Machine, elementwise, meaning
 from stepwell.reference.numbers import Array, narrow, signed, unsigned, widen
 
 _EXACT: dict[str, f.Function] = {
     "arith.addf": np.add,
     "arith.divf": np.divide,
     "arith.maximumf": f.maximum,
+    "arith.maximumnumf": f.ignoring_nan(f.maximum),
     "arith.maxnumf": f.ignoring_nan(f.maximum),
     "arith.minimumf": f.minimum,
+    "arith.minimumnumf": f.ignoring_nan(f.minimum),
     "arith.minnumf": f.ignoring_nan(f.minimum),
     "arith.mulf": np.multiply,
     "arith.negf": np.negative,
@@ -63,6 +66,7 @@ _APPROXIMATE: dict[str, f.Function] = {
     "complex.div": np.divide,
     "complex.mul": np.multiply,
     "complex.pow": f.power,
+    "complex.powi": f.power,
     "complex.sign": f.sign,
     "complex.sqrt": np.sqrt,
 }
@@ -140,9 +144,18 @@ def _integer_cast(m: Machine, op: Operation, x: Array) -> Array:
     return narrow(_INTEGER_CASTS[op.name](x, op.operands[0].type), op.result.type)
 
 
-@meaning("arith.extf arith.truncf", lanewise=True)
+@meaning("arith.extf arith.truncf arith.convertf", lanewise=True)
 def _float_cast(m: Machine, op: Operation, x: Array) -> Array:
     return m.rounding.hold(numbers.convert(x, op.operands[0].type, op.result.type), op.result.type)
+
+
+@meaning("arith.scaling_extf arith.scaling_truncf", lanewise=True)
+def _scaling_cast(m: Machine, op: Operation, x: Array, scale: Array) -> Array:
+    source, target, power = op.operands[0].type, op.result.type, FLOATS["f8E8M0FNU"]
+    wide, apply = (target, np.multiply) if op.name == "arith.scaling_extf" else (source, np.divide)
+    scale = numbers.convert(numbers.convert(scale, op.operands[1].type, power), power, wide)
+    scaled = narrow(apply(widen(x, source), widen(scale, wide)), wide)
+    return m.rounding.hold(numbers.convert(scaled, wide, target), target)
 
 
 @meaning("arith.fptosi arith.fptoui", lanewise=True)
@@ -152,7 +165,7 @@ def _float_to_integer(m: Machine, op: Operation, x: Array) -> Array:
     return numbers.saturate(widen(x, op.operands[0].type), op.result.type, limits)
 
 
-@meaning("arith.bitcast", lanewise=True)
+@meaning("arith.bitcast complex.bitcast", lanewise=True)
 def _bitcast(m: Machine, op: Operation, x: Array) -> Array:
     return numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(np.shape(x))
 
@@ -205,6 +218,23 @@ def _fma(m: Machine, op: Operation, *operands: Array) -> Array:
 def _is_normal(m: Machine, op: Operation, x: Array) -> Array:
     size = np.abs(widen(x, op.operands[0].type))
     return np.isfinite(size) & (size >= float(numbers.float_info(op.operands[0].type).smallest_normal))
+
+
+@meaning("arith.flush_denormals", lanewise=True)
+def _flush_denormals(m: Machine, op: Operation, x: Array) -> Array:
+    wide, least = widen(x, op.result.type), float(numbers.float_info(op.result.type).smallest_normal)
+    return m.rounding.result(np.where(np.abs(wide) < least, wide * 0, wide), op.result.type, [wide])
+
+
+@meaning("math.sincos", lanewise=True)
+def _sincos(m: Machine, op: Operation, x: Array) -> list[Array]:
+    return [MEANINGS[name](m, op, x) for name in ("math.sin", "math.cos")]
+
+
+@meaning("arith.subui_extended", lanewise=True)
+def _subtract_extended(m: Machine, op: Operation, x: Array, y: Array) -> list[Array]:
+    type_ = op.operands[0].type
+    return [binary("arith.subi", type_, x, y), unsigned(x, type_) < unsigned(y, type_)]
 
 
 @meaning("arith.addui_extended", lanewise=True)

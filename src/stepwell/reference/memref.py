@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwell.ir import Dense, MemRefType, Operation
+from stepwell.ir import DYNAMIC, Dense, MemRefType, Operation
 from stepwell.ir.types import row_major
 from stepwell.reference import numbers
 from stepwell.reference.machine import Machine, meaning
@@ -154,6 +154,19 @@ def _collapse_shape(m: Machine, op: Operation, view: View) -> View:
 @meaning("memref.expand_shape")
 def _expand_shape(m: Machine, op: Operation, view: View, *_: Array) -> View:
     return view.reshaped(mixed(m, op, "static_output_shape", "output_shape"))
+
+
+@meaning("memref.reshape")
+def _reshape(m: Machine, op: Operation, view: View, shape: View) -> View:
+    sizes = [int(given) if size == DYNAMIC else size for size, given in zip(op.result.shape, shape.array, strict=True)]
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"the shape {sizes} has a negative size")
+    return view.reshaped(sizes)
+
+
+@meaning("memref.assume_alignment")
+def _assume_alignment(m: Machine, op: Operation, view: View) -> View:
+    return view
 
 
 @meaning("stepwell.complex_parts")

@@ -120,6 +120,12 @@ def _bitcast(m: Machine, op: Operation, x: Array) -> Array:
     return numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(x.shape)
 
 
+@meaning("builtin.unrealized_conversion_cast")
+def _unrealized_cast(m: Machine, op: Operation, *inputs: Array) -> list[Array]:
+    pairs = zip(inputs, op.operands, op.results, strict=True)
+    return [x if old.type is new.type else _bitcast(m, op, x) for x, old, new in pairs]
+
+
 @meaning("tensor.dim memref.dim", lanewise=True)
 def _dim(m: Machine, op: Operation, x: Array, axis: Array) -> Array:
     return np.array(x.shape, np.int64)[axis]
