@@ -18,6 +18,7 @@ from stepwell.passes.fusion.fuse import linalg_fuse
 from stepwell.passes.fusion.layout import linalg_propagate_layout
 from stepwell.passes.fusion.scalarize import linalg_scalarize
 from stepwell.passes.general.cse import cse
+from stepwell.passes.general.expand_ops import expand_ops
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
 from stepwell.passes.general.lower_affine import lower_affine
@@ -55,6 +56,7 @@ PASSES: dict[str, list[Pass]] = {
     "stablehlo": [
         transform_apply_and_drop,
         inline,
+        expand_ops,
         scf_parallel_to_for,
         lower_affine,
         linalg_lower_packs,
