@@ -10,6 +10,7 @@ from stepwell.api.recipe import Recipe
 from stepwell.runtime.function import Program
 
 RNG = np.random.default_rng(0)
+TARGETS = ("x86_64 baseline", "x86_64 avx2", "x86_64 avx512", "x86_64 znver4", "aarch64 neon", "aarch64 dotprod")
 
 
 def normal(*shape, dtype=np.float32):
@@ -47,6 +48,14 @@ def build(source, arrays, bound=(), donate=(), **options):
     artifact = recipe.build(recipe.prepare(), context)
     results = Program(artifact, None).function("main")(*(a.copy() for i, a in enumerate(arrays) if i not in bound))
     return Built(artifact, context.remarks, results if isinstance(results, tuple) else (results,))
+
+
+def compiled_for(target, function, arrays, bound=(), **options):
+    """The artifact for one of TARGETS, on any host."""
+    triple, cpu = target.split()
+    bind = {position: arrays[position] for position in bound}
+    recipe = Recipe.of(jax.jit(function, keep_unused=True).lower(*arrays), bind, triple, cpu, **options)
+    return recipe.build(recipe.prepare())
 
 
 def check(function, arrays, tolerance=1e-5, **options):

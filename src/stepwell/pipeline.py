@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import stepwell.dialects  # noqa: F401 (defines the ops)
-from stepwell import abi, backend
-from stepwell.backend import machine
+from stepwell import abi, cache
+from stepwell.backend import machine, program
+from stepwell.backend.linker import link
+from stepwell.backend.objects import Objects
 from stepwell.codegen.cpu.choose.kernels import schedule_kernels
 from stepwell.codegen.cpu.emit.kernels import emit_kernels
 from stepwell.codegen.cpu.pack import pack_operands
+from stepwell.dialects.func import functions, is_public
+from stepwell.dialects.stepwell import KERNEL
 from stepwell.errors import ArgumentError
-from stepwell.ir import Context, Operation, Pass, to_text
+from stepwell.ir import Block, Context, Operation, Pass, Region, to_text
 from stepwell.ir.passes import Observer, run_passes
 from stepwell.passes.canonicalize import canonicalize
 from stepwell.passes.fusion.concatenations import linalg_split_at_seams
@@ -51,6 +57,7 @@ from stepwell.passes.transform.interpreter import transform_apply_and_drop
 from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.lower import vector_lower
 from stepwell.passes.vector.masks import vector_unmask_transfers
+from stepwell.runtime.threads import thread_count
 
 PASSES: dict[str, list[Pass]] = {
     "stablehlo": [
@@ -114,16 +121,22 @@ def lower(module: Operation, context: Context, stage: str, after: Observer | Non
         run_passes(module, PASSES[name], context, after)
 
 
-def translate(
-    module: Operation,
-    context: Context,
-    *,
-    after: Observer | None = None,
-    profile: bool = False,
-    prefix: str = "stepwell_",
-) -> backend.Translation:
-    lower(module, context, "vector", after)
-    return backend.translate(module, context.target, profile=profile, prefix=prefix)
+def _start_kernel(kernel: Operation, context: Context, objects: Objects) -> str | None:
+    """Find a kernel's object in the cache, or run the vector stage on the kernel alone and hand it to LLVM.
+
+    Returns its symbol, or None if it must be compiled with the rest of the program.
+    """
+    copy, alone = kernel.clone(), Operation("builtin.module", regions=[Region(Block())])
+    copy.attributes["sym_name"] = "kernel"
+    alone.body.insert(copy)
+    passes = [each.name for each in PASSES["vector"]]
+    key = cache.object_key(to_text(alone), context.target.facts, passes, cache.compiler())
+    if not objects.has(key):
+        run_passes(alone, PASSES["vector"], context)
+        if not program.is_self_contained(copy):
+            return None
+        objects.start(key, program.translate_kernel(copy, context.target, f"kernel.{key}"))
+    return f"kernel.{key}"
 
 
 def build(
@@ -134,7 +147,24 @@ def build(
     profile: bool = False,
     prefix: str = "stepwell_",
 ) -> abi.Artifact:
-    return translate(module, context, after=after, profile=profile, prefix=prefix).compile()
+    lower(module, context, "linalg", after)
+    return assemble(module, context, profile=profile, prefix=prefix)
+
+
+def assemble(module: Operation, context: Context, *, profile: bool = False, prefix: str = "stepwell_") -> abi.Artifact:
+    """From the end of the Linalg stage on. Each kernel goes alone, so LLVM works on one as Python makes the next."""
+    kernels = [op for op in functions(module) if KERNEL in op.attributes and not is_public(op)]
+    linked: dict[Operation, str] = {}
+    with Objects(context.target, context.cache, thread_count(None)) as objects:
+        for kernel in sorted(kernels, key=lambda op: -len(op.walk())):  # No long one is then left for the end.
+            if not kernel.walk("func.call", "memref.get_global") and (
+                symbol := _start_kernel(kernel, context, objects)
+            ):
+                linked[kernel.detach()] = symbol
+        run_passes(module, PASSES["vector"], context)
+        llvm, artifact = program.translate(module, context.target, linked, profile=profile, prefix=prefix)
+        objects.add(llvm)
+        return dataclasses.replace(artifact, code=link(objects.finish(), [entry.symbol for entry in artifact.entries]))
 
 
 def text(module: Operation, context: Context, stage: str) -> str:
@@ -144,5 +174,6 @@ def text(module: Operation, context: Context, stage: str) -> str:
     if stage in PASSES:
         lower(module, context, stage)
         return to_text(module)
-    llvm = translate(module, context).text
+    lower(module, context, "vector")
+    llvm, _ = program.translate(module, context.target, {}, profile=False, prefix="stepwell_")
     return llvm if stage == "llvm" else machine.assembly(llvm, context.target)

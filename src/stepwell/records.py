@@ -31,6 +31,8 @@ def from_plain(value: Any, kind: Any) -> Any:
         if unknown := value.keys() - fields.keys():
             raise TypeError(f"unexpected field {min(unknown)!r}")
         return kind(**{name: from_plain(item, fields[name]) for name, item in value.items()})
-    if type(value) is not kind or (kind is int and value < 0):
+    if kind is int and isinstance(value, int) and not isinstance(value, bool) and value >= 0:
+        return int(value)
+    if kind is int or type(value) is not kind:
         raise TypeError(f"unexpected {type(value).__name__}")
     return value

@@ -58,6 +58,11 @@ class Target:
     l2_bytes: int = 512 << 10
 
     @property
+    def facts(self) -> tuple[object, ...]:
+        """All that it holds, written the same in every process."""
+        return self.triple, self.cpu, *sorted(self.features), self.l1_bytes, self.l2_bytes
+
+    @property
     def architecture(self) -> str:
         return _ARCHITECTURES[self.triple.split("-")[0]]
 

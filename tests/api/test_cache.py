@@ -73,7 +73,7 @@ def test_everything_that_matters_is_in_the_key(tmp_path, monkeypatch):
     for w0 in (W0, changed):
         np.savez(tmp_path / "w.npz", w0)
         keys.append(cache.key(Recipe.of(samples.mlp(), tmp_path / "w.npz")))
-    monkeypatch.setattr(cache, "_compiler", lambda: b"another version")
+    monkeypatch.setattr(cache, "compiler", lambda: b"another version")
     keys.append(cache.key(recipes[0]))
     assert len(set(keys)) == len(keys)
 
@@ -81,7 +81,7 @@ def test_everything_that_matters_is_in_the_key(tmp_path, monkeypatch):
 @pytest.mark.parametrize("damage", [lambda d: d[:-1], lambda d: b"", lambda d: d[:-9] + bytes([d[-9] ^ 1]) + d[-8:]])
 def test_a_damaged_entry_is_rebuilt(folder, builds, damage):
     stepwell.compile(samples.mlp(), bind=BIND)
-    (entry,) = folder.iterdir()
+    (entry,) = folder.glob("*.swm")
     entry.write_bytes(damage(entry.read_bytes()))
     for _ in range(2):
         assert_allclose(stepwell.compile(samples.mlp(), bind=BIND)(X), EXPECTED, atol=1e-5)
@@ -93,13 +93,13 @@ def test_the_least_recently_used_go_and_other_files_stay(folder, builds, monkeyp
         stepwell.compile(samples.mlp(), bind={0: W0 + number, 1: W1})
 
     use(0)
-    size = next(folder.iterdir()).stat().st_size
+    size = next(folder.glob("*.swm")).stat().st_size
     (folder / "mine.swm").write_bytes(bytes(10 * size))
     monkeypatch.setenv("STEPWELL_CACHE_BYTES", str(int(2.5 * size)))
     for number in (1, 0, 2, 0):
         use(number)
     assert len(builds) == 3
-    assert len(list(folder.iterdir())) == 3
+    assert len(list(folder.glob("*.swm"))) == 3
     assert (folder / "mine.swm").exists()
 
 
@@ -113,7 +113,7 @@ def test_processes_share_it_and_a_hit_imports_no_pass(folder):
     command = [sys.executable, "-c", script, samples.add("f32")]
     racers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert [racer.communicate()[0].split()[0] for racer in racers] == ["3.0", "3.0"]
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.glob("*.swm"))) == 1
     assert subprocess.check_output(command, text=True) == "3.0 False\n"
 
 

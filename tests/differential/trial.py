@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from differential.guarded import run_guarded
 
-from stepwell import backend, pipeline
+from stepwell import pipeline
 from stepwell.ir import Context, parse, to_text, verify
-from stepwell.target import host, resolve
+from stepwell.target import resolve
 from stepwell.verification.expectation import Call, Expectation
 
 
@@ -52,7 +52,7 @@ class Settings:
             verify(module)
         pipeline.lower(module, context, "vector")
         verify(module)
-        return backend.translate(module, host() if self.is_foreign else context.target).compile()
+        return pipeline.assemble(module, Context() if self.is_foreign else context)
 
 
 def find_fault(text, arguments, settings):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from building import RNG, build, check, normal
+from building import RNG, TARGETS, build, check, compiled_for, normal
 from jax import lax
 
 CPUS = [None, "baseline"]
@@ -88,16 +88,25 @@ def test_transposed_convolution_skips_the_zeros(dilation, taps, padding):
     assert "infinity" in check(convolve, arrays).reasons("split_transposed_convolution")
 
 
-def schedules(built):
-    return " ".join(kernel.schedule for kernel in built.artifact.kernels)
+def schedules(artifact):
+    return " ".join(kernel.schedule for kernel in artifact.kernels)
 
 
 def test_a_transposed_product_has_its_lanes_along_the_rows_that_are_stored():
-    built = check(lambda x, y, w: w - (x.T @ y).T, [normal(10, 1000), normal(10, 64), normal(64, 1000)], cpu="baseline")
-    assert re.search(r"loops 64x1000x10, tile \dx(8|12|16)x", schedules(built))
+    function, arrays = lambda x, y, w: w - (x.T @ y).T, [normal(10, 1000), normal(10, 64), normal(64, 1000)]
+    check(function, arrays, cpu="baseline")
+    assert re.search(
+        r"loops 64x1000x10, tile \dx(8|12|16)x", schedules(compiled_for("x86_64 baseline", function, arrays))
+    )
 
 
-def test_a_thin_product_with_a_long_sum_keeps_its_columns_together():
-    built = check(jnp.matmul, [normal(200, 4096), normal(4096, 16)])
-    assert "x16x" in schedules(built)
-    assert "steps of" not in schedules(built)
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_thin_product_with_a_long_sum_keeps_its_columns_together(target):
+    """With AVX-512 the columns are only one vector, so the lanes may run along the sum, under a few columns at once."""
+    arrays = [normal(200, 4096), normal(4096, 16)]
+    check(jnp.matmul, arrays)
+    artifact = compiled_for(target, jnp.matmul, arrays)
+    (product,) = (kernel.schedule for kernel in artifact.kernels if kernel.kind == "contraction")
+    sizes, tile = (text.split("x") for text in re.match(r"loops ([\dx]+), tile ([\dx]+)", product).groups())
+    assert int(tile[sizes.index("16")]) >= (4 if target in ("x86_64 avx512", "x86_64 znver4") else 16)
+    assert "strips" not in schedules(artifact)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from building import RNG, build, normal
+from building import RNG, TARGETS, build, compiled_for, normal
 
 import stepwell
 
@@ -68,9 +68,17 @@ def test_forms(form, mode):
 @pytest.mark.parametrize("cpu", [None, "baseline"])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
-def test_weights_stay_packed(dtype, mode, cpu):
-    built = hold(grouped, operands(dtype, (13,)), mode, cpu=cpu)
-    assert built.artifact.weights.size < 1.25 * N * G * (K * ml_dtypes.iinfo(dtype).bits // 8 + 8)
+def test_each_type_of_weights(dtype, mode, cpu):
+    hold(grouped, operands(dtype, (13,)), mode, cpu=cpu)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
+def test_weights_stay_packed(dtype, mode, target):
+    function, arrays = lambda *xs: grouped(jnp, jnp.float32, *xs), operands(dtype, (13,))
+    artifact = compiled_for(target, function, arrays, (0, 1, 2), quantize_activations=mode)
+    assert artifact.weights.size < 1.25 * N * G * (K * ml_dtypes.iinfo(dtype).bits // 8 + 8)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.uint8])

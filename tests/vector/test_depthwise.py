@@ -6,10 +6,10 @@ import pytest
 from vector.support import assert_same, check_native, interpreted, load, random_arguments
 
 from stepwell import pipeline
+from stepwell.dialects.func import functions
+from stepwell.dialects.stepwell import SCHEDULE
 from stepwell.ir import Context, to_text
 from stepwell.target import resolve
-
-FLATTENED = "width and channels flattened"
 
 
 def tensor(shape, element):
@@ -45,6 +45,11 @@ def from_stablehlo(size, channels, window, element="i8", pad=0, epilogue=False):
     }}"""
 
 
+def is_flat(module):
+    schedules = [function[SCHEDULE] for function in functions(module) if function[SCHEDULE]]
+    return any(len(sweep.lanes) == 2 for schedule in schedules for sweep in schedule.sweeps)
+
+
 def lowered(text, cpu="avx2"):
     module, context = load(text), Context(resolve("x86_64", cpu), remarks=[])
     pipeline.lower(module, context, "vector")
@@ -71,8 +76,8 @@ NARROW = {
 @pytest.mark.parametrize("name", NARROW)
 def test_native_code_matches_the_reference(name):
     module, reasons = lowered(NARROW[name])
-    assert reasons == [None]
-    assert FLATTENED in to_text(module)
+    assert reasons == ([] if name.startswith("one tap") else [None])  # One tap is elementwise.
+    assert is_flat(module)
     assert bool(module.walk("scf.forall")) == (name == "threaded")
     check_native(NARROW[name], seeds=1)
 
@@ -107,5 +112,5 @@ def test_accumulators_start_in_registers_and_the_filter_is_read_once():
 def test_declines_with_a_reason(text, reason):
     module, (found,) = lowered(text)
     assert reason in found
-    assert FLATTENED not in to_text(module)
+    assert not is_flat(module)
     check_native(text, seeds=1)

@@ -2,13 +2,15 @@
 
 import platform
 import shlex
+from collections import OrderedDict
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import stepwell
-from stepwell import cli, pipeline
+from stepwell import cache, cli, pipeline
+from stepwell.backend import program
 from stepwell.dialects import stablehlo
 from stepwell.ir import Builder, Pass, parse, splat_of
 from stepwell.ir.types import f32
@@ -41,6 +43,7 @@ RESCALE = """func.func @main(%x: tensor<4xf16>) -> tensor<4xf16> {
 @pytest.fixture(autouse=True)
 def reproducers(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_REPRODUCERS", str(tmp_path))
+    monkeypatch.setattr(cache, "recent_objects", OrderedDict())  # No faulty kernel outlives its test.
 
 
 @pytest.fixture
@@ -111,13 +114,13 @@ def test_the_reproducer_reproduces_from_the_command_line(plant, monkeypatch):
 
 
 def test_a_fault_after_the_last_pass(monkeypatch):
-    translate = pipeline.backend.translate
+    translate = program.translate_kernel
 
-    def faulty(module, *arguments, **options):
-        swap_operands(module)
-        return translate(module, *arguments, **options)
+    def faulty(kernel, *arguments):
+        swap_operands(kernel)
+        return translate(kernel, *arguments)
 
-    monkeypatch.setattr(pipeline.backend, "translate", faulty)
+    monkeypatch.setattr(program, "translate_kernel", faulty)
     assert mismatch(CHAIN, X, W).culprit == BACK_END
 
 

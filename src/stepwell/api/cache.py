@@ -1,62 +1,33 @@
-"""The disk cache: saved modules, named by a hash of everything that went into them.
-
-Entries are written atomically and carry a checksum, so processes need no lock, and a damaged one is a miss.
-"""
+"""Whole modules in the disk cache, named by a hash of the program, its weights and its options."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import os
-import re
-import time
-from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numpy as np
 import xxhash
 
-import stepwell
 from stepwell import abi
 from stepwell.api.recipe import Recipe
-from stepwell.errors import ArgumentError, StepwellError
+from stepwell.cache import OBJECTS_SHARE, capacity, compiler, folder, touch, trim
+from stepwell.errors import StepwellError
 from stepwell.runtime import swm
 
-DEFAULT_BYTES = 4 << 30
 MAX_ENTRIES = 1000
-_OURS = re.compile(r"[0-9a-f]{32}\.swm|\.[0-9a-f]{16}\.tmp")
-
-
-def folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(os.environ.get("STEPWELL_CACHE_DIR") or os.path.join(base, "stepwell")))
-
-
-def capacity() -> int:
-    """The most bytes that the cache may hold. At 0 it is off."""
-    setting = os.environ.get("STEPWELL_CACHE_BYTES") or str(DEFAULT_BYTES)
-    if not setting.isdecimal():
-        raise ArgumentError(f"STEPWELL_CACHE_BYTES must be a number of bytes, found {setting!r}")
-    return int(setting)
-
-
-@functools.cache
-def _compiler() -> bytes:
-    """A hash of the compiler itself, so that no change to it meets an entry from before."""
-    digest = xxhash.xxh3_128(f"{llvmlite.__version__} {np.__version__}".encode())
-    for path in sorted(Path(stepwell.__file__).parent.rglob("*.py")):
-        with contextlib.suppress(OSError):
-            digest.update(path.read_bytes())
-    return digest.digest()
 
 
 def key(recipe: Recipe) -> str:
     source, target = recipe.source, recipe.target
-    digest = xxhash.xxh3_128(_compiler())
-    options = dataclasses.replace(source, text="", leading=()), dataclasses.replace(target, features=frozenset())
-    _add(digest, options, sorted(target.features), recipe.quantize_activations, recipe.weights_file is None)
+    digest = xxhash.xxh3_128(compiler())
+    _add(
+        digest,
+        dataclasses.replace(source, text="", leading=()),
+        target.facts,
+        recipe.quantize_activations,
+        recipe.weights_file is None,
+    )
     digest.update(xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
     for name, value in (*recipe.weights().items(), *((None, array) for array in source.leading)):
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -82,8 +53,7 @@ def get(name: str) -> abi.Artifact | None:
         artifact = swm.read(path, mapped=False)
     except StepwellError:
         return None
-    with contextlib.suppress(OSError):
-        os.utime(path, (time.time(),) * 2)  # The default is a coarser clock.
+    touch(path)
     return artifact
 
 
@@ -94,17 +64,4 @@ def put(name: str, artifact: abi.Artifact) -> None:
     with contextlib.suppress(OSError, StepwellError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         swm.write(artifact, folder() / f"{name}.swm")
-        _trim()
-
-
-def _trim() -> None:
-    entries = []
-    for entry in os.scandir(folder()):
-        with contextlib.suppress(OSError):
-            if _OURS.fullmatch(entry.name):
-                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-    room = capacity()
-    for count, (_, size, path) in enumerate(sorted(entries, reverse=True)):
-        room -= size
-        if room < 0 or count >= MAX_ENTRIES:
-            Path(path).unlink(missing_ok=True)
+        trim(folder(), capacity() - capacity() // OBJECTS_SHARE, MAX_ENTRIES)

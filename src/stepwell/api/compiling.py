@@ -1,4 +1,4 @@
-"""What surrounds every compile: its turn, the garbage collector's rest, and its progress on a terminal."""
+"""What surrounds every compile: forks wait, the garbage collector rests, and a terminal shows progress."""
 
 from __future__ import annotations
 
@@ -18,23 +18,66 @@ if TYPE_CHECKING:
 
 _PROGRESS_AFTER_SECONDS = 1
 
-# Compiles hold the GIL or LLVM's lock throughout, so they lose little by taking turns. A fork takes a turn too, or
-# its child would inherit half-imported passes and a collector that is off.
-_turn = threading.RLock()
-os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+
+class _Compiles:
+    """The threads that are compiling. Any number may at once, but a fork waits for them all.
+
+    Its child would otherwise inherit half-imported passes, LLVM at work on a thread that is gone, and no collector.
+    """
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.threads: list[int] = []
+        self.forks = 0
+        self.was_collecting = False
+
+    def enter(self) -> None:
+        with self.changed:
+            self.changed.wait_for(lambda: not self.forks or threading.get_ident() in self.threads)
+            if not self.threads:
+                self.was_collecting = gc.isenabled()
+                gc.disable()
+            self.threads.append(threading.get_ident())
+
+    def leave(self) -> None:
+        with self.changed:
+            self.threads.remove(threading.get_ident())
+            self.changed.notify_all()
+            is_last = not self.threads
+            if is_last and self.was_collecting:
+                gc.enable()
+        if not is_last and self.was_collecting and threading.get_ident() not in self.threads:
+            gc.collect(0)  # Compiles that always overlap would never be collected.
+
+    def before_fork(self) -> None:
+        self.changed.acquire()
+        self.forks += 1
+        self.changed.wait_for(lambda: set(self.threads) <= {threading.get_ident()})
+
+    def after_fork(self) -> None:
+        self.forks -= 1
+        self.changed.notify_all()
+        self.changed.release()
+
+    def in_child(self) -> None:
+        self.changed, self.forks = threading.Condition(), 0
+
+
+_compiles = _Compiles()
+os.register_at_fork(
+    before=_compiles.before_fork, after_in_parent=_compiles.after_fork, after_in_child=_compiles.in_child
+)
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """A compile makes objects by the million and little garbage, so the collector's passes over them are waste."""
-    with _turn, within_resources():
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
+    _compiles.enter()
+    try:
+        with within_resources():
             yield
-        finally:
-            if was_enabled:
-                gc.enable()
+    finally:
+        _compiles.leave()
 
 
 @contextlib.contextmanager

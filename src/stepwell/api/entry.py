@@ -43,8 +43,8 @@ def compile(
     for name, value in (("verify", verify), ("cache", cache)):
         if not isinstance(value, int | np.bool_ | None):
             raise ArgumentError(f"{name} must be True or False, found {value!r}")
-    recipe = Recipe.of(source, bind, target, cpu, quantize_activations)
-    return Module.compiled(recipe, threads, verify=verify, cache=cache)
+    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache))
+    return Module.compiled(recipe, threads, verify=verify)
 
 
 def load(path: files.AnyPath, *, threads: int | None = None) -> Module:

@@ -21,8 +21,8 @@ from stepwell import abi, files
 from stepwell.api.header import BAD_CONTEXT, CFunction, Interface, c_functions, header, identifier
 from stepwell.api.prepare import Prepared
 from stepwell.api.recipe import Recipe
-from stepwell.backend.machine import compile_object
-from stepwell.backend.program import Translation
+from stepwell.backend.linker import Linker
+from stepwell.backend.objects import Objects
 from stepwell.errors import ArgumentError, CompileError
 from stepwell.runtime import native
 from stepwell.runtime.arrays import check_passable
@@ -41,7 +41,7 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
     name = name or re.sub(r"^(?![A-Za-z])", "model", identifier(path.stem.removeprefix("lib" * (path.suffix == ".so"))))
     if not _C_NAME.fullmatch(name) or name in ("stepwell", "kernel"):
         raise ArgumentError(f"{name!r} cannot start the names of a C library: choose another with --name")
-    program = recipe.translate(prepared, prefix=_ENTRY)
+    program = recipe.build(prepared, prefix=_ENTRY)
     for entry in program.entries:
         check_passable(entry)
     blob = _blob(program)
@@ -57,13 +57,14 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
         state_bytes=program.state.size and program.state.size + abi.ALIGNMENT,
         weights_file_bytes=size * external_weights,
     )
-    text, declarations = _library_text(program, interface, blob), header(interface)
-    _check_names(interface, text, declarations)
-    code = memoryview(compile_object(text, program.target))
-    pieces: list[Any] = [code]
-    if not external_weights:  # LLVM has left room for the weights, after their mark.
-        start = code.obj.index(blob[0])  # type: ignore[attr-defined]
-        pieces = [code[:start], *blob, code[start + size :]]
+    declarations, exports = header(interface), _exports(interface)
+    with Objects(program.target, recipe.cache) as objects:
+        objects.add(native.pool_source(program.target.architecture))
+        _check_names(interface, declarations, Linker([program.code, *objects.finish()]))
+        objects.add(_library_text(program, interface, blob))
+        linker = Linker([program.code, *objects.finish()])
+    linker.define("library.blob", blob[:1] if external_weights else blob)
+    pieces = linker.pieces(exports)
     with contextlib.ExitStack() as stack:
         stack.enter_context(files.replacing(path.with_suffix(".h"))).write_text(declarations, "ascii")
         if external_weights:
@@ -75,13 +76,21 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
             _link(pieces, library, path.name, program.target)
 
 
-def _check_names(interface: Interface, text: str, declarations: str) -> None:
+def _exports(interface: Interface) -> list[str]:
+    own = ["pool_create", "pool_destroy", "error", *["state_init"] * bool(interface.state_bytes)]
+    return [*(f"{interface.name}_{each}" for each in own), *(function.symbol for function in interface.functions)]
+
+
+def _check_names(interface: Interface, declarations: str, rest: Linker) -> None:
     """A function's name must be no macro's, and that of nothing else that the library defines or calls."""
-    counts = Counter(re.findall(r"^(?:define|declare) [^@]*@([\w.]+)", text, re.MULTILINE))
-    counts.update(re.findall(r"^#define (\w+)", declarations, re.MULTILINE))
-    for function in interface.functions:
-        if counts[function.symbol] > 1:
-            raise ArgumentError(f"{function.symbol} already means something else in C: choose another --name")
+    counts = Counter([*_exports(interface), *rest.symbols, *re.findall(r"^#define (\w+)", declarations, re.MULTILINE)])
+    for symbol in _exports(interface):
+        if counts[symbol] > 1:
+            raise ArgumentError(f"{symbol} already means something else in C: choose another --name")
+    defined = {*_exports(interface), *(name for name, symbol in rest.symbols.items() if symbol.section)}
+    for symbol in interface.externs:
+        if not _C_NAME.fullmatch(symbol) or symbol in defined:
+            raise CompileError(f"the program calls {symbol!r}, and no C function may have that name")
 
 
 def _write(path: Path, pieces: Sequence[Any]) -> None:
@@ -89,23 +98,21 @@ def _write(path: Path, pieces: Sequence[Any]) -> None:
         file.writelines(pieces)
 
 
-def _blob(program: Translation) -> list[Any]:
+def _blob(program: abi.Artifact) -> list[Any]:
     """A mark that stands for this code with these weights, the weights, and the globals' first values."""
     weights, state = lay_out(program.weights), np.trim_zeros(lay_out(program.state), "b")
-    digest = xxhash.xxh3_128(program.text.encode())
+    digest = xxhash.xxh3_128(program.code)
     digest.update(weights.data)
     return [digest.digest().ljust(abi.ALIGNMENT, b"\0"), weights, state]
 
 
-def _library_text(program: Translation, interface: Interface, blob: Sequence[Any]) -> str:
-    name, (mark, weights, initial) = interface.name, blob
+def _library_text(program: abi.Artifact, interface: Interface, blob: Sequence[Any]) -> str:
+    """What joins the program and the pool to their names in C. A name after \\01 goes to the linker as it is."""
+    name, (_, weights, initial) = interface.name, blob
     messages = [*_MESSAGES, *program.failures, "unknown status"]
-    room = 0 if interface.weights_file_bytes else len(weights) + len(initial)
-    pool = native.pool_source(program.target.architecture)
-    pool = re.sub(r"@stepwell_pool_(create|destroy)", rf"@{name}_pool_\1", pool)
     parts = [
-        program.text.replace(f"define i32 @{_ENTRY}", f"define internal i32 @{_ENTRY}"),
-        pool.replace("define void @stepwell_", "define internal void @stepwell_"),
+        *(f"declare hidden i32 @{entry.symbol}(ptr, ptr)" for entry in program.entries),
+        *(f'declare void @"\\01{symbol}"()' for symbol in program.externs),
         string.Template(native.source("library.ll")).substitute(
             name=name,
             embedded=int(not interface.weights_file_bytes),
@@ -116,8 +123,6 @@ def _library_text(program: Translation, interface: Interface, blob: Sequence[Any
             bad_context=BAD_CONTEXT,
             last_message=len(messages) - 1,
         ),
-        f"@library.blob = private constant {{ [{len(mark)} x i8], [{room} x i8] }} "
-        f"{{ {_bytes(mark)}, [{room} x i8] zeroinitializer }}, align {abi.ALIGNMENT}",
         *(
             f"@message.{i} = private constant {_bytes(text.encode(errors='replace') + bytes(1))}"
             for i, text in enumerate(messages)
@@ -128,7 +133,7 @@ def _library_text(program: Translation, interface: Interface, blob: Sequence[Any
     ]
     if interface.state_bytes:
         parts.append(_wrapper(CFunction(f"{name}_state_init", abi.Entry("", "library.initialize", (), (), 0), (), ())))
-    return _with_declarations("\n".join(parts), program.externs)
+    return "\n".join(parts)
 
 
 def _bytes(data: bytes) -> str:
@@ -149,23 +154,6 @@ def _wrapper(function: CFunction) -> str:
         )
     lines.append(f"  %status = call i32 @library.call(ptr @{function.entry.symbol}, ptr %buffers, ptr %context)")
     return "\n".join([*lines, "  ret i32 %status", "}"])
-
-
-def _with_declarations(text: str, externs: Sequence[str]) -> str:
-    """Declare the program's externs, and nothing twice. A name that starts with \\01 goes to the linker as it is."""
-    defined = set(re.findall(r"^define [^@]*@([\w.]+)", text, re.MULTILINE))
-    for symbol in externs:
-        if not _C_NAME.fullmatch(symbol) or symbol in defined:
-            raise CompileError(f"the program calls {symbol!r}, and no C function may have that name")
-    declared: set[str] = set()
-
-    def once(declaration: re.Match[str]) -> str:
-        is_new = declaration[1] not in declared
-        declared.add(declaration[1])
-        return declaration[0] * is_new
-
-    text = re.sub(r"^declare [^@]*@([\w.]+).*", once, text, flags=re.MULTILINE)
-    return "\n".join([text, *(f'declare void @"\\01{symbol}"()' for symbol in externs)])
 
 
 def _link(pieces: Sequence[Any], library: Path, soname: str, target: Target) -> None:

@@ -16,8 +16,9 @@ from stepwell.api import cache as disk
 from stepwell.api.compiling import compiling
 from stepwell.api.recipe import Recipe, Shapes, Variants
 from stepwell.api.shapes import ByShape, among_saved
+from stepwell.cache import capacity
 from stepwell.errors import ArgumentError, RunError
-from stepwell.runtime import arrays, swm
+from stepwell.runtime import arrays, native, swm
 from stepwell.runtime.externs import UnboundCallError
 from stepwell.runtime.function import Function, Program, Shared, refuse_pickling
 from stepwell.runtime.memory import Block, lay_out
@@ -68,8 +69,10 @@ class Module:
                 self._program()
 
     @classmethod
-    def compiled(cls, recipe: Recipe, threads: int, *, verify: bool, cache: bool) -> Module:
-        key = disk.key(recipe) if cache and not verify and disk.capacity() else None
+    def compiled(cls, recipe: Recipe, threads: int, *, verify: bool) -> Module:
+        key = disk.key(recipe) if recipe.cache and not verify and capacity() else None
+        if key:
+            native.keep_on_disk()
         if key and (artifact := disk.get(key)):
             return cls(artifact, threads, recipe)
         with compiling():

@@ -20,7 +20,6 @@ from stepwell.target import Target, resolve
 
 if TYPE_CHECKING:
     from stepwell.api.prepare import Prepared
-    from stepwell.backend.program import Translation
     from stepwell.ir import Context
 
 QUANTIZATIONS = ("i8", "i16")
@@ -38,6 +37,7 @@ class Recipe:
     """The weights, or the paths of their files, which are mapped only while they are needed."""
     target: Target
     quantize_activations: str | None = None
+    cache: bool = True
 
     @classmethod
     def of(
@@ -47,6 +47,7 @@ class Recipe:
         target: str | None = None,
         cpu: str | None = None,
         quantize_activations: str | None = None,
+        cache: bool = True,
     ) -> Recipe:
         """Check the parameters of `stepwell.compile`, and read the source."""
         for name, value in (("target", target), ("cpu", cpu), ("quantize_activations", quantize_activations)):
@@ -73,7 +74,7 @@ class Recipe:
                 raise ArgumentError("a torch.export program holds its own weights, so it takes no file of them")
             source, state = torch.from_exported(source)
             bind = {**dict(_leaves(state)), **bind}
-        return cls(sources.read(source), bind, resolve(target, cpu), quantize_activations)
+        return cls(sources.read(source), bind, resolve(target, cpu), quantize_activations, cache)
 
     def weights(self) -> Mapping[int | str, Any]:
         if not isinstance(self.bind, tuple):
@@ -95,7 +96,7 @@ class Recipe:
     def context(self) -> Context:
         from stepwell.ir import Context
 
-        return Context(self.target, self.quantize_activations)
+        return Context(self.target, self.quantize_activations, cache=self.cache)
 
     def prepare(self, variants: Variants | None = None, *, static: bool = True) -> Prepared:
         """A new module for the pipeline. It has the `variants` and, with `static`, the functions that need none."""
@@ -115,16 +116,6 @@ class Recipe:
             artifact = pipeline.build(prepared.module, context or self.context(), after=after, **options)
         limits.check_arenas(artifact.entries)
         return dataclasses.replace(artifact, entries=prepared.rename(artifact.entries))
-
-    def translate(self, prepared: Prepared, prefix: str) -> Translation:
-        """Like `build`, but stop at LLVM text."""
-        from stepwell import pipeline
-        from stepwell.frontends import limits
-
-        with compiling(), progress(self.source.name) as after:
-            program = pipeline.translate(prepared.module, self.context(), after=after, prefix=prefix)
-        limits.check_arenas(program.entries)
-        return dataclasses.replace(program, entries=prepared.rename(program.entries))
 
     def text(self, prepared: Prepared, stage: str) -> str:
         """The text at the end of a stage. It uses `prepared` up."""

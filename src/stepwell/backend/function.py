@@ -97,6 +97,7 @@ class Function:
         self._count = 0
         self._current = "entry"
         self._fields: set[str] = set()
+        self._in_block: dict[str, str] = {}
 
     def __getitem__(self, value: Value) -> str:
         return self.parts[value][0]
@@ -127,6 +128,12 @@ class Function:
         name = f"%v{self._count}"
         self._lines.append(f"  {name} = {instruction}")
         return name
+
+    def once(self, instruction: str) -> str:
+        """As `emit`, for a pure instruction that this basic block may have already."""
+        if instruction not in self._in_block:
+            self._in_block[instruction] = self.emit(instruction)
+        return self._in_block[instruction]
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -164,7 +171,7 @@ class Function:
 
     def place(self, label: Label) -> list[str]:
         self._lines.append(label)
-        self._current = label.name
+        self._current, self._in_block = label.name, {}
         return label.phis
 
     def jump(self, label: Label, parts: Sequence[str] = ()) -> None:

@@ -58,7 +58,28 @@ def _element_at(f: Function, view: Descriptor, indices: Sequence[Index], type_: 
     return f.emit(f"getelementptr [{type_.item_bytes} x i8], ptr {view.pointer}, i64 {offset.text}")
 
 
+def _flat_address(f: Function, memref: Value, index: Value) -> str:
+    """A pointer for the sum of an index's outer terms, plus its innermost term, plus its constant.
+
+    That is the CPU's own addressing mode. The first two are frozen, which hides their many uses in a tile from LLVM's
+    loop strength reduction. It would take longer over them than all the rest of code generation does.
+    """
+    item, outer, inner, offset = f"[{memref.type.item_bytes} x i8]", None, index, 0
+    if (op := inner.made_by("arith.addi")) and (known := splat_of(op.operands[1])) is not None:
+        inner, offset = op.operands[0], known
+    if (op := inner.made_by("arith.addi")) and op.operands[0].home is not op.parent:
+        outer, inner = op.operands
+    pointer = f[memref]
+    if outer is not None:
+        pointer = f.once(f"freeze ptr {f.once(f'getelementptr {item}, ptr {pointer}, i64 {f[outer]}')}")
+    position = f.once(f"freeze i64 {f[inner]}") if f[inner].startswith("%") else f[inner]
+    pointer = f.once(f"getelementptr {item}, ptr {pointer}, i64 {position}")
+    return f.emit(f"getelementptr {item}, ptr {pointer}, i64 {offset}") if offset else pointer
+
+
 def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
+    if f.is_kernel and len(indices) == len(f.parts[memref]) == 1 and not memref.type.has_layout:
+        return _flat_address(f, memref, indices[0])
     return _element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
 
 

@@ -1,7 +1,8 @@
-"""Translates a whole module: its kernels, its entry points, and the layout of its weights and workspace."""
+"""Translates kernels, and a module's entry points with and the layout of its weights and workspace."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,25 +19,7 @@ from stepwell.ir import Dense, MemRefType, Operation, symbols
 from stepwell.sizes import round_up
 from stepwell.target import Target
 
-
-@dataclass(frozen=True)
-class Translation:
-    """An `abi.Artifact` whose code is still LLVM IR."""
-
-    text: str
-    target: Target
-    entries: tuple[abi.Entry, ...]
-    weights: abi.Segment
-    state: abi.Segment
-    externs: tuple[str, ...]
-    failures: tuple[str, ...]
-    kernels: tuple[abi.Kernel, ...]
-
-    def compile(self) -> abi.Artifact:
-        code = machine.compile_object(self.text, self.target)
-        return abi.Artifact(
-            self.target, code, self.entries, self.weights, self.state, self.externs, self.failures, self.kernels
-        )
+_NEEDS_THE_PROGRAM = ("func.call", "memref.alloc", "memref.get_global")
 
 
 @dataclass(frozen=True)
@@ -46,10 +29,6 @@ class Callee:
     may_fail: bool
 
 
-def _aligned(size: int) -> int:
-    return round_up(size, abi.ALIGNMENT)
-
-
 @dataclass
 class _Layout:
     size: int = 0
@@ -57,7 +36,7 @@ class _Layout:
 
     def add(self, array: NDArray[Any]) -> int:
         self.arrays.append((self.size, array))
-        self.size += _aligned(array.nbytes)
+        self.size += round_up(array.nbytes, abi.ALIGNMENT)
         return self.arrays[-1][0]
 
     def segment(self) -> abi.Segment:
@@ -67,10 +46,10 @@ class _Layout:
 class Program:
     """What the functions of a module share. No name from the program reaches LLVM."""
 
-    def __init__(self, module: Operation, target: Target, profile: bool) -> None:
+    def __init__(self, symbols: Mapping[str, Operation], target: Target, profile: bool) -> None:
         self.target = target
         self.profile = profile
-        self.symbols = symbols(module)
+        self.symbols = symbols
         self.functions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.callees: dict[str, Callee] = {}
@@ -82,8 +61,9 @@ class Program:
         self._globals: dict[str, tuple[str, int]] = {}
 
     def reserve_workspace(self, size: int) -> int:
-        self.workspace += _aligned(size)
-        return self.workspace - _aligned(size)
+        offset = self.workspace
+        self.workspace += round_up(size, abi.ALIGNMENT)
+        return offset
 
     def place_global(self, name: str) -> tuple[str, int]:
         """The segment that holds a global, and its offset there."""
@@ -112,16 +92,22 @@ class Program:
         f.do(f"ret i32 {abi.OK}")
         self.functions.append(f.text(f"{header} #0"))
 
-    def add_kernel(self, function: Operation) -> None:
-        """Distinct arguments of a kernel never overlap, unless both are only read."""
-        callee = Callee(f"kernel{len(self.callees)}", len(self.callees), control.may_fail(function))
+    def declare_kernel(self, function: Operation, symbol: str) -> None:
+        self.callees[function["sym_name"]] = Callee(symbol, len(self.callees), may_fail=False)
+        types = ["ptr", *(part for argument in function.body.arguments for part in part_types(argument.type))]
+        self.declarations[symbol] = f"declare hidden i32 @{symbol}({', '.join(types)}) nounwind"
+
+    def add_kernel(self, function: Operation, symbol: str | None = None) -> None:
+        """With a symbol, other objects can call it. Distinct arguments never overlap, unless both are only read."""
+        callee = Callee(symbol or f"kernel{len(self.callees)}", len(self.callees), control.may_fail(function))
         self.callees[function["sym_name"]] = callee
         f = Function(self, is_kernel=True)
         types = [part for argument in function.body.arguments for part in part_types(argument.type)]
         names = [f.fresh() for _ in types]
         f.bind(function.body.arguments, names)
         parameters = [f"{t} noalias {n}" if t == "ptr" else f"{t} {n}" for t, n in zip(types, names, strict=True)]
-        self._finish(f, function, f"define internal i32 @{callee.symbol}({', '.join(['ptr %call', *parameters])})")
+        linkage = "hidden" if symbol else "internal"
+        self._finish(f, function, f"define {linkage} i32 @{callee.symbol}({', '.join(['ptr %call', *parameters])})")
 
     def add_entry(self, function: Operation, symbol: str) -> abi.Entry:
         arguments, results = signature(function, self.symbols)
@@ -135,6 +121,11 @@ class Program:
         workspace, self.workspace = self.workspace, shared
         return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, resumes=True)
 
+    def text(self) -> str:
+        attributes = f"attributes #0 = {{ {machine.function_attributes(self.target)} }}\n"
+        parts = [f'target triple = "{self.target.triple}"', *self.functions, *self.declarations.values(), attributes]
+        return "\n\n".join(parts)
+
 
 def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
     places: dict[str, None] = {}
@@ -146,23 +137,42 @@ def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
     return abi.Kernel(function["sym_name"], kind, schedule, len(calls), int(flops), int(traffic), tuple(places))
 
 
-def translate(module: Operation, target: Target, *, profile: bool = False, prefix: str = "stepwell_") -> Translation:
-    """Translate a module at the end of the vector stage. Its entry points are `<prefix>0`, `<prefix>1`, ..."""
-    program = Program(module, target, profile)
+def is_self_contained(kernel: Operation) -> bool:
+    """Whether it needs no part of the program's workspace, weights or statuses, and so can be compiled by itself."""
+    return not kernel.walk(*_NEEDS_THE_PROGRAM) and not control.may_fail(kernel)
+
+
+def translate_kernel(kernel: Operation, target: Target, symbol: str) -> str:
+    """The LLVM text of a self-contained kernel."""
+    program = Program({}, target, profile=False)
+    program.add_kernel(kernel, symbol)
+    return program.text()
+
+
+def translate(
+    module: Operation, target: Target, linked: Mapping[Operation, str], *, profile: bool, prefix: str
+) -> tuple[str, abi.Artifact]:
+    """The LLVM text of a module at the end of the vector stage, and its artifact, which still lacks the code.
+
+    Its entry points are `<prefix>0`, `<prefix>1`, ... `linked` has the symbols of kernels in other objects.
+    """
+    program = Program(symbols(module) | {kernel["sym_name"]: kernel for kernel in linked}, target, profile)
     for name in sorted(op["sym_name"] for op in module.body if op.name == "memref.global" and not op["constant"]):
         program.place_global(name)  # Used or not, so that builds of one program for other shapes can share its state.
     calls: dict[str, list[Operation]] = {}
     public = [function for function in functions(module) if is_public(function)]
     for call in (call for function in public for call in function.walk("func.call")):
         calls.setdefault(call["callee"], []).append(call)
-    kernels = [function for function in functions(module) if function["sym_name"] in calls]
+    kernels = [program.symbols[name] for name in calls if program.symbols[name].regions[0].blocks]
     for kernel in kernels:
-        program.add_kernel(kernel)
+        if kernel in linked:
+            program.declare_kernel(kernel, linked[kernel])
+        else:
+            program.add_kernel(kernel)
     entries = tuple(program.add_entry(function, f"{prefix}{number}") for number, function in enumerate(public))
-    parts = [f'target triple = "{target.triple}"', *program.functions, *program.declarations.values()]
-    return Translation(
-        "\n\n".join([*parts, f"attributes #0 = {{ {machine.function_attributes(target)} }}\n"]),
+    return program.text(), abi.Artifact(
         target,
+        b"",
         entries,
         program.layouts["weights"].segment(),
         program.layouts["state"].segment(),

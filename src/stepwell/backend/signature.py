@@ -7,11 +7,18 @@ from typing import Any
 
 from stepwell import abi
 from stepwell.dialects.func import argument_attributes
+from stepwell.dialects.linalg import is_structured, outputs
 from stepwell.dialects.stepwell import ENCODING, OUTPUT, RESULT
 from stepwell.ir import MemRefType, Operation, Value
 from stepwell.ir.types import QuantizedType
 
 _READERS = ("memref.load", "vector.load", "vector.maskedload", "vector.gather", "memref.prefetch", "memref.dim")
+
+
+def _written_operands(op: Operation) -> list[Value] | None:
+    if op.name in ("memref.copy", "stepwell.fft"):
+        return op.operands[1:]
+    return op.group("outputs") if op.name == "stepwell.extern_call" else outputs(op) if is_structured(op) else None
 
 
 def _is_written(memref: Value, functions: Mapping[str, Operation]) -> bool:
@@ -22,8 +29,8 @@ def _is_written(memref: Value, functions: Mapping[str, Operation]) -> bool:
             if user.name == "func.call":
                 parameters = functions[user["callee"]].body.arguments
                 aliases = [p for p, operand in zip(parameters, user.operands, strict=True) if operand is value]
-            elif user.name == "memref.copy" or user.name == "stepwell.extern_call":
-                if value in (user.operands[1:] if user.name == "memref.copy" else user.group("outputs")):
+            elif (written := _written_operands(user)) is not None:
+                if value in written:
                     return True
                 continue
             elif user.name in _READERS or (user.is_pure and not user.regions):

@@ -34,6 +34,8 @@ class Context:
     quantize_activations: str | None = None
     remarks: list[Remark] | None = None
     """Where remarks go, if anyone wants them."""
+    cache: bool = False
+    """Whether object files are looked for on disk, and kept there."""
 
     def remark(self, rewrite: str, op: Operation, reason: str | None = None) -> None:
         if self.remarks is not None:

@@ -2,6 +2,21 @@
 
 ; A context is five pointers, as the header declares it: workspace, pool, cancel, weights and state.
 
+@library.blob = external hidden constant i8
+declare hidden void @stepwell_pool_run(ptr, ptr, ptr, i64)
+declare hidden ptr @stepwell_pool_create(i32)
+declare hidden void @stepwell_pool_destroy(ptr)
+
+define ptr @${name}_pool_create(i32 %threads) {
+  %pool = tail call ptr @stepwell_pool_create(i32 %threads)
+  ret ptr %pool
+}
+
+define void @${name}_pool_destroy(ptr %pool) {
+  tail call void @stepwell_pool_destroy(ptr %pool)
+  ret void
+}
+
 @library.never = private constant i32 0
 
 define internal ptr @library.field(ptr %context, i32 %number) {

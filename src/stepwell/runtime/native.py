@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import mmap
 import os
@@ -17,6 +18,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
+from stepwell import cache
 from stepwell.errors import RunError
 from stepwell.runtime.loader import Library, host_machine
 from stepwell.target import host
@@ -75,17 +77,30 @@ class Pool:
     threads: int
 
 
+@functools.cache
+def _object() -> tuple[str, bytes]:
+    """The runtime's object file, and its key in the cache."""
+    text = pool_source(host().architecture) + source("call.ll") + source("signals.ll")
+    key = cache.object_key(text, host().triple)
+    if (code := cache.get_object(key, on_disk=True)) is None:
+        machine, module = host_machine(), llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        code = machine.emit_object(module)
+    return key, code
+
+
+def keep_on_disk() -> None:
+    """Spare later processes compiling the runtime."""
+    cache.put_objects(dict([_object()]), on_disk=True)
+
+
 class Support:
     """pool.ll, call.ll and signals.ll, loaded. It is never unloaded."""
 
     def __init__(self) -> None:
         if object.__basicsize__ != _OBJECT_HEADER_BYTES:
             raise RunError("stepwell needs a 64-bit CPython with the GIL")
-        machine = host_machine()
-        text = pool_source(host().architecture) + source("call.ll") + source("signals.ll")
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        self._library = Library(machine.emit_object(module), (f"stepwell_{name}" for name in _EXPORTS))
+        self._library = Library(_object()[1], (f"stepwell_{name}" for name in _EXPORTS))
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
         self._shared: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
 

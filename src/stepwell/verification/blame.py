@@ -79,7 +79,7 @@ def first_faulty_pass(expectation: Expectation, context: Context) -> tuple[str, 
             raise _Found(finished.name, difference.description)
 
     try:
-        pipeline.build(expectation.call.module.clone(), context, after=after)
+        pipeline.lower(expectation.call.module.clone(), context, "vector", after)
     except _Found as found:
         return found.args[0], found.args[1]
     return BACK_END, ""

@@ -3,10 +3,12 @@
 // VALUES: tolerance=1e-5
 
 // CHECK-LABEL: @product_and_epilogue
-// CHECK: linalg.fill {stepwell.kernel = [[K:[0-9]+]] :
-// CHECK: "reduction"{{.*}}stepwell.kernel = [[K]] :
-// CHECK: stepwell.kernel = [[K]] :
+// CHECK: "stepwell.kernel"
+// CHECK-NEXT: linalg.fill
+// CHECK-NEXT: "reduction"
+// CHECK-NOT: stepwell.yield
 // CHECK: math.tanh
+// CHECK: stepwell.yield
 func.func @product_and_epilogue(%x: tensor<4x8xf32>, %w: tensor<8x5xf32>) -> tensor<4x5xf32> {
   %zero = arith.constant dense<0.0> : tensor<4x5xf32>
   %p = linalg.matmul ins(%x, %w : tensor<4x8xf32>, tensor<8x5xf32>) outs(%zero : tensor<4x5xf32>) -> tensor<4x5xf32>
@@ -15,12 +17,14 @@ func.func @product_and_epilogue(%x: tensor<4x8xf32>, %w: tensor<8x5xf32>) -> ten
 }
 
 // CHECK-LABEL: @rows
-// CHECK: "reduction"{{.*}}stepwell.kernel = [[K:[0-9]+]] :
+// CHECK: "stepwell.kernel"
+// CHECK-NOT: stepwell.yield
 // CHECK: arith.max
-// CHECK: "reduction"{{.*}}stepwell.kernel = [[K]] :
+// CHECK-NOT: stepwell.yield
 // CHECK: arith.addf
-// CHECK: stepwell.kernel = [[K]] :
+// CHECK-NOT: stepwell.yield
 // CHECK: arith.divf
+// CHECK: stepwell.yield
 func.func @rows(%x: tensor<6x20xf32>) -> tensor<6x20xf32> {
   %e = tensor.empty() : tensor<6x20xf32>
   %r = linalg.softmax dimension(1) ins(%x : tensor<6x20xf32>) outs(%e : tensor<6x20xf32>) -> tensor<6x20xf32>
@@ -28,7 +32,8 @@ func.func @rows(%x: tensor<6x20xf32>) -> tensor<6x20xf32> {
 }
 
 // CHECK-LABEL: @two_products
-// CHECK-NOT: stepwell.kernel
+// CHECK: "stepwell.kernel"
+// CHECK: "stepwell.kernel"
 // REMARK: they have no reduction along rows, and the reader is no epilogue
 func.func @two_products(%x: tensor<8x8xf32>, %w: tensor<8x8xf32>) -> tensor<8x8xf32> {
   %p = linalg.matmul ins(%x, %w : tensor<8x8xf32>, tensor<8x8xf32>) outs(%x : tensor<8x8xf32>) -> tensor<8x8xf32>
@@ -37,7 +42,8 @@ func.func @two_products(%x: tensor<8x8xf32>, %w: tensor<8x8xf32>) -> tensor<8x8x
 }
 
 // CHECK-LABEL: @sums_across_the_rows
-// CHECK-NOT: stepwell.kernel
+// CHECK: "stepwell.kernel"
+// CHECK: "stepwell.kernel"
 // REMARK: they share no parallel loop
 func.func @sums_across_the_rows(%x: tensor<6x20xf32>, %y: tensor<6xf32>, %z: tensor<f32>) -> tensor<f32> {
   %rows = linalg.reduce { arith.addf } ins(%x : tensor<6x20xf32>) outs(%y : tensor<6xf32>) dimensions = [1]

@@ -16,8 +16,8 @@ func.func @alike(%a: memref<8xf32>, %b: memref<8xf32>, %c: memref<8xf32>) {
 // CHECK: func.func private @[[COPY:copy_[0-9]+]](
 // CHECK-NOT: func.func private
 // CHECK: func.func @offsets_are_parameters
-// CHECK: call @[[COPY]](%arg0, %arg1, %c2)
-// CHECK: call @[[COPY]](%arg0, %arg2, %c5)
+// CHECK: call @[[COPY]](%arg0, %c2, %arg1)
+// CHECK: call @[[COPY]](%arg0, %c5, %arg2)
 func.func @offsets_are_parameters(%m: memref<9xf32>, %a: memref<4xf32>, %b: memref<4xf32>) {
   %low = memref.subview %m[2] [4] [1] : memref<9xf32> to memref<4xf32, strided<[1], offset: 2>>
   %high = memref.subview %m[5] [4] [1] : memref<9xf32> to memref<4xf32, strided<[1], offset: 5>>

@@ -51,7 +51,7 @@ func.func @shared_among_threads(%x: tensor<13000xf64>) -> tensor<13000xf64> {
 
 // A difference cannot be reordered, so it stays scalar.
 // CHECK-LABEL: func.func private @reduction_
-// CHECK-SAME: scalar
+// CHECK-NOT: lanes
 // CHECK-NOT: vector
 // CHECK-LABEL: func.func @in_order
 func.func @in_order(%x: tensor<40xf32>, %y: tensor<f32>) -> tensor<f32> {

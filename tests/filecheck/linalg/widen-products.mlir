@@ -15,10 +15,11 @@ func.func @half_precision_product(%x: tensor<4x8xf16>, %w: tensor<8x5xf16>, %y: 
   return %r : tensor<4x5xf16>
 }
 
-// CHECK-LABEL: @a_plain_sum_keeps_its_type
-// CHECK-NOT: f32
+// CHECK-LABEL: @a_plain_sum_too
+// CHECK: arith.addf %{{.*}} : f32
+// CHECK: arith.truncf
 // CHECK: return
-func.func @a_plain_sum_keeps_its_type(%x: tensor<4x8xbf16>, %y: tensor<4xbf16>) -> tensor<4xbf16> {
+func.func @a_plain_sum_too(%x: tensor<4x8xbf16>, %y: tensor<4xbf16>) -> tensor<4xbf16> {
   %r = linalg.reduce { arith.addf } ins(%x : tensor<4x8xbf16>) outs(%y : tensor<4xbf16>) dimensions = [1]
   return %r : tensor<4xbf16>
 }

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import arith, linalg, tensor
+from stepwell.dialects import linalg, tensor
 from stepwell.dialects.func import functions
-from stepwell.ir import Builder, Context, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
+from stepwell.ir import (
+    AffineMap,
+    Builder,
+    Context,
+    MemRefType,
+    Operation,
+    Outcome,
+    Value,
+    apply_rewrites,
+    register_pass,
+    rewrite,
+)
 from stepwell.ir.types import bf16, f16, f32
-from stepwell.nests.dataflow import summed_term
-from stepwell.nests.draft import Draft
-from stepwell.nests.nest import is_array, read
-from stepwell.nests.write import write
+from stepwell.nests.nest import scalar_of
 
 
 @rewrite("arith.extf")
@@ -28,24 +36,59 @@ def skip_rounding(op: Operation, b: Builder) -> Outcome:
     return None
 
 
-def _widen_accumulator(op: Operation) -> Operation:
-    nest = read(op)
-    if nest is None or not nest.is_contraction or nest.has_jumps or (term := summed_term(nest)) is None:
-        return op
-    (output,), b, order = nest.outputs, Builder.before(op), nest.stored_order
-    assert output.start is not None
-    draft = Draft(op, nest.sizes)
-    extended = draft.b.value("arith.extf", [draft.borrow(nest, term)], f32)
-    wide = draft.nest(extended, order, "arith.addf", b.constant(-0.0, f32))
-    if wide.sizes != nest.sizes:
-        return op
-    summed, draft = write(b, wide), Draft(op, nest.sizes)
-    start = draft.read(output.access.on(output.start)) if is_array(output.start) else output.start
-    terms = [arith.convert(draft.b, start, f32, False), draft.read(output.access.on(summed.result))]
-    rounded = draft.finish(draft.b.value("arith.truncf", [draft.b.value("arith.addf", terms)], term.type), order).source
-    assert isinstance(rounded, Value)
-    op.replace([tensor.reshape(b, rounded, op.result.shape)])
-    return summed
+def _narrow_sums(op: Operation) -> list[int]:
+    """The outputs of a float narrower than f32 that the body only adds a term to."""
+    yielded, maps, found = op.body.terminator.operands, linalg.indexing_maps(op), []
+    for position, value in enumerate(yielded, len(op.operands) - len(yielded)):
+        total, accumulator = value.made_by("arith.addf"), linalg.body_arguments(op)[position]
+        if total is None or accumulator is None or value.type.width >= 32 or maps[position].positions is None:
+            continue
+        is_alone = list(accumulator.uses) == [total] and total.operands.count(accumulator) == 1
+        if is_alone and len(value.uses) == yielded.count(value) == 1 and op.operands[position].type.is_static:
+            found.append(position)
+    return found
+
+
+def _widen_accumulators(op: Operation, positions: list[int]) -> Operation:
+    """Sum into new f32 arrays. Afterwards, add each to what its output held, and round once."""
+    b, first, operands = Builder.before(op), len(linalg.inputs(op)), list(op.operands)
+    for position in positions:
+        shape = operands[position].shape
+        empty = tensor.empty(b, shape, f32) if op.results else b.value("memref.alloc", [[], []], MemRefType(shape, f32))
+        operands[position] = next(iter(linalg.fill(b, b.constant(-0.0, f32), empty).results), empty)
+
+    def body(inner: Builder, *arguments: Value) -> list[Value]:
+        mapping = dict(zip(op.body.arguments, arguments, strict=False))
+        totals = {op.body.terminator.operands[position - first].owner: position for position in positions}
+        for each in op.body.ops[:-1]:
+            if each in totals:
+                term = each.operands[each.operands[0] is op.body.arguments[totals[each]]]
+                wide = inner.value("arith.extf", [mapping.get(term, term)], f32)
+                mapping[each.result] = inner.value("arith.addf", [arguments[totals[each]], wide])
+            else:
+                inner.clone(each, mapping)
+        return [mapping.get(value, value) for value in op.body.terminator.operands]
+
+    def rounded(inner: Builder, total: Value, *held: Value) -> list[Value]:
+        total = inner.value("arith.addf", [inner.value("arith.extf", [held[0]], f32), total])
+        return [inner.value("arith.truncf", [total], held[0].type)]
+
+    wide = linalg.generic(
+        b, operands[:first], operands[first:], linalg.indexing_maps(op), linalg.iterator_types(op), body
+    )
+    results = list(wide.results)
+    for position in positions:
+        output, rank = op.operands[position], op.operands[position].type.rank
+        inputs, maps = [operands[position]], [AffineMap.identity(rank)] * 2
+        if results:
+            start = scalar_of(output)
+            inputs = [results[position - first], start or output]
+            maps.insert(1, AffineMap(rank, ()) if start else maps[0])
+            output = tensor.empty(b, output.shape, output.type.element)
+        finish = linalg.generic(b, inputs, [output], maps, ["parallel"] * rank, rounded)
+        results[position - first : position - first + 1] = finish.results
+    op.replace(results)
+    return wide
 
 
 def _only_sums(op: Operation) -> bool:
@@ -55,15 +98,19 @@ def _only_sums(op: Operation) -> bool:
 
 @register_pass("linalg-widen-products")
 def linalg_widen_products(module: Operation, context: Context) -> None:
-    """Accumulate f16 and bf16 contractions in f32, and compute their fused operands in f32 too.
+    """Accumulate sums of narrow floats in f32, and compute their fused operands in f32 too.
 
     acc: f16 += (q - zero) * scale * x    ->    acc: f32 += (ext q - ext zero) * ext scale * ext x;  truncf acc
     """
     for function in functions(module):
         for op in function.walk():
-            if not op.results or not linalg.is_structured(op) or "reduction" not in linalg.iterator_types(op):
+            if not linalg.is_structured(op) or "reduction" not in linalg.iterator_types(op):
                 continue
-            if any(argument.type in (f16, bf16) for argument in op.body.arguments) and len(op.operands) > 2:
-                op = _widen_accumulator(op) if op.results[0].type.element in (f16, bf16) else op
-                if _only_sums(op):
-                    apply_rewrites(op, [skip_rounding], context)
+            if positions := _narrow_sums(op):
+                op = _widen_accumulators(op, positions)
+            if (
+                any(argument.type in (f16, bf16) for argument in op.body.arguments)
+                and len(op.operands) > 2
+                and _only_sums(op)
+            ):
+                apply_rewrites(op, [skip_rounding], context)

@@ -17,6 +17,8 @@ from stepwell.target import Target
 
 _DECODED_ROWS = 20
 """From this many rows on, storing a dequantized panel is cheaper than computing it again for each tile of them."""
+_MOST_PADDING = 1 / 8
+"""Of an operand's size, to fill its last panel. Beyond this, a panel is one vector wide."""
 _WIDENED_PANELS = 4
 """How many panels must meet a narrow operand for its conversion to be worth a pass of its own."""
 
@@ -46,7 +48,8 @@ def _panel_width(nest: Nest, tile: Tile, target: Target) -> int:
         return min(nest.sizes[loop], tile.width * target.registers // 8)
     if math.prod(tile.extents) == tile.extents[loop] and tile.extents[loop] % (2 * tile.width) == 0:
         return 2 * tile.width  # With one row, several streams keep more of the memory system busy.
-    return tile.extents[loop]
+    padding = -nest.sizes[loop] % tile.extents[loop]
+    return tile.width if padding > _MOST_PADDING * nest.sizes[loop] else tile.extents[loop]
 
 
 def choose_packing(

@@ -1,29 +1,10 @@
-// RUN: stepwell opt %s --passes=linalg-generalize,linalg-pack --target=x86_64-linux-gnu --cpu=avx2 | filecheck %s
-// RUN: stepwell opt %s --passes=linalg-generalize,linalg-pack --target=x86_64-linux-gnu --cpu=avx2 --remarks 2>&1 | filecheck %s --check-prefix=REMARK
+// RUN: stepwell opt %s --passes=linalg-generalize,linalg-pack-subwords --target=x86_64-linux-gnu --cpu=avx2 | filecheck %s
+// RUN: stepwell opt %s --passes=linalg-generalize,linalg-pack-subwords --target=x86_64-linux-gnu --cpu=avx2 --remarks 2>&1 | filecheck %s --check-prefix=REMARK
 // VALUES: tolerance=1e-5
 
 #mk = affine_map<(m, n, k) -> (m, k)>
 #kn = affine_map<(m, n, k) -> (k, n)>
 #mn = affine_map<(m, n, k) -> (m, n)>
-
-// CHECK: affine_map<(d0, d1, d2) -> (d1 floordiv [[PANEL:[0-9]+]], d2, d1 mod [[PANEL]])>
-
-// A transposed operand that many rows use is copied into panels.
-// CHECK-LABEL: @at_run_time
-// CHECK: tensor.insert_slice
-// CHECK: "reduction"]} ins(%arg0, %{{.*}} : tensor<64x16xf32>, tensor<{{[0-9]+}}x16x[[PANEL]]xf32>)
-// REMARK: pack_panels
-func.func @at_run_time(%x: tensor<64x16xf32>, %w: tensor<70x16xf32>, %y: tensor<64x70xf32>) -> tensor<64x70xf32> {
-  %r = linalg.matmul indexing_maps = [#mk, affine_map<(m, n, k) -> (n, k)>, #mn] ins(%x, %w : tensor<64x16xf32>, tensor<70x16xf32>) outs(%y : tensor<64x70xf32>) -> tensor<64x70xf32>
-  return %r : tensor<64x70xf32>
-}
-
-// CHECK-LABEL: @already_in_order
-// CHECK-NEXT: linalg.generic {{.*}} ins(%arg0, %arg1 :
-func.func @already_in_order(%x: tensor<4x16xf32>, %w: tensor<16x16xf32>, %y: tensor<4x16xf32>) -> tensor<4x16xf32> {
-  %r = linalg.matmul ins(%x, %w : tensor<4x16xf32>, tensor<16x16xf32>) outs(%y : tensor<4x16xf32>) -> tensor<4x16xf32>
-  return %r : tensor<4x16xf32>
-}
 
 // The values span 16, so they are packed eight to a word, though their type is i8.
 // CHECK-LABEL: @nibbles
