@@ -46,9 +46,8 @@ def main(names):
     for name in names:
         loader, repository, inputs = MODELS[name]
         model = loader.from_pretrained(repository).eval()
-        compiled = torch.compile(
-            model, backend="stepwell", options={"cache": False, "threads": torch.get_num_threads()}
-        )
+        options = {"cache": False, "freezing": True, "threads": torch.get_num_threads()}
+        compiled = torch.compile(model, backend="stepwell", options=options)
         first = seconds(compiled, inputs)
         expected = model(*inputs)[0]
         error = ((compiled(*inputs)[0] - expected).abs().max() / expected.abs().max()).item()

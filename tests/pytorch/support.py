@@ -13,3 +13,19 @@ def compare_gradients(function, *inputs):
     found, expected = torch.compile(function, backend="stepwell")(*inputs), function(*inputs)
     weights = torch.randn_like(expected)
     torch.testing.assert_close(*([y, *torch.autograd.grad(y, inputs, weights)] for y in (found, expected)))
+
+
+class Function(torch.nn.Module):
+    """A function as a module, which is what `torch.export` takes."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def export(function, *inputs, sizes=None, **options):
+    """`sizes` has the dynamic sizes of each input."""
+    return torch.export.export(Function(function), inputs, dynamic_shapes=sizes and (tuple(sizes),), **options)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +39,8 @@ _DLPACK_TYPES = {
 }
 _DLPACK_TYPE_CODE = {False: 20, True: 52}
 """Where the type code is in a capsule's tensor, by whether the capsule is a versioned one."""
+_PLAIN_KEYS = {"CPU", "ADInplaceOrView", "Named"}
+_LAZY_KEYS = {"Negative", "Conjugate", "ZeroTensor"}
 
 
 class _Disguised:
@@ -60,9 +64,41 @@ def as_array(value: Any) -> NDArray[Any]:
         raise ValueError("some of its elements are masked, so fill them first")
     if not hasattr(value, "__dlpack__") or isinstance(getattr(value, "dtype", None), np.dtype):
         return np.asarray(value)
+    is_torch = isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return _from_torch(value) if is_torch else _from_dlpack(value)
+
+
+def _from_dlpack(value: Any) -> NDArray[Any]:
     disguised = _Disguised(value)
     array = np.from_dlpack(disguised)
     return array if disguised.dtype is None else array.view(disguised.dtype)
+
+
+def _from_torch(tensor: Any) -> NDArray[Any]:
+    """DLPack hands over a tensor's memory, whether or not that holds its values. Its dispatch keys tell."""
+    torch = sys.modules["torch"]
+    is_lazy = _is_lazy(torch._C._dispatch_keys(tensor).raw_repr())
+    if is_lazy:
+        tensor = tensor.detach().clone()
+    elif tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError("its storage has been freed")
+    array = _from_dlpack(tensor)
+    if is_lazy:
+        array.flags.writeable = False  # A write to this copy would not reach the tensor.
+    return array
+
+
+@functools.cache
+def _is_lazy(dispatch_keys: int) -> bool:
+    """Whether a tensor with these keys has yet to be negated, conjugated or zeroed. Unknown keys are refused."""
+    keys = sys.modules["torch"]._C.DispatchKeySet.from_raw_repr(dispatch_keys)
+    names = set(re.findall(r"\w+", str(keys).removeprefix("DispatchKeySet")))
+    if others := {name for name in names - _PLAIN_KEYS - _LAZY_KEYS if not name.startswith(("Autograd", "Autocast"))}:
+        kind = "a subclass that defines __torch_dispatch__" if "Python" in others else ", ".join(sorted(others))
+        raise ValueError(f"it is no plain, dense tensor on the CPU ({kind})")
+    return bool(names & _LAZY_KEYS)
 
 
 def type_text(shape: Sequence[int], element: str) -> str:
