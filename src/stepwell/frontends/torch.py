@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
 
 from stepwell.errors import CompileError
 from stepwell.frontends import torch_decompositions, torch_types, torch_windows
 from stepwell.frontends.sources import Text
+from stepwell.frontends.torch_assertions import with_guards
+from stepwell.frontends.torch_guards import take_guards
 
 try:
     from torch_mlir import ir
@@ -21,7 +24,7 @@ try:
     from torch_mlir.extras.fx_importer import FxImporter
     from torch_mlir.passmanager import PassManager
 except ImportError:
-    raise CompileError("PyTorch programs need torch-mlir: pip install 'stepwell[torch]'") from None
+    raise CompileError('PyTorch programs need torch-mlir: run pip install ".[torch]" in a clone of stepwell') from None
 
 _PIPELINE = (
     "builtin.module(func.func(torch-match-quantized-custom-ops), torchdynamo-export-to-torch-backend-pipeline,"
@@ -79,21 +82,35 @@ def keep_inputs(graph: torch.fx.Graph, nodes: Sequence[torch.fx.Node]) -> None:
             first.prepend(node)
 
 
-def from_exported(program: torch.export.ExportedProgram) -> tuple[Text, Mapping[int, Any]]:
+def _decomposed(original: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """`run_decompositions`, without the two ways in which it fails on a loaded program that has a derived Dim."""
+    program = copy.copy(original)
+    program.example_inputs = None  # With them, PyTorch also traces its own check of the guards.
+    mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
+    ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
+    for size in [size for size in ranges if not size.is_Symbol]:  # It expects symbols. `range_constraints` has these.
+        del ranges[size]
+    return program.run_decompositions(decompositions())
+
+
+def from_exported(original: torch.export.ExportedProgram) -> tuple[Text, Mapping[int, Any]]:
     """The text, whose arguments are the user's tensors and then the program's own, and the latter by position."""
-    program = program.run_decompositions(decompositions())
+    program = _decomposed(original)
     for output in program.graph_signature.output_specs:
         if output.kind != OutputKind.USER_OUTPUT:
             raise CompileError(
                 f"the program changes '{output.target}' in place: call model.eval(), or use torch.compile"
             )
     graph = copy.deepcopy(program.graph)
+    guards = take_guards(original, program, graph)
     state = {**program.state_dict, **program.constants}  # A buffer that is not persistent is among the constants.
     given, held = [], {}
     for node, spec in zip(graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True):
-        if spec.kind == InputKind.USER_INPUT and (node.users or isinstance(node.meta.get("val"), torch.Tensor)):
+        is_variable = isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)
+        if spec.kind == InputKind.USER_INPUT and (node.users or is_variable):
             given.append(node)
         elif node.users:
             held[node] = state[spec.target].detach()
     keep_inputs(graph, [*given, *held])
-    return from_graph(graph, "<torch.export>"), dict(enumerate(held.values(), len(given)))
+    text = with_guards(from_graph(graph, "<torch.export>"), [node.name for node in given], guards)
+    return text, dict(enumerate(held.values(), len(given)))

@@ -45,6 +45,11 @@ def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) 
     return (powers / powers.sum(axis, keepdim=True).masked_fill(is_masked, 1)).to(dtype or x.dtype)
 
 
+def _assert_async(condition: torch.Tensor) -> None:
+    """PyTorch takes the form without a message for dead code."""
+    aten._assert_async.msg(condition, "an assertion on a tensor's value failed")
+
+
 def _negative(x: torch.Tensor) -> Any:
     """torch-mlir negates an integer as a float."""
     return NotImplemented if x.is_floating_point() or x.is_complex() else x * -1
@@ -249,6 +254,7 @@ def table() -> dict[Any, Any]:
         aten.sort.stable: lambda x, *, stable, dim=-1, descending=False: aten.sort.default(x, dim, descending),
         aten.eq.Tensor: lambda x, y: ~(x != y),  # torch-mlir takes x == x for true, NaN or not.
         aten.neg.default: _negative,
+        aten._assert_async.default: _assert_async,
         aten.pow.Tensor_Scalar: _power,
         **dict.fromkeys((aten.fmod.Tensor, aten.fmod.Scalar), _fmod),
         **dict.fromkeys((aten.div.Tensor_mode, aten.div.Scalar_mode), _rounded_quotient),

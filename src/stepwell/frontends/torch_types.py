@@ -156,6 +156,17 @@ def _make_afresh(node: Node) -> None:
     node.target, node.args, node.kwargs = aten.empty.memory_format, (list(value.shape),), {"dtype": value.dtype}
 
 
+def _assert_on_number(node: Node) -> None:
+    """torch-mlir drops an assertion on a tensor, but keeps one on a number."""
+    condition, message = node.args
+    scalar = _insert(node, aten.view.default, _converted(condition, torch.bool, node), [])
+    with node.graph.inserting_before(node):
+        number = node.graph.call_function(aten.Int.Tensor, (_converted(scalar, torch.int64, node),))
+        holds = node.graph.call_function(aten.Bool.int, (number,))
+    number.meta["val"], holds.meta["val"] = 1, True  # Only their types are read.
+    node.target, node.args = aten._assert_scalar.default, (holds, message)
+
+
 def make_explicit(graph: Graph) -> None:
     values = tree_leaves([_value(node) for node in graph.nodes])
     if any(torch.is_tensor(value) and value.dtype == torch.complex32 for value in values):
@@ -165,6 +176,8 @@ def make_explicit(graph: Graph) -> None:
             tags, packet = node.target.tags, node.target.overloadpacket
             if _is_tensor(node) and all(type(size) is int for size in _value(node).shape) and not _value(node).numel():
                 _make_afresh(node)
+            elif node.target is aten._assert_async.msg:
+                _assert_on_number(node)
             elif node.target is _CONVERT:
                 _convert_through_integer(node)
             elif node.target in _FILLS and _value(node).dtype == torch.uint8:
