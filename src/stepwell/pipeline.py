@@ -32,6 +32,7 @@ from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
 from stepwell.passes.kernels.form import form_kernels
 from stepwell.passes.kernels.outline import outline_kernels
+from stepwell.passes.layers.outline import inline_layers, outline_layers
 from stepwell.passes.linalg.decompose_tensors import tensor_decompose
 from stepwell.passes.linalg.lower_packs import linalg_lower_packs
 from stepwell.passes.linalg.to_loops import linalg_to_loops
@@ -81,6 +82,7 @@ PASSES: dict[str, list[Pass]] = {
     ],
     "linalg": [
         guard_indices,
+        outline_layers,
         stablehlo_to_linalg,
         tensor_decompose,
         expand_complex,
@@ -98,6 +100,7 @@ PASSES: dict[str, list[Pass]] = {
         form_kernels,
         bufferize,
         outline_kernels,
+        inline_layers,
         schedule_kernels,
         pack_operands,
         outline_kernels,  # The copies that pack operands are kernels too.

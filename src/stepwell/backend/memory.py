@@ -78,7 +78,7 @@ def _flat_address(f: Function, memref: Value, index: Value) -> str:
 
 
 def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
-    if f.is_kernel and len(indices) == len(f.parts[memref]) == 1 and not memref.type.has_layout:
+    if f.is_kernel and len(indices) == len(f.parts[memref]) == 1 and is_contiguous(memref.type):
         return _flat_address(f, memref, indices[0])
     return _element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
 

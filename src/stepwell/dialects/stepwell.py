@@ -8,7 +8,7 @@ from typing import Any
 from stepwell.dialects.constraints import check_region, only_block
 from stepwell.ir import Block, Builder, MemRefType, Operation, Region, Type, kinds
 from stepwell.ir.definition import define
-from stepwell.ir.types import ComplexType, i32
+from stepwell.ir.types import ComplexType, i32, index
 
 ENCODING = "stepwell.abi.encoding"
 """On an argument or result: the type that callers see, where lowering has changed it."""
@@ -20,6 +20,8 @@ RESULT = "stepwell.abi.result"
 """On a memref argument: the call provides it, and it is the result of this number."""
 KERNEL = "stepwell.kernel"
 """The op that holds the Linalg ops of one kernel, and the attribute of the function that it is outlined into."""
+LAYER = "stepwell.layer"
+"""On a function: it is a layer that the program repeats. Its first argument says which repeat a call is."""
 WEIGHTS = "stepwell.weights"
 """On an argument of a kernel: every call passes a constant."""
 WORK = "stepwell.work"
@@ -83,6 +85,19 @@ def _verify_kernel(op: Operation) -> None:
 # Runs its ops, which may use any value from outside. They will share one function, and as many loops as they can.
 define(KERNEL, "", "results*", regions="region", traits="pure", verify=_verify_kernel)
 define("stepwell.yield", "operands*", traits="terminator")
+
+
+def _verify_choose(op: Operation) -> None:
+    if (
+        op.operands[0].type is not index
+        or not op.operands[1:]
+        or any(x.type is not op.result.type for x in op.operands[1:])
+    ):
+        raise op.error("expects an index, and then one or more values of the result's type")
+
+
+# The option of this number. In a layer, the options are one weight as each repeat has it.
+define("stepwell.choose", "number options*", "result", traits="pure", verify=_verify_choose)
 
 # Its result is its operand, and no folding or fusion looks through it.
 define("stepwell.optimization_barrier", "operand", "result", traits="reads", infer=lambda op: [op.operands[0].type])

@@ -75,6 +75,11 @@ def _execute_region(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return m.region(op.regions[0], operands)
 
 
+@meaning("stepwell.choose")
+def _choose(m: Machine, op: Operation, number: Any, *options: Any) -> list[Any]:
+    return [options[min(max(int(number), 0), len(options) - 1)]]
+
+
 @meaning("stablehlo.while")
 def _stablehlo_while(m: Machine, op: Operation, *initial: Any) -> list[Any]:
     carried = list(initial)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from stepwell.dialects.func import functions
 from stepwell.ir import Builder, Context, Dense, Operation, TensorType, Value, constant_of, erase_dead, register_pass
-from stepwell.nests.constants import elements
+from stepwell.nests.constants import array_of, constants_of, elements, for_each_repeat
 from stepwell.nests.dataflow import needed_for
 from stepwell.nests.nest import Nest, is_array, is_static_view, read
 from stepwell.passes.general.arithmetic import evaluate
@@ -69,26 +70,26 @@ class _Folder:
         self.context = context
         self.derived: dict[Value, _Derived] = {}
 
-    def _evaluate_nest(self, nest: Nest) -> NDArray[Any] | None:
+    def _evaluate_nest(self, nest: Nest, repeat: int) -> NDArray[Any] | None:
         (output,) = nest.outputs
-        array = evaluate_body(nest, output.value, self.evaluate)
+        array = evaluate_body(nest, output.value, lambda source: self.evaluate(source, repeat))
         if array is None:
             return None
         return np.broadcast_to(array, nest.sizes).transpose(nest.stored_order).reshape(nest.op.result.shape)
 
-    def evaluate(self, value: Value) -> NDArray[Any] | None:
+    def evaluate(self, value: Value, repeat: int) -> NDArray[Any] | None:
         """The recursion is at most _DEEPEST deep."""
-        known, op = constant_of(value), value.owner
+        op = value.owner
         assert op is not None
-        if known is not None:
-            return known.array if isinstance(known, Dense) else np.asarray(known, value.type.dtype)
+        if op.has("constant") or op.name == "stepwell.choose":
+            return array_of(value, repeat)
         if (nest := self.derived[value].nest) is not None:
-            return self._evaluate_nest(nest)
+            return self._evaluate_nest(nest, repeat)
         if op.name == "tensor.empty":
             return np.broadcast_to(np.zeros((), value.type.dtype), value.shape)
-        source, destination = self.evaluate(op.operands[0]), None
+        source, destination = self.evaluate(op.operands[0], repeat), None
         if source is not None and op.name == "tensor.insert_slice":
-            if (destination := self.evaluate(op.operands[1])) is not None:
+            if (destination := self.evaluate(op.operands[1], repeat)) is not None:
                 destination = destination.copy()
                 destination[_window(op)] = source.reshape(op["static_sizes"])
             return destination
@@ -113,8 +114,8 @@ class _Folder:
     def visit(self, op: Operation) -> None:
         if len(op.results) != 1 or not isinstance(type_ := op.result.type, TensorType) or not type_.is_static:
             return
-        if isinstance(known := constant_of(op.result), Dense):
-            self.derived[op.result] = _Derived(frozenset(() if known.is_splat else (op.result,)))
+        if known := constants_of(op.result):
+            self.derived[op.result] = _Derived(frozenset(() if known[0].is_splat and not known[1:] else (op.result,)))
             return
         found = self._sources(op)
         if found is None or not all(source in self.derived for source in found[0]):
@@ -134,12 +135,15 @@ class _Folder:
         is_small = all(leaf.type.is_float or leaf.type.size == 1 for leaf in leaves)
         if type_.size * type_.element.width > max(bits, _FEW_BITS if is_small else 0):
             self.context.remark("fold_constant", op, "the result is larger than the constants it is made from")
-        elif type_.size and (array := self.evaluate(op.result)) is not None:
+        elif type_.size and (build := for_each_repeat(leaves, functools.partial(self._folded, op.result))):
             self.context.remark("fold_constant", op)
-            self._replace(op, Dense(type_, array, resource=type_.nbytes * 8 > _FEW_BITS))
+            self._replace(op, build(Builder.before(op)))
 
-    def _replace(self, op: Operation, dense: Dense) -> None:
-        constant = Builder.before(op).constant(dense, dense.type)
+    def _folded(self, value: Value, repeat: int) -> Dense | None:
+        array = self.evaluate(value, repeat)
+        return None if array is None else Dense(value.type, array, resource=value.type.nbytes * 8 > _FEW_BITS)
+
+    def _replace(self, op: Operation, constant: Value) -> None:
         pending = [operand.owner for operand in op.operands]
         del self.derived[op.result]
         op.replace([constant])
@@ -148,7 +152,8 @@ class _Folder:
                 pending += [operand.owner for operand in producer.operands]
                 self.derived.pop(producer.results[0], None)
                 producer.erase()
-        self.derived[constant] = _Derived(frozenset(() if dense.is_splat else (constant,)))
+        assert constant.owner is not None
+        self.visit(constant.owner)
 
 
 @register_pass("linalg-fold-constants")

@@ -19,6 +19,7 @@ from stepwell.ir import (
     register_pass,
 )
 from stepwell.nests.access import Access, Split
+from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import Nest, is_array, is_static_view, producer_indices, read, scalar_of, underlying
 from stepwell.nests.write import rewrite_as
 from stepwell.passes.fusion.unpacking import select_pieces, sink_select
@@ -135,7 +136,7 @@ class _Graph:
             width = source.type.element.width
             recipe = self.recipes.get(source)
             if recipe is None or recipe.bits >= width or cost + recipe.cost > _CHEAP_EXPANSION:
-                recipe = _Recipe(width, 0, source.type.is_integer or source.made_by("arith.constant") is not None)
+                recipe = _Recipe(width, 0, source.type.is_integer or bool(constants_of(source)))
             bits, cost = bits + share * recipe.bits, cost + recipe.cost
             is_weights |= recipe.is_weights and share * recipe.bits >= 1
         return _Recipe(bits, cost, is_weights)

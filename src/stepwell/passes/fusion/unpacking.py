@@ -5,6 +5,7 @@ from __future__ import annotations
 from stepwell.dialects import linalg, tensor
 from stepwell.ir import AffineMap, Builder, Operation, Outcome, Value, rewrite, splat_of
 from stepwell.ir.types import i32, index
+from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import is_array, underlying
 
 _MOST_PIECES = 4
@@ -39,7 +40,7 @@ def select_pieces(op: Operation, b: Builder) -> Outcome:
         if (each["static_offsets"], each.operands[0].shape, set(each["static_strides"])) != (offsets, piece, {1}):
             return None
     sources = [_integer_sources(each) for each in pieces]
-    is_folded = all(any(x.made_by("arith.constant") for x in each) for each in sources)
+    is_folded = all(any(map(constants_of, each)) for each in sources)
     if shape[axis] != count * piece[axis] or not (is_folded or set.intersection(*sources)):
         return None
 

@@ -44,7 +44,7 @@ def _identity(root: Value) -> Hashable | None:
         return root if is_parameter else None
     if root.owner.name == "memref.get_global":
         return str(root.owner["name"])
-    return root if root.owner.name in MAKES_BUFFER else None
+    return root if root.owner.name in (*MAKES_BUFFER, "stepwell.choose") else None
 
 
 def _independent(op: Operation) -> Nest | None:
@@ -147,7 +147,8 @@ class _Outliner:
         own: dict[Value, Operation] = {}
 
         def is_weights(value: Value) -> bool:
-            return value not in moving and self.globals.contents(value) is not None
+            choice = value.made_by("stepwell.choose")
+            return value not in moving and self.globals.contents(choice.operands[1] if choice else value) is not None
 
         def describe(value: Value) -> Hashable:
             is_constant = constant_of(value) is not None and value not in offsets

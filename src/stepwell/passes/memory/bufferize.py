@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from stepwell.builders.globals import Globals
 from stepwell.dialects import linalg
-from stepwell.dialects.func import functions, is_public, set_signature
-from stepwell.dialects.stepwell import KERNEL, dissolve, enclose
+from stepwell.dialects.func import argument_attributes, functions, is_public, set_signature
+from stepwell.dialects.stepwell import KERNEL, LAYER, OUTPUT, dissolve, enclose
 from stepwell.dialects.tensor import mixed
 from stepwell.errors import CompileError
 from stepwell.ir import (
@@ -27,6 +27,7 @@ from stepwell.ir import (
 )
 from stepwell.ir.types import row_major
 from stepwell.nests.access import Access, from_map
+from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import MAKES_BUFFER, RESHAPES
 from stepwell.passes.memory import control
 from stepwell.passes.memory.entry import lower_signature
@@ -154,6 +155,42 @@ def _constant(state: Bufferizer, op: Operation, b: Builder) -> None:
     held = Dense(TensorType((), dense.type.element), dense.data) if dense.is_splat else dense
     buffer = Buffer(state.globals.constant(b, held), writable=False)
     state.place(op.result, View(buffer, shape, (0,) * len(shape), shape) if dense.is_splat else View.whole(buffer))
+
+
+@_handles("stepwell.choose")
+def _choose(state: Bufferizer, op: Operation, b: Builder) -> None:
+    if not (options := [state.globals.constant(b, dense) for dense in constants_of(op.result)]):
+        raise op.error("can only choose among constants", CompileError)
+    chosen = b.value(op.name, [op.operands[0], options], options[0].type)
+    state.place(op.result, View.whole(Buffer(chosen, writable=False)))
+
+
+@_handles("func.call", erase=False)
+def _call_layer(state: Bufferizer, op: Operation, b: Builder) -> None:
+    """The layer is bufferized already. It takes whole buffers: its arguments, then the results that update none."""
+    callee = state.globals.symbols[op["callee"]]
+    if LAYER not in callee.attributes:
+        raise op.error("is not supported on tensors", CompileError)
+    updates = {int(each[OUTPUT]): at for at, each in enumerate(argument_attributes(callee)) if OUTPUT in each}
+    views = []
+    for number, result in enumerate(op.results):
+        if number in updates:
+            value = op.operands[updates[number]]
+            view = state.updatable(b, op, value, result, only_as(op, value))
+            views.append(view if view.is_leading else state.duplicate(b, view))
+        else:
+            view = state.fresh(b, op, result)
+            views.append(view if view.is_leading else state.allocate(b, result.type))
+        views[-1].buffer.reserved = True
+    updated = {position: views[number] for number, position in updates.items()}
+    given = [updated.get(at) or state.view(b, value) for at, value in enumerate(op.operands) if at]
+    given = [view if view.is_leading else state.duplicate(b, view) for view in given]
+    for result, view in zip(op.results, views, strict=True):
+        view.buffer.reserved = False
+        state.place(result, view)
+    given += [view for number, view in enumerate(views) if number not in updates]
+    op.set_operands([op.operands[0], *(view.memref(b) for view in given)])
+    op.results = []
 
 
 @_handles(*RESHAPES, "stepwell.optimization_barrier")
@@ -374,5 +411,6 @@ def bufferize(module: Operation, context: Context) -> None:
     for op in module.body:
         if op.name == "ml_program.global":
             _convert_global(op, globals_)
-    for function in filter(is_public, functions(module)):
+    layers = [function for function in functions(module) if LAYER in function.attributes]
+    for function in (*layers, *filter(is_public, functions(module))):
         _bufferize(function, globals_)

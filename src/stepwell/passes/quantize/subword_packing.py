@@ -19,6 +19,7 @@ from stepwell.dialects import arith
 from stepwell.ir import Builder, Declined, Dense, Operation, TensorType, Value, constant_of
 from stepwell.ir.types import i32, index
 from stepwell.nests.access import Access, dense_access
+from stepwell.nests.constants import array_of, constants_of, for_each_repeat
 from stepwell.nests.dataflow import loop_dependences, needed_for
 from stepwell.nests.draft import Draft
 from stepwell.nests.nest import Nest, is_array, is_static_view, read
@@ -60,7 +61,7 @@ def _is_constant(nest: Nest, value: Value) -> bool:
     inputs, ops = needed_for(nest, [value])
     known = {*inputs, *(result for op in ops for result in op.results)}
     outside = [x for op in ops for x in op.operands if x not in known] + [a.source for a in inputs.values() if a.source]
-    return any(map(is_array, outside)) and all(constant_of(x) is not None for x in outside)
+    return any(map(is_array, outside)) and all(constant_of(x) is not None or constants_of(x) for x in outside)
 
 
 def _to_words(array: NDArray[Any], field: int, bias: int) -> NDArray[np.int32]:
@@ -85,21 +86,27 @@ class WordPacker:
             value = op.operands[0]
         loops = [*sorted(loop_dependences(nest)[value] - {loop}), loop]
         inputs, ops = needed_for(nest, [value])
-        sources = [constant_of(access.source) for access in inputs.values() if access.source]
+        sources = [access.source for access in inputs.values() if access.source]
         walks = tuple(access.over(loops).on(None) for access in inputs.values())
         shape = tuple(nest.sizes[each] for each in loops)
-        key = (nest.op if ops else sources[0].identity, walks, shape, field, bias)
-        if key not in self._constants:
-            array = evaluate_body(nest, value, lambda source: constant_of(source).array)
-            if array is None:
-                return None
-            order = [each for each in range(len(nest.sizes)) if each not in loops] + loops
-            array = array.transpose(order).reshape([array.shape[each] for each in loops])
-            words = _to_words(np.broadcast_to(array, shape), field, bias)
-            self._constants[key] = Dense(TensorType(words.shape, i32), words, resource=True), sources
-        dense = self._constants[key][0]
+
+        def words(repeat: int) -> Dense | None:
+            arrays = [dense for source in sources for dense in constants_of(source)]
+            key = ((nest.op, repeat) if ops else arrays[repeat].identity, walks, shape, field, bias)
+            if key not in self._constants:
+                array = evaluate_body(nest, value, lambda source: array_of(source, repeat))
+                if array is None:
+                    return None
+                order = [each for each in range(len(nest.sizes)) if each not in loops] + loops
+                array = array.transpose(order).reshape([array.shape[each] for each in loops])
+                packed = _to_words(np.broadcast_to(array, shape), field, bias)
+                self._constants[key] = Dense(TensorType(packed.shape, i32), packed, resource=True), arrays
+            return self._constants[key][0]
+
+        if (build := for_each_repeat(sources, words)) is None:
+            return None
         sizes = [size * field // 32 if each == loop else size for each, size in enumerate(nest.sizes)]
-        return dense_access(Builder.before(nest.op).constant(dense, dense.type), sizes, loops)
+        return dense_access(build(Builder.before(nest.op)), sizes, loops)
 
     def _word_loop(self, nest: Nest, values: Sequence[Value], elements: int) -> int | None:
         """The reduction loop to pack along: one that nothing but these values follows."""

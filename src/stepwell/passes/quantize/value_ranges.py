@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from stepwell.dialects import linalg
-from stepwell.ir import Dense, Value, constant_of
+from stepwell.ir import Value, constant_of
 from stepwell.ir.types import integer_range
+from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import Nest, underlying
 
 _DEEPEST = 8
@@ -37,10 +38,10 @@ class Range(NamedTuple):
 
 def _of_tensor(tensor: Value, depth: int) -> Range | None:
     tensor = underlying(tensor)
-    if isinstance(dense := constant_of(tensor), Dense) and dense.type.element.width >= 8 and dense.data.size:
-        sample = dense.data.flat[:_SAMPLE]
-        if int(sample.max()) - int(sample.min()) < 16 or dense.type.element.width > 8:
-            return Range(int(dense.data.min()), int(dense.data.max()))
+    if (known := constants_of(tensor)) and tensor.type.element.width >= 8 and tensor.type.size:
+        sample = known[0].data.flat[:_SAMPLE]
+        if int(sample.max()) - int(sample.min()) < 16 or tensor.type.element.width > 8:
+            return Range(min(int(x.data.min()) for x in known), max(int(x.data.max()) for x in known))
     elif (op := tensor.owner) is not None and linalg.is_structured(op):
         is_wholly_written = linalg.indexing_maps(op)[tensor.position - len(op.results)].is_permutation
         return range_of(op.body.terminator.operands[tensor.position], None, depth + 1) if is_wholly_written else None

@@ -11,6 +11,7 @@ from stepwell.dialects.func import functions
 from stepwell.dialects.vector_reduce import neutral
 from stepwell.ir import Builder, Context, Operation, Value, erase_dead, register_pass
 from stepwell.nests.access import dense_access
+from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import Nest, Output, read
 from stepwell.nests.reductions import COMBINERS, combiner
 from stepwell.nests.write import write
@@ -37,7 +38,7 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
     if results < _FEW_RESULTS:
         return ceil_div(size, min(_MOST_PIECES, nest.points * _FEW_RESULTS // _MANY_POINTS))
     is_far = min(abs(largest.strides[each]) for each in nest.reductions) * item >= FAR_BYTES
-    if is_far and footprint * item > target.l2_bytes and not largest.source.made_by("arith.constant"):
+    if is_far and footprint * item > target.l2_bytes and not constants_of(largest.source):
         rows = max(_STRIP_ROWS, _LITTLE_REUSE * nest.points // footprint) * size // steps
         if nest.points <= _LITTLE_REUSE * footprint and size >= 2 * rows > 0:
             return rows
