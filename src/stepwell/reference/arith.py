@@ -53,7 +53,9 @@ _REAL_OR_COMPLEX: dict[str, f.Function] = {
 _APPROXIMATE: dict[str, f.Function] = {
     **{f"{dialect}.{name}": function for name, function in _REAL_OR_COMPLEX.items() for dialect in ("math", "complex")},
     **{f"math.a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
-    **{f"math.{name}": getattr(np, name) for name in ("cbrt", "cosh", "exp2", "log10", "log2", "sinh")},
+    **{f"math.{name}": getattr(np, name) for name in ("cbrt", "cosh", "log10", "sinh")},
+    "math.exp2": f.exp2,
+    "math.log2": f.log2,
     "math.erf": f.special("erf"),
     "math.erfc": f.special("erfc"),
     "math.fpowi": f.power,

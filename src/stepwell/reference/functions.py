@@ -127,6 +127,15 @@ def exp(z: Array) -> Array:
     return np.where(np.isinf(z.imag), complex(np.nan, np.nan), np.exp(z)) if _kind(z) == "c" else np.exp(z)
 
 
+def exp2(x: Array) -> Array:
+    """NumPy's AVX-512 code is not exact at whole numbers. It has none for long doubles."""
+    return np.exp2(x.astype(np.result_type(x, np.longdouble))).astype(x.dtype)
+
+
+def log2(x: Array) -> Array:
+    return np.log2(x.astype(np.result_type(x, np.longdouble))).astype(x.dtype)
+
+
 def expm1(z: Array) -> Array:
     if _kind(z) != "c":
         return np.expm1(z)
