@@ -13,7 +13,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 from mpi4py import MPI
 
@@ -43,7 +43,7 @@ def export_for(ranks, x, weights):
     specs = tuple(P(*[None] * axis, "ranks") for axis in SPLIT_AXES)
     mapped = jax.shard_map(
         lambda x, weights: layer(x, weights, lambda part: jax.lax.psum(part, "ranks")),
-        mesh=AbstractMesh((ranks,), ("ranks",)),
+        mesh=AbstractMesh((ranks,), ("ranks",), (AxisType.Auto,)),
         in_specs=(P(), specs),
         out_specs=P(),
     )

@@ -10,6 +10,7 @@ from typing import Any
 from stepwell.dialects.constraints import shapes_agree, types_of
 from stepwell.dialects.stablehlo.constraints import require, require_size
 from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.meshes import Mesh, resolve
 from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
@@ -19,27 +20,9 @@ SHARDING = "sdy.sharding"
 """On an argument, a result or an op: how it is split."""
 
 _NAME = re.compile(r'"([^"]*)"')
-_AXIS = re.compile(r'"([^"]*)"\s*=\s*(\d{1,9})')
-_DEVICES = re.compile(r"device_ids\s*=\s*\[([\d,\s]*)\]")
 _SHARDING = re.compile(r'(?:@("[^"]*"|[\w$.]+)|mesh<([^>]*)>)\s*,\s*\[([^\]]*)\](.*)', re.DOTALL)
 _DIMENSION = re.compile(r"\{([^}]*)\}")
 _EACH_SHARDING = re.compile(r"<((?:mesh<[^>]*>)?[^<>]*)>")
-
-
-@dataclass(frozen=True)
-class Mesh:
-    """Named axes with their sizes. Devices fill it in row-major order, as `device_ids` lists them if it is given."""
-
-    axes: tuple[tuple[str, int], ...]
-    device_ids: tuple[int, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return math.prod(size for _, size in self.axes)
-
-    def __str__(self) -> str:
-        axes = ", ".join(f'"{name}"={size}' for name, size in self.axes)
-        return f"[{axes}], device_ids={list(self.device_ids)}" if self.device_ids else f"[{axes}]"
 
 
 @dataclass(frozen=True)
@@ -59,18 +42,12 @@ class Sharding:
         return ":(" not in self.text and "unreduced" not in self.text
 
 
-def _mesh(text: str) -> Mesh:
-    devices = _DEVICES.search(text)
-    axes = tuple((name, int(size)) for name, size in _AXIS.findall(text))
-    return Mesh(axes, tuple(map(int, re.findall(r"\d+", devices[1]))) if devices else ())
-
-
 def _sharding(text: str) -> Sharding:
     found = _SHARDING.fullmatch(text.strip())
     if found is None:
         raise ValueError(text)
     axes = tuple(tuple(_NAME.findall(each)) for each in _DIMENSION.findall(found[3]))
-    return Sharding(text.strip(), found[1].strip('"') if found[1] else _mesh(found[2]), axes)
+    return Sharding(text.strip(), found[1].strip('"') if found[1] else Mesh.parse(found[2]), axes)
 
 
 def _body(value: Any) -> str:
@@ -95,9 +72,9 @@ def _show_names(names: tuple[str, ...]) -> str:
 
 MESH = AttributeKind(
     "a #sdy.mesh<...>",
-    lambda value: _mesh(_body(value)),
+    lambda value: Mesh.parse(_body(value)),
     lambda mesh: DialectAttribute("sdy.mesh", str(mesh)),
-    lambda p: _mesh(p.bracketed_text()),
+    lambda p: Mesh.parse(p.bracketed_text()),
     lambda mesh: f"<{mesh}>",
 )
 ONE_SHARDING = AttributeKind(
@@ -125,13 +102,7 @@ _MANUAL_AXES = AttributeKind(
 
 def mesh_of(op: Operation, sharding: Sharding) -> Mesh:
     """The mesh of a sharding that appears on `op`. It has every axis that the sharding names."""
-    mesh = sharding.mesh
-    if isinstance(mesh, str):
-        definition = op.lookup(mesh, "sdy.mesh")
-        if definition is None:
-            raise op.error(f"uses @{mesh}, which is not a mesh of this module")
-        mesh = definition["mesh"]
-    assert isinstance(mesh, Mesh)
+    mesh = resolve(op, sharding.mesh)
     for name in (name for names in sharding.axes for name in names):
         require(op, "", name in dict(mesh.axes), f"axes of the mesh {mesh}", f'"{name}"')
     return mesh
@@ -149,15 +120,6 @@ def local_type(op: Operation, type_: Type, sharding: Sharding, over: tuple[str, 
         require(op, "", size == DYNAMIC or size % parts == 0, f"a size that divides into {parts} shards", type_)
         shape.append(size if size == DYNAMIC else size // parts)
     return type_.with_shape(shape)
-
-
-def _verify_mesh(op: Operation) -> None:
-    mesh: Mesh = op["mesh"]
-    require(
-        op, "", mesh.size > 0 and len(dict(mesh.axes)) == len(mesh.axes), "distinct axes of positive size", str(mesh)
-    )
-    if mesh.axes and mesh.device_ids:
-        require(op, "", sorted(mesh.device_ids) == list(range(mesh.size)), "each device once", mesh.device_ids)
 
 
 def _verify_body(op: Operation) -> None:
@@ -195,7 +157,7 @@ define(
     "sdy.mesh",
     attributes={"sym_name": kinds.NAME, "mesh": MESH},
     syntax="$sym_name = $mesh attr-dict",
-    verify=_verify_mesh,
+    verify=lambda op: op["mesh"].verify(op),
 )
 define("sdy.return", "results*", traits="terminator", syntax="attr-dict $operands {?: type($operands)?}")
 define(

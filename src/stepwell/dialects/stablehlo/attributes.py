@@ -16,9 +16,13 @@ from stepwell.ir.types import i64
 
 Axes = tuple[int, ...]
 
-_MAX_TABLE_SIZE = 1 << 20
+MAX_TABLE_SIZE = 1 << 20
 _COMMENT = re.compile(r"//[^\n]*")
 _FIELD = re.compile(r"(\w+)\s*=\s*(?:\[([^\]]*)\]|(-?\d{1,18}))")
+_ACCURACY = re.compile(
+    r"(?:atol=([^,]+),)?(?:rtol=([^,]+),)?(?:ulps=(\d{1,18}),)?"
+    r"mode=(?:#stablehlo\.result_accuracy_mode)?<(DEFAULT|HIGHEST|TOLERANCE)>"
+)
 _LAYOUTS = re.compile(r"\[([^\]]*)\]\s*x\s*\[([^\]]*)\]\s*->\s*\[([^\]]*)\]")
 
 
@@ -97,11 +101,21 @@ class OperandAlias:
     operand_tuple_indices: Axes = ()
 
 
+@dataclass(frozen=True)
+class ResultAccuracy:
+    """With the mode TOLERANCE: `|error| <= max(atol, |exact| * max(rtol, ulps * epsilon))`."""
+
+    atol: float = 0.0
+    rtol: float = 0.0
+    ulps: int = 0
+    mode: str = "DEFAULT"
+
+
 def enumeration(name: str, cases: str, dialect: str = "stablehlo") -> AttributeKind:
     return kinds.enumeration(cases, lambda case: DialectAttribute(dialect, f"{name} {case}"))
 
 
-def _body(value: Any, name: str) -> str:
+def body_of(value: Any, name: str) -> str:
     if not isinstance(value, DialectAttribute) or value.name != name or value.body is None:
         raise TypeError(value)
     return _COMMENT.sub("", value.body).strip()
@@ -128,7 +142,7 @@ def structure(name: str, class_: type, keep_defaults: bool = False) -> Attribute
         texts = (f"{key} = {list(v) if isinstance(v, tuple) else v}" for key, v in fields if v or keep_defaults)
         return DialectAttribute(name, ", ".join(texts))
 
-    return AttributeKind(f"a #{name}<...>", lambda value: _from_fields(class_, _body(value, name)), encode)
+    return AttributeKind(f"a #{name}<...>", lambda value: _from_fields(class_, body_of(value, name)), encode)
 
 
 def _from_layouts(text: str) -> ConvDimensions:
@@ -172,7 +186,7 @@ def _table(description: str, columns: int | None) -> AttributeKind:
         type_ = kinds.instance_of(Dense)(value).type
         if type_.size == 0:
             return ()
-        if not type_.is_integer or type_.rank != 2 or type_.size > _MAX_TABLE_SIZE:
+        if not type_.is_integer or type_.rank != 2 or type_.size > MAX_TABLE_SIZE:
             raise ValueError(value)
         if columns not in (None, type_.shape[1]):
             raise ValueError(value)
@@ -205,6 +219,35 @@ def _parse_algorithm(parser: Parser) -> DialectAttribute:
     return DialectAttribute("stablehlo.dot_algorithm", " ".join(parser.bracketed_text().split()))
 
 
+def _decode_accuracy(value: Any) -> ResultAccuracy:
+    found = _ACCURACY.fullmatch("".join(body_of(value, "stablehlo.result_accuracy").split()))
+    if found is None:
+        raise ValueError(value)
+    atol, rtol = (_double(text or "0") for text in found.group(1, 2))
+    accuracy = ResultAccuracy(atol, rtol, int(found[3] or 0), found[4])
+    if not (0 <= atol < np.inf and 0 <= rtol < np.inf) or (
+        accuracy.mode != "TOLERANCE" and (atol or rtol or accuracy.ulps)
+    ):
+        raise ValueError(value)
+    return accuracy
+
+
+def _double(text: str) -> float:
+    """MLIR prints the bits of a float that has no short decimal form."""
+    return float(np.frombuffer(bytes.fromhex(text[2:].zfill(16)), ">f8")[0] if text.startswith("0x") else text)
+
+
+def _show_double(x: float) -> str:
+    return f"{x:e}" if float(f"{x:e}") == x else f"{x:.16e}"
+
+
+def _encode_accuracy(accuracy: ResultAccuracy) -> DialectAttribute:
+    fields = [f"{name} = {_show_double(x)}" for name in ("atol", "rtol") if (x := getattr(accuracy, name))]
+    fields += [f"ulps = {accuracy.ulps}"] if accuracy.ulps else []
+    mode = f"mode = #stablehlo.result_accuracy_mode<{accuracy.mode}>"
+    return DialectAttribute("stablehlo.result_accuracy", ", ".join([*fields, mode]))
+
+
 DIRECTIONS = "EQ NE GE GT LE LT"
 COMPARISON_TYPES = "NOTYPE FLOAT TOTALORDER SIGNED UNSIGNED"
 
@@ -219,16 +262,22 @@ GATHER = structure("stablehlo.gather", GatherDimensions)
 SCATTER = structure("stablehlo.scatter", ScatterDimensions)
 CONVOLUTION = AttributeKind(
     "a #stablehlo.conv<...>",
-    lambda value: _from_layouts(_body(value, "stablehlo.conv")),
+    lambda value: _from_layouts(body_of(value, "stablehlo.conv")),
     lambda value: DialectAttribute("stablehlo.conv", _layouts_text(value)),
     _parse_layouts,
     _layouts_text,
+)
+ACCURACY = AttributeKind(
+    "a #stablehlo.result_accuracy<...> with a mode, and with tolerances of 0 or more only if that is TOLERANCE",
+    _decode_accuracy,
+    _encode_accuracy,
+    default=None,
 )
 REVERSAL = dataclasses.replace(kinds.BOOL_ARRAY, parse=lambda p: tuple(p.list_of(p.boolean)), show=kinds.show_list)
 ALGORITHM = AttributeKind(
     "a #stablehlo.dot_algorithm<...>",
     lambda value: DialectAttribute(
-        "stablehlo.dot_algorithm", " ".join(_body(value, "stablehlo.dot_algorithm").split())
+        "stablehlo.dot_algorithm", " ".join(body_of(value, "stablehlo.dot_algorithm").split())
     ),
     parse=_parse_algorithm,
     show=lambda value: f"<{value.body}>",

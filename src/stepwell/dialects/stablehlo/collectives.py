@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from stepwell.dialects.constraints import types_of
-from stepwell.dialects.stablehlo.attributes import CHANNEL, GROUPS, PAIRS
+from stepwell.dialects.stablehlo.attributes import CHANNEL, PAIRS
 from stepwell.dialects.stablehlo.constraints import accumulators, axis_of, require, require_unique, resized, returned
 from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.meshes import REPLICA_GROUPS, MeshAxes
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.types import IntegerType, OpaqueType, token
 
-_GROUPED = {"replica_groups": GROUPS, "channel_handle": CHANNEL.optional()}
+_GROUPED = {"replica_groups": REPLICA_GROUPS, "channel_handle": CHANNEL.optional()}
 _GLOBAL = {**_GROUPED, "use_global_device_ids": kinds.FLAG}
 _TRANSFER = {
     "channel_handle": CHANNEL,
@@ -25,7 +26,10 @@ def channel_id(op: Operation) -> int:
 
 def replica_groups(op: Operation) -> list[list[int]]:
     """The groups, without the -1 that pads the shorter ones."""
-    return [[member for member in group if member != -1] for group in op["replica_groups"]]
+    groups = op["replica_groups"]
+    if isinstance(groups, MeshAxes):
+        return groups.groups(op)
+    return [[member for member in group if member != -1] for group in groups]
 
 
 def _require_groups(op: Operation, first: int) -> None:
@@ -207,7 +211,9 @@ declare(
     attributes={**_GLOBAL, "has_dynamic_root": kinds.FLAG},
     infer=_collective_reduce,
 )
-declare("cross-replica-sum", "operand", traits="", attributes={"replica_groups": GROUPS}, infer=_cross_replica_sum)
+declare(
+    "cross-replica-sum", "operand", traits="", attributes={"replica_groups": REPLICA_GROUPS}, infer=_cross_replica_sum
+)
 declare("send", "inputs* token", traits="", tensors=False, attributes=_TRANSFER, infer=_sends)
 declare("recv", "token", "results*", traits="", tensors=False, attributes=_TRANSFER, verify=_verify_receives)
 declare(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepwell.dialects import func, sdy
+from stepwell.dialects.stablehlo.meshes import Axis
 from stepwell.errors import CompileError
 from stepwell.ir import Builder, Operation, Type, Value
 from stepwell.passes.stablehlo.processes import Grid, Process, reshape, transpose
@@ -40,15 +41,14 @@ def _layout(
         raise op.error(
             f"uses a mesh of {mesh.size} devices, but the module has {grid.partitions} partitions", CompileError
         )
-    names, sizes = [name for name, _ in mesh.axes], dict(mesh.axes)
+    sizes = dict(mesh.axes)
     splits = [[name for name in axis if over is None or name in over] for axis in sharding.axes]
-    used = [names.index(name) for axis in splits for name in axis]
+    used = [Axis(name) for axis in splits for name in axis]
     if len(set(used)) < len(used):
         raise op.error(f"has the sharding {sharding}, which uses an axis of the mesh twice", CompileError)
     parts = tuple(math.prod(sizes[name] for name in axis) for axis in splits)
-    devices = np.array(mesh.device_ids or range(mesh.size)).reshape([sizes[name] for name in names])
-    rows = devices.transpose([i for i in range(len(names)) if i not in used] + used).reshape(-1, math.prod(parts))
-    groups = tuple(tuple(map(int, row + replica * mesh.size)) for replica in range(grid.replicas) for row in rows)
+    rows = mesh.groups(op, used)
+    groups = tuple(tuple(replica * mesh.size + i for i in row) for replica in range(grid.replicas) for row in rows)
     blocks = {rank: block for group in groups for rank, block in zip(group, np.ndindex(parts), strict=True)}
     return _Layout(parts, tuple(blocks[rank] for rank in range(grid.size)), groups)
 
