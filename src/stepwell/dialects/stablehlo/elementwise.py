@@ -159,7 +159,7 @@ for _operands, _table in (("operand", _UNARY), ("lhs rhs", _BINARY)):
         for _name in _names.split():
             _declare_plain(_name, _operands, same_as_operands(_elements))
 for _name in _APPROXIMATE.split():
-    _declare_plain(_name, "operand", same_as_operands("fcq"), result_accuracy=kinds.ANY.optional())
+    _declare_plain(_name, "operand", same_as_operands("fcq"), result_accuracy=a.ACCURACY)
 _declare_plain("fma", "a b c", same_as_operands("f"))
 _declare_plain("abs", "operand", _real_of("sfcq"), "C1, C2")
 _declare_plain("real", "operand", _real_of("fc"), "C1, C2")

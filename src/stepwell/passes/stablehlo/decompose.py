@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepwell.ir import Builder, Context, Operation, apply_rewrites, register_pass
 from stepwell.passes.general.inline import inline
+from stepwell.passes.stablehlo.accuracy import BOUNDS, meet_accuracy
 from stepwell.passes.stablehlo.decompositions import (
     batch_norm,
     bits,
@@ -30,6 +31,8 @@ def stablehlo_decompose(module: Operation, context: Context) -> None:
     %b = stablehlo.broadcast_in_dim %y, dims = [1] : (tensor<3xf32>) -> tensor<2x3xf32>
     %r = stablehlo.add %x, %b : tensor<2x3xf32>
     """
+    for op in module.walk(*BOUNDS):
+        meet_accuracy(op)
     names = {name for rule in REWRITES for name in rule.names}
     ops = module.walk("stablehlo.composite", *names)
     composites = [op for op in ops if op.name == "stablehlo.composite"]
