@@ -6,6 +6,8 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stepwell
+import stepwell.dialects
+from stepwell import ir
 
 
 def results(name, element, *arrays):
@@ -30,9 +32,10 @@ def test_fma_rounds_once(element, dtype):
 @pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("f64", np.float64)])
 def test_powers_of_two_are_exact(element, dtype):
     exponents = np.array([-140, -3, 0, 1, 13, 127, np.inf, -np.inf], dtype)
+    powers = np.array([1 / (1 << 140), 1 / 8, 1, 2, 1 << 13, float(1 << 127), np.inf, 0], dtype)
     for found in results("exp2", element, exponents):
-        assert_array_equal(found, np.exp2(exponents), strict=True)
-    for found in results("log2", element, np.exp2(exponents)):
+        assert_array_equal(found, powers, strict=True)
+    for found in results("log2", element, powers):
         assert_array_equal(found, exponents, strict=True)
 
 
@@ -49,3 +52,25 @@ def test_special_functions_as_custom_calls(name, expected):
     text = samples.CUSTOM_CALL.replace("triple", f"cpu_{name}_ffi").replace("3xf32", "2xf32")
     for found in (stepwell.compile(text)([1, 5]), stepwell.interpret(text, [1, 5])):
         assert_allclose(found, expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("size", ["2", "?"])
+def test_a_composite_with_regions_is_its_decomposition(size):
+    text = f"""!t = tensor<{size}xf32>
+    func.func private @twice(%x: !t) -> !t {{
+      %y = stablehlo.add %x, %x : !t
+      return %y : !t
+    }}
+    func.func @main(%x: !t) -> !t {{
+      %y = stablehlo.composite "my.twice" %x ({{
+      ^bb0(%a: tensor<f32>):
+        %b = stablehlo.add %a, %a : tensor<f32>
+        stablehlo.return %b : tensor<f32>
+      }}, {{
+        stablehlo.return %x : !t
+      }}) {{decomposition = @twice}} : (!t) -> !t
+      return %y : !t
+    }}"""
+    x = np.float32([1, 2])
+    assert_array_equal(stepwell.compile(ir.to_text(ir.parse(text)))(x), 2 * x)
+    assert_array_equal(stepwell.interpret(text, x), 2 * x)

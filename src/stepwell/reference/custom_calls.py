@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.stablehlo import Window
+from stepwell.dialects.stablehlo.control import unmet_convention
 from stepwell.errors import RunError
 from stepwell.ir import Operation, Region
 from stepwell.reference import numbers
@@ -96,6 +97,8 @@ def _bound_call(m: Machine, op: Operation, *operands: Array) -> list[Array]:
         order = range(x.ndim) if layout is None else layout.array.ravel()[::-1]
         return np.array(x.transpose(order), order="C").transpose(np.argsort(order))
 
+    if reason := unmet_convention(op):
+        raise op.error(reason, RunError)
     arrays = [np.asarray(x, value.type.dtype) for x, value in zip(operands, op.operands, strict=True)]
     results = [numbers.undefined(result.shape, result.type) for result in op.results]
     for alias in map(str, op["output_operand_aliases"]):

@@ -11,12 +11,17 @@ from stepwell.dialects.stablehlo.constraints import all_compatible, listed, requ
 from stepwell.dialects.stablehlo.declare import declare
 from stepwell.dialects.stablehlo.syntax import SAME_TYPE
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
-from stepwell.ir.definition import define
+from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import TupleType, i1, i32, token
 
 _PREDICATE = TensorType((), i1)
+_XLA_CONVENTIONS = {
+    2: "in which XLA passes a status",
+    3: "in which XLA passes backend_config and a status",
+    4: "XLA's typed FFI",
+}
 
 
 def leaf_types(type_: Type) -> list[Type]:
@@ -91,6 +96,20 @@ def _after_all(op: Operation) -> list[Type]:
     return [token]
 
 
+def _parse_bodies(p: Parser, state: ParseState) -> None:
+    """A composite's regions are for a backend that knows it by name. Its decomposition alone says what it computes."""
+    if p.peek("("):
+        p.list_of(lambda: p.region(state), "()")
+
+
+def _print_bodies(p: Printer, op: Operation) -> None:
+    for number, region in enumerate(op.regions):
+        p.write(", " if number else "(")
+        p.region(region)
+    if op.regions:
+        p.write(")")
+
+
 def _verify_composite(op: Operation) -> None:
     require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
     function = op.lookup(op["decomposition"], "func.func")
@@ -127,8 +146,22 @@ def aliased_tensors(op: Operation) -> dict[int, int]:
     return found
 
 
+def unmet_convention(op: Operation) -> str | None:
+    """Why a custom call cannot be a call of `int32_t f(void **buffers)`, if it cannot."""
+    if "python" in op["call_target_name"] and "callback" in op["call_target_name"]:
+        return None  # Binding it gives an error that says more.
+    ours = "stepwell calls `int32_t f(void **buffers)`"
+    if op["api_version"] in _XLA_CONVENTIONS:
+        asked = f"api_version = {op['api_version']}, {_XLA_CONVENTIONS[op['api_version']]}"
+        return f"asks for {asked}, but {ours}: bind such a function, and give api_version = 1 or none"
+    if isinstance(attributes := op.attributes.get("mhlo.backend_config", op["backend_config"]), dict) and attributes:
+        return f"has attributes for XLA's typed FFI ({', '.join(attributes)}), but {ours}: pass them as operands"
+    return None
+
+
 def _verify_custom_call(op: Operation) -> None:
     aliased_tensors(op)
+    require(op, "", 0 <= op["api_version"] <= 4, "an api_version from 0 to 4", op["api_version"])
     config = op["backend_config"]
     require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
     if op["operand_layouts"] is not None:
@@ -197,6 +230,7 @@ declare(
     "composite",
     "inputs*",
     "results*",
+    regions="bodies*",
     traits="",
     tensors=False,
     attributes={
@@ -206,7 +240,8 @@ declare(
         "version": kinds.I32.optional(0),
     },
     verify=_verify_composite,
-    syntax="$name $inputs attr-dict : signature",
+    syntax="$name $inputs &bodies() attr-dict : signature",
+    directives={"bodies": Directive(_parse_bodies, _print_bodies)},
 )
 declare(
     "custom_call",

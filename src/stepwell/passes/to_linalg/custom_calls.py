@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.dialects import tensor
-from stepwell.dialects.stablehlo.control import aliased_tensors
+from stepwell.dialects.stablehlo.control import aliased_tensors, unmet_convention
 from stepwell.ir import Builder, Operation, Value
 from stepwell.passes.to_linalg import lapack
 from stepwell.passes.to_linalg.scalars import signless
@@ -26,6 +26,8 @@ def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     symbol = op["call_target_name"]
     if symbol.startswith("lapack_"):
         return lapack.call(op, b, scope)
+    if reason := unmet_convention(op):
+        raise Unconvertible(reason)
     pairs = zip(op.operands, _orders(op, "operand_layouts", op.operands), strict=True)
     inputs, orders = [transposed(b, scope[x], order) for x, order in pairs], _orders(op, "result_layouts", op.results)
     outputs = [
