@@ -1,5 +1,7 @@
 import ctypes
+import faulthandler
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -52,6 +54,84 @@ def test_solves():
 
 def test_failed_factorisations_give_nan():
     assert_matches_jax(lambda x: (jnp.linalg.cholesky(-x), jnp.linalg.svdvals(x * jnp.nan)), np.eye(3, dtype="float32"))
+
+
+@pytest.fixture
+def deadline():
+    """Nothing can interrupt a loop inside LAPACK, so the process ends."""
+    faulthandler.dump_traceback_later(300, exit=True, file=2)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+def native_and_reference(function, x):
+    with jax.enable_x64(x.dtype == np.complex128):
+        text = jax.jit(lambda x: (*jax.tree.leaves(function(x)), x)).lower(x).as_text()
+    return native(text, x)[:-1], stepwell.interpret(text, x)[:-1]
+
+
+@pytest.mark.parametrize("algorithm", [None, lax.linalg.SvdAlgorithm.QR])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_the_svd_of_a_matrix_that_is_not_finite_is_nan(dtype, algorithm, deadline):
+    x = np.ones((4, 3, 3), dtype) + np.eye(3, dtype=dtype)
+    x[0, 0, 0], x[1, 1, 2], x[2, 2, 1] = np.inf, np.nan, complex(1, np.inf) if x.dtype.kind == "c" else -np.inf
+    for u, s, vt in native_and_reference(lambda x: lax.linalg.svd(x, algorithm=algorithm), x):
+        assert all(np.isnan(factor[:3]).all() for factor in (u, s, vt))
+        assert_same([u[3] * s[3] @ vt[3]], [x[3]], TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_other_routines_return_for_a_matrix_that_is_not_finite(dtype, size, deadline):
+    x = np.ones((2, size, size), dtype) + np.eye(size, dtype=dtype)
+    x[:, 1, 2] = np.inf, np.nan
+
+    def function(x):
+        return jnp.linalg.eigh(x)[0], jnp.linalg.qr(x)[1], lax.linalg.qr(x, pivoting=True)[1], lax.linalg.lu(x)[0]
+
+    for results in native_and_reference(function, x):
+        assert not any(np.isfinite(matrix).all() for result in results for matrix in result)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_a_pivot_that_is_nan_spreads(dtype):
+    x = np.array([[[np.nan, 1, 1], [1, 5, 1], [1, 1, 6]], [[4, 1, 1], [1, 5, np.nan], [1, 1, 6]]], dtype)
+    for factor, factors in native_and_reference(lambda x: (jnp.linalg.cholesky(x), lax.linalg.lu(x[0])[0]), x):
+        assert (np.isnan(factor) == np.tri(3, dtype=bool)).all()
+        assert np.isnan(factors).tolist() == [[True, False, False], [True] * 3, [True] * 3]
+
+
+def call_of_copy(attributes):
+    @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.POINTER(ctypes.c_float)))
+    def copy(buffers):
+        buffers[1][0] = buffers[0][0]
+        return 0
+
+    stepwell.register_custom_call("copy_one", copy)
+    return f"""func.func @main(%x: tensor<f32>) -> tensor<f32> {{
+      %y = stablehlo.custom_call @copy_one(%x) {{{attributes}}} : (tensor<f32>) -> tensor<f32>
+      return %y : tensor<f32>
+    }}"""
+
+
+@pytest.mark.parametrize("attributes", ["", "api_version = 0 : i32", "api_version = 1 : i32", 'backend_config = "a"'])
+def test_a_bound_function_is_called(attributes):
+    assert stepwell.compile(call_of_copy(attributes))(3.0) == 3
+    assert stepwell.jit(lambda x: jax.ffi.ffi_call("copy_one", x)(x))(np.float32(3)) == 3
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        *((f"api_version = {version} : i32", f"asks for api_version = {version}") for version in (2, 3, 4)),
+        ("api_version = 5 : i32", "an api_version from 0 to 4"),
+        ("mhlo.backend_config = {gain = 2.0 : f32}", r"attributes for XLA's typed FFI \(gain\)"),
+    ],
+)
+def test_a_convention_of_xla_is_refused(attributes, message):
+    for run in (native, stepwell.interpret):
+        with pytest.raises(stepwell.StepwellError, match=message):
+            run(call_of_copy(attributes), np.float32(3))
 
 
 def test_lapack_call_with_the_wrong_shapes_is_refused():

@@ -18,11 +18,14 @@ Letters = dict[str, str]
 
 def _cholesky(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
     factor, info = routine(a, lower=options["uplo"] == "L", clean=False)
-    return factor, info
+    spoiled = np.flatnonzero(np.isnan(factor.diagonal()))  # OpenBLAS does not report a pivot that is NaN.
+    return factor, spoiled[0] + 1 if spoiled.size else info
 
 
 def _lu(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
     factors, pivots, info = routine(a)
+    for k in np.flatnonzero(np.isnan(factors.diagonal()))[:1]:  # OpenBLAS does not divide by a pivot that is NaN.
+        factors[k + 1 :, k:] = factors[k, k]
     return factors, pivots + 1, info
 
 
@@ -58,7 +61,10 @@ def _eigh(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
 
 def _svd(routine: Any, options: Letters, a: Array) -> Sequence[Array]:
     """The first result is what is left of the operand, which is of no use."""
+    is_finite = np.isfinite(a).all()  # LAPACK can loop for ever if it is not.
+    a = a if is_finite else np.zeros_like(a)
     u, values, v, info = routine(a, compute_uv=options["mode"] != "N", full_matrices=options["mode"] == "A")
+    info = info if is_finite else -4
     return (0, values, 0, 0, info) if options["mode"] == "N" else (0, values, u, v, info)
 
 

@@ -14,13 +14,16 @@ from typing import Any, NamedTuple
 
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
-from stepwell.ir.types import ComplexType, f32, f64, i8, i32
-from stepwell.passes.to_linalg.loops import Int, loop, offsets
+from stepwell.ir.types import ComplexType, f32, f64, i1, i8, i32
+from stepwell.passes.to_linalg.loops import Int, load, loop, nest, offsets, store, when
+from stepwell.passes.to_linalg.scalars import compare
 from stepwell.passes.to_linalg.scope import Scope, Unconvertible
 from stepwell.passes.to_linalg.tensors import filled, padded, transposed
 
 _ELEMENTS = {"s": f32, "d": f64, "c": ComplexType(f32), "z": ComplexType(f64)}
 _BLOCK = 64
+_BAD_MATRIX = -4
+"""The `info` that gesdd gives for a matrix with a NaN."""
 
 
 class Out(NamedTuple):
@@ -78,13 +81,47 @@ class Routine:
         return x if isinstance(x, Value) else self.b.constant(x, TensorType([1], i32))
 
 
+def _is_nan(b: Builder, x: Value) -> Int:
+    return Int(b, compare(b, "NE", x.type, x, x))
+
+
+def _has_nan_or_infinity(b: Builder, a: Value) -> Int:
+    def look(position: list[Int], found: Value) -> list[Value]:
+        x = load(b, a, *position)
+        difference = b.value("complex.sub" if x.type.is_complex else "arith.subf", [x, x])
+        return [(_is_nan(b, difference) | found).value]
+
+    return Int(b, nest(b, [(0, size) for size in a.shape], [b.constant(False, i1)], look)[0])
+
+
+def _first_nan_pivot(b: Builder, factors: Value) -> Int:
+    """Its place on the diagonal, or else the diagonal's length."""
+
+    def look(k: Int, first: Value) -> list[Value]:
+        return [_is_nan(b, load(b, factors, k, k)).choose(k.at_most(first), first).value]
+
+    return Int(b, loop(b, 0, min(factors.shape), [min(factors.shape)], look)[0])
+
+
+def _failing_if(b: Builder, condition: Int, info: Value, code: Value) -> Value:
+    return store(b, condition.choose(code, load(b, info, 0)), info, 0)
+
+
 def _cholesky(f: Routine, a: Value) -> list[Value]:
-    return f(f.option("uplo"), a.shape[0], Out(a), a.shape[0], f.info())
+    """A pivot that is NaN is a failure, as in LAPACK's own code. OpenBLAS does not report it."""
+    b, n = f.b, a.shape[0]
+    factor, info = f(f.option("uplo"), n, Out(a), n, f.info())
+    k = _first_nan_pivot(b, factor)
+    return [factor, _failing_if(b, k < n, info, b.value("arith.index_cast", [(k + 1).value], i32))]
 
 
 def _lu(f: Routine, a: Value) -> list[Value]:
-    n, m = a.shape
-    return f(m, n, Out(a), m, f.new(i32, min(m, n)), f.info())
+    """A pivot that is NaN makes NaN of all that is divided by it. OpenBLAS leaves numbers there."""
+    b, (n, m) = f.b, a.shape
+    factors, *rest = f(m, n, Out(a), m, f.new(i32, min(m, n)), f.info())
+    k = _first_nan_pivot(b, factors)
+    spoiled = nest(b, [(k, n), (k + 1, m)], [factors], lambda at, x: [store(b, load(b, x, k, k), x, *at)])
+    return [*spoiled, *rest]
 
 
 def _triangular_solve(f: Routine, a: Value, x: Value) -> list[Value]:
@@ -126,7 +163,12 @@ def _eigh(f: Routine, a: Value) -> list[Value]:
 
 
 def _svd(f: Routine, a: Value) -> list[Value]:
-    """By divide and conquer (gesdd) or by QR iteration (gesvd)."""
+    """By divide and conquer (gesdd) or by QR iteration (gesvd).
+
+    Both can loop for ever on a matrix that is not finite. They get zeros in its place, and the call fails.
+    """
+    is_bad = _has_nan_or_infinity(f.b, a)
+    [a] = when(f.b, is_bad, [a], lambda x: [filled(f.b, x.shape, f.b.constant(0, f.element))])
     (n, m), mode, least = a.shape, f.option("mode"), min(a.shape)
     u_columns, v_rows = (least, least) if mode == "S" else (m, n) if mode == "A" else (1, 1)
     factors = f.new(f.real, least), f.new(f.element, u_columns, m), m, f.new(f.element, n, v_rows), v_rows
@@ -139,7 +181,7 @@ def _svd(f: Routine, a: Value) -> list[Value]:
         *found, info = f(mode, mode, m, n, Out(a), m, *factors, *work, f.info())
     if mode == "N":
         found[2:4] = (filled(f.b, (size, size), f.b.constant(0, f.element)) for size in (m, n))
-    return [*found[:4], info]
+    return [*found[:4], _failing_if(f.b, is_bad, info, f.b.constant(_BAD_MATRIX, i32))]
 
 
 class Binding(NamedTuple):
