@@ -76,6 +76,23 @@ def test_weights_are_bound_by_their_paths():
         assert_trees_close(stepwell.compile(lowered, bind=bind)(0, X), layer(*ARGUMENTS))
 
 
+@pytest.mark.parametrize("serialized", [False, True])
+@pytest.mark.parametrize("platforms", [["cpu"], ["cuda", "cpu"]])
+@pytest.mark.parametrize("shape", ["2, 4", "n, 4"])
+def test_an_exported_is_bound_by_name(shape, platforms, serialized):
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.float32)
+    source = exported(PARAMS, np.int32(0), rows, platforms=platforms)
+    source = source.serialize() if serialized else source
+    for bind in ({"params": PARAMS}, {"dense.w": PARAMS["dense"]["w"], "b": PARAMS["b"], "spare": PARAMS["spare"]}):
+        assert_trees_close(stepwell.compile(source, bind=bind)(0, X), layer(*ARGUMENTS))
+
+
+def test_keywords_of_an_exported_are_bound_by_name():
+    function = jax.jit(lambda x, *, unused, scale: x * scale["a"])
+    keywords = {"unused": X, "scale": {"a": X + 1, "b": X}}
+    assert_trees_close(stepwell.compile(jax.export.export(function)(X, **keywords), bind=keywords)(X), X * (X + 1))
+
+
 def test_constants_that_jax_hoists_are_no_arguments():
     tables = [jnp.asarray(normal(4, 400)) for _ in range(2)]
     for table in tables:
@@ -141,6 +158,91 @@ def test_jit_compiles_once_for_each_shape_dtype_and_static_value():
     assert f(np.float64([2]), 2).dtype == np.float32
 
 
+GAIN = jax.make_user_context(1)
+
+
+def one_device_mesh(name):
+    return jax.make_mesh((1,), (name,), (jax.sharding.AxisType.Explicit,), devices=jax.devices()[:1])
+
+
+@pytest.mark.parametrize(
+    ("context", "function"),
+    [
+        (lambda: GAIN(5), lambda x: x * GAIN.value),
+        (lambda: jax.default_matmul_precision("highest"), lambda x: x * bool(jax.config.jax_default_matmul_precision)),
+        (lambda: jax.threefry_partitionable(False), lambda x: jax.random.uniform(jax.random.key(0), x.shape)),
+        (lambda: jax.set_mesh(one_device_mesh("i")), lambda x: x * len(jax.sharding.get_abstract_mesh().axis_names)),
+    ],
+    ids=["user", "flag", "random", "mesh"],
+)
+def test_jit_traces_again_in_another_context(context, function):
+    compiled = stepwell.jit(function)
+    outside = compiled(X)
+    with context():
+        inside = compiled(X)
+        assert_trees_close(inside, jax.jit(function)(X))
+    assert not np.array_equal(inside, outside)
+    assert_array_equal(compiled(X), outside)
+
+
+def test_jit_obeys_a_check_that_is_turned_on_later():
+    compiled = stepwell.jit(lambda x: x + x[0])
+    compiled(X)
+    with jax.numpy_rank_promotion("raise"), pytest.raises(ValueError, match="rank_promotion"):
+        compiled(X)
+
+
+def test_jit_traces_again_for_another_sharding():
+    compiled = stepwell.jit(lambda x: x * len(jax.typeof(x).sharding.mesh.axis_names))
+    placed = jax.device_put(X, jax.NamedSharding(one_device_mesh("i"), jax.P("i")))
+    assert_array_equal(compiled(jnp.asarray(X)), 0)
+    assert_array_equal(compiled(placed), X)
+
+
+def test_jit_traces_again_after_jax_clears_its_caches():
+    gain = 2
+    compiled = stepwell.jit(lambda x: x * gain)
+    assert_array_equal(compiled(X), 2 * X)
+    gain = 3
+    assert_array_equal(compiled(X), 2 * X)
+    jax.clear_caches()
+    assert_array_equal(compiled(X), 3 * X)
+
+
+RUNNERS = {"jit": lambda f: stepwell.jit(f)(X), "lowered": lambda f: stepwell.compile(jax.jit(f).lower(X))(X)}
+
+
+@pytest.mark.parametrize("size", [1, 4096])
+@pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.parametrize("transform", [jax.jit, jax.grad, jax.vmap])
+def test_a_tracer_that_is_closed_over_is_named(transform, runner, size):
+    table = normal(size)
+    with pytest.raises(stepwell.StepwellError, match="closes over a value that JAX is tracing"):
+        transform(lambda y: RUNNERS[runner](lambda x: x.sum() * (y * table).sum()))(normal(1))
+
+
+@pytest.mark.parametrize("size", [1, 4096])
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_ref_that_is_closed_over_is_named(runner, size):
+    ref, table = jax.new_ref(jnp.ones(size)), normal(size)
+    with pytest.raises(stepwell.StepwellError, match=r"closes over a jax\.Ref"):
+        RUNNERS[runner](lambda x: x * (ref[...] * table).sum())
+
+
+def test_refs_work_inside_a_function_and_as_arguments_of_a_lowered():
+    def accumulate(ref, x):
+        ref[...] += x
+        return x * 2
+
+    def total(x):
+        ref = jax.new_ref(x)
+        return stepwell.jit(accumulate)(ref, x) + ref[...]
+
+    assert_trees_close(stepwell.jit(total)(X), 4 * X)
+    module = stepwell.compile(jax.jit(accumulate).lower(jax.new_ref(jnp.asarray(X)), X))
+    assert_trees_close(module(np.ones_like(X), X), (2 * X, X + 1))
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [
@@ -148,6 +250,7 @@ def test_jit_compiles_once_for_each_shape_dtype_and_static_value():
         (lambda: stepwell.jit(lambda x, y: x, static_argnums=1)(X, []), "must be hashable"),
         (lambda: jax.grad(stepwell.jit(jnp.sin))(1.0), "cannot be traced"),
         (lambda: stepwell.jit(jnp.sin, backend="gpu"), "no option 'backend'"),
+        (lambda: stepwell.jit(lambda ref: ref[...])(jax.new_ref(jnp.ones(2))), "cannot take a jax.Ref"),
         (lambda: stepwell.jit(3), "callable"),
         (lambda: stepwell.jit(lambda x: jax.pure_callback(np.sin, x, x))(X), "calls back into Python"),
     ],

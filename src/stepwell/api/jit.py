@@ -14,10 +14,13 @@ import numpy as np
 from stepwell import abi
 from stepwell.api.entry import compile
 from stepwell.errors import ArgumentError
-from stepwell.frontends.jax import from_lowered, is_key, need
+from stepwell.frontends.jax import CLOSES_OVER_TRACER, from_lowered, is_key, need
 from stepwell.runtime.arrays import conform, dense_copy
 
 jax = need("jax", "stepwell.jit")
+
+# JAX has no public names for what its caches are keyed on, or for what `jax.clear_caches` empties.
+_config, _mesh, _util = (need(f"jax._src.{name}", "stepwell.jit") for name in ("config", "mesh", "util"))
 
 _BOUND_FROM = 4096
 """An array this large that the function closes over is bound as a weight, instead of being printed and parsed."""
@@ -35,6 +38,17 @@ class _Compiled:
     """What to do to the leaves that are not yet the arrays that the function takes."""
     outward: Sequence[tuple[int, Convert]]
     structure: Any
+
+
+class _Cache:
+    """What has been compiled of one function. `jax.clear_caches` empties it."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, _Compiled] = {}
+        _util.register_cache(self, "stepwell.jit")
+
+    def cache_clear(self) -> None:
+        self.entries.clear()
 
 
 def jit(
@@ -65,8 +79,9 @@ def jit(
     except (TypeError, ValueError) as error:
         raise ArgumentError(str(error)) from None
     numbers, names = _static_arguments(function, choices["static_argnums"], choices["static_argnames"])
-    compiled: dict[Any, _Compiled] = {}
-    flatten, config, ndarray = jax.tree_util.default_registry.flatten, jax.config, np.ndarray
+    cache, flatten, ndarray = _Cache(), jax.tree_util.default_registry.flatten, np.ndarray
+    # The trace context holds every flag and user context that a trace may depend on, but not the mesh's devices.
+    trace_context, mesh = _config.trace_context, _mesh.get_concrete_mesh
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -75,8 +90,8 @@ def jit(
         traced, static = _split(args, kwargs, numbers, names) if numbers or names else ((args, kwargs), ())
         leaves, structure = flatten(traced)
         kinds = [(leaf.shape, leaf.dtype) if type(leaf) is ndarray else _kind(leaf) for leaf in leaves]
-        key = (structure, static, config.jax_enable_x64, config.jax_threefry_partitionable, *kinds)
-        entry = compiled.get(key) or compiled.setdefault(
+        key = (structure, static, trace_context(), mesh(), *kinds)
+        entry = cache.entries.get(key) or cache.entries.setdefault(
             key, _compile(_trace(jitted, args, kwargs, leaves), leaves, options)
         )
         for i, convert in entry.inward:
@@ -134,6 +149,10 @@ def _kind(leaf: Any) -> Any:
         raise ArgumentError(
             "a stepwell.jit function cannot be traced by JAX: apply grad, vmap or jit first, and it last"
         )
+    if isinstance(leaf, jax.Ref):
+        raise ArgumentError("a stepwell.jit function cannot take a jax.Ref: pass `ref[...]`, and return the new value")
+    if isinstance(leaf, jax.Array):
+        return leaf.aval  # It has the sharding and the memory space too.
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         raise ArgumentError(f"expected an array or a number, found a {type(leaf).__name__}: make that argument static")
     return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
@@ -151,11 +170,18 @@ def _trace(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: S
             jax.typeof(leaf)
         except (OverflowError, TypeError, ValueError) as error:
             raise ArgumentError(f"JAX cannot take argument {position}, counting the leaves: {error}") from None
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_replicated:
+            raise ArgumentError(
+                f"argument {position}, counting the leaves, is split over devices: use np.asarray"
+            )
     token = _is_tracing.set(True)
     try:
-        return jitted.trace(*args, **kwargs)
+        traced = jitted.trace(*args, **kwargs)
     finally:
         _is_tracing.reset(token)
+    if len(traced.jaxpr.in_avals) > len(jax.tree_util.tree_leaves(traced.args_info)):
+        raise ArgumentError(CLOSES_OVER_TRACER)
+    return traced
 
 
 def _compile(traced: Any, leaves: Sequence[Any], options: dict[str, Any]) -> _Compiled:
@@ -175,10 +201,14 @@ def _compile(traced: Any, leaves: Sequence[Any], options: dict[str, Any]) -> _Co
     )
 
 
+def _is_weight(constant: Any) -> bool:
+    return not (isinstance(constant, jax.Ref) or is_key(constant)) and getattr(constant, "nbytes", 0) >= _BOUND_FROM
+
+
 def _lower(traced: Any, donated: Sequence[int]) -> tuple[Any, list[Any]]:
     """The program, with the large arrays that it closes over as its first arguments; and those arrays."""
     closed = traced.jaxpr
-    large = [i for i, c in enumerate(closed.consts) if not is_key(c) and getattr(c, "nbytes", 0) >= _BOUND_FROM]
+    large = [i for i, c in enumerate(closed.consts) if _is_weight(c)]
     if not large:
         return traced.lower(lowering_platforms=("cpu",)), []
 

@@ -17,7 +17,7 @@ from stepwell.dialects import func
 from stepwell.dialects.stepwell import ENCODING, RESULT
 from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, CompileError, Location, Origin
-from stepwell.frontends import limits
+from stepwell.frontends import exported, limits
 from stepwell.frontends.sources import Text
 from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, types
 from stepwell.runtime import arrays
@@ -61,6 +61,7 @@ def parse(source: Text) -> Operation:
         _bind(table["main"], dict(enumerate(np.asarray(array, value.type.dtype) for array, value in pairs)), {})
     if source.unused:
         _restore_unused(table["main"], source)
+    exported.restore_names(table, source)
     return module
 
 

@@ -12,6 +12,11 @@ from stepwell.errors import ArgumentError, ParseError
 from stepwell.frontends import bytecode
 from stepwell.frontends.sources import Text, Unused
 
+CLOSES_OVER_TRACER = (
+    "the function closes over a value that JAX is tracing, under an enclosing jax.jit, grad, vmap or loop: "
+    "apply that transformation inside the function that stepwell compiles"
+)
+
 
 def need(module: str, purpose: str) -> Any:
     try:
@@ -28,8 +33,13 @@ def from_lowered(lowered: Any) -> Text:
     constants = tuple(
         np.asarray(jax.random.key_data(c) if is_key(c) else c) for c in getattr(lowered._lowering, "const_args", ())
     )
+    if getattr(details.get("mut"), "in_mut", None):
+        raise ArgumentError("the function closes over a jax.Ref: pass `ref[...]` to it, and return the new value")
+    every = details.get("all_args_info")
+    if len(getattr(every, "in_avals", ())) > len(constants) + len(leaves):  # JAX passes such values as arguments.
+        raise ArgumentError(CLOSES_OVER_TRACER)
     kept = {i - len(constants) for i in details.get("kept_var_idx", range(len(constants) + len(leaves)))}
-    names = getattr(getattr(details.get("all_args_info"), "debug_info", None), "arg_names", None) or ()
+    names = getattr(getattr(every, "debug_info", None), "arg_names", None) or ()
     return Text("<jax>", lowered.as_text(debug_info=True), _unused(leaves, kept, names[len(constants) :]), constants)
 
 
@@ -50,7 +60,18 @@ def from_exported(exported: Any, file: str | None = None) -> Text:
         bytecode.to_text_apart(data, file) if file else bytecode.to_text(data),
         _unused(exported.in_avals, exported.module_kept_var_idx, ()),
         (np.int32(platforms.index("cpu")),) if len(platforms) > 1 else (),
+        _paths(exported.in_tree),
     )
+
+
+def _paths(structure: Any) -> tuple[tuple[str, str], ...]:
+    trees = need("jax.tree_util", "reading an Exported")
+    try:
+        args, kwargs = structure.unflatten(range(structure.num_leaves))
+    except Exception:  # A class of the user's may refuse numbers as its leaves.
+        return ()
+    roots = {f"args[{i}]": tree for i, tree in enumerate(args)} | dict(sorted(kwargs.items()))
+    return tuple((root, trees.keystr(path)) for root in roots for path, _ in trees.tree_leaves_with_path(roots[root]))
 
 
 def _unused(values: Sequence[Any], kept: Collection[int], names: Sequence[str]) -> tuple[Unused, ...]:

@@ -60,6 +60,8 @@ class Text:
     unused: tuple[Unused, ...] = ()
     leading: tuple[Any, ...] = ()
     """Arrays for the arguments that JAX put before the user's: the platform's number, or constants."""
+    paths: tuple[tuple[str, str], ...] = ()
+    """For each leaf of an `Exported`'s arguments, its argument and its place in that: `("args[0]", "['w']")`."""
 
 
 def read(source: Any) -> Text:
