@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# `make test CONSTRAINTS=` installs the newest versions instead of the pinned ones, which are for Python 3.11.
+CONSTRAINTS ?= constraints.txt
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check $(CONSTRAINTS:%=--constraint %) --editable
 
 .PHONY: demo test lint bench clean
 .PRECIOUS: $(VENV)/with-%
@@ -30,10 +32,10 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stepwell needs Python 3.11 or newer: set PYTHON")'
 	$(PYTHON) -m venv $(VENV) || (rm -f $@; false)
 
-$(VENV)/base: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+$(VENV)/base: pyproject.toml $(CONSTRAINTS) | $(VENV)/pyvenv.cfg
 	$(INSTALL) .
 	@touch $@
 
-$(VENV)/with-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+$(VENV)/with-%: pyproject.toml $(CONSTRAINTS) | $(VENV)/pyvenv.cfg
 	$(INSTALL) '.[$*]'
 	@touch $@
