@@ -63,6 +63,8 @@ def shard_map():
     found = stepwell.compile(function.lower(*arguments).as_text())(*map(mine, arguments))
     for ours, theirs in zip(found, function(*arguments), strict=True):
         np.testing.assert_array_equal(ours, mine(theirs))
+    with np.testing.assert_raises_regex(stepwell.StepwellError, "is split over devices"):
+        stepwell.jit(jnp.sin)(arguments[0])
 
 
 def ring_and_order():

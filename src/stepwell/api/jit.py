@@ -171,9 +171,7 @@ def _trace(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: S
         except (OverflowError, TypeError, ValueError) as error:
             raise ArgumentError(f"JAX cannot take argument {position}, counting the leaves: {error}") from None
         if isinstance(leaf, jax.Array) and not leaf.is_fully_replicated:
-            raise ArgumentError(
-                f"argument {position}, counting the leaves, is split over devices: use np.asarray"
-            )
+            raise ArgumentError(f"argument {position}, counting the leaves, is split over devices: use np.asarray")
     token = _is_tracing.set(True)
     try:
         traced = jitted.trace(*args, **kwargs)

@@ -46,7 +46,7 @@ _ROUNDED = 0.51
 
 def _allowed(accuracy: ResultAccuracy, element: Type, largest: float | None) -> float:
     """A tolerance in ULP. One ULP of a number is at most epsilon times that number."""
-    epsilon = float(ml_dtypes.finfo(real_part(element).dtype).eps)
+    epsilon = float(ml_dtypes.finfo(real_part(element).dtype).eps)  # type: ignore[no-untyped-call]
     absolute = accuracy.atol / largest if largest and not element.is_complex else 0
     return max(accuracy.ulps, accuracy.rtol / epsilon, absolute / epsilon)
 
