@@ -149,10 +149,10 @@ def _kind(leaf: Any) -> Any:
         raise ArgumentError(
             "a stepwell.jit function cannot be traced by JAX: apply grad, vmap or jit first, and it last"
         )
-    if isinstance(leaf, jax.Ref):
-        raise ArgumentError("a stepwell.jit function cannot take a jax.Ref: pass `ref[...]`, and return the new value")
     if isinstance(leaf, jax.Array):
         return leaf.aval  # It has the sharding and the memory space too.
+    if isinstance(leaf, jax.Ref):
+        raise ArgumentError("a stepwell.jit function cannot take a jax.Ref: pass `ref[...]`, and return the new value")
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         raise ArgumentError(f"expected an array or a number, found a {type(leaf).__name__}: make that argument static")
     return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
