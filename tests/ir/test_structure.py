@@ -87,3 +87,22 @@ def test_a_long_chain_needs_no_recursion():
     verify(module.clone())
     apply_rewrites(module, [add_zero], ir.Context())
     assert [op.name for op in module.body.first.body] == ["arith.muli", "func.return"]
+
+
+def test_an_op_is_verified_unless_it_is_like_an_earlier_one_in_every_way():
+    line = "%{} = stablehlo.transpose %x, dims = [1, 0] : (tensor<2x3xf32>) -> tensor<3x2xf32>\n"
+    module = parse(f"func.func @f(%x: tensor<2x3xf32>) {{\n{''.join(map(line.format, 'abcd'))}return\n}}")
+    verify(module)
+    module.walk("stablehlo.transpose")[2].attributes["permutation"] = (0, 1)
+    with pytest.raises(VerifyError, match=":4:"):
+        verify(module)
+
+
+def test_lookup_follows_changes_to_the_module():
+    module = parse("func.func private @a()\nfunc.func private @b()")
+    a, b = module.body.ops
+    assert (a.lookup("b", "func.func"), a.lookup("b", "memref.global")) == (b, None)
+    b.attributes["sym_name"] = "c"
+    assert (a.lookup("b", "func.func"), a.lookup("c", "func.func")) == (None, b)
+    b.erase()
+    assert a.lookup("c", "func.func") is None

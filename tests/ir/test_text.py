@@ -145,3 +145,45 @@ def test_a_type_lasts_only_while_it_is_used():
     del module
     gc.collect()
     assert type_() is None
+
+
+def lines_of(*lines):
+    head = "func.func @f(%x: tensor<2xi32>, %y: tensor<2xi32>, %z: tensor<2xf32>) {"
+    return "\n".join([head, *lines, "%end = arith.constant 0 : i32", "return", "}"])
+
+
+def test_a_repeated_line_has_its_own_operands_attributes_and_location():
+    line = '%{} = stablehlo.subtract {} {{note = "n"}} : tensor<2xi32>{}'
+    text = lines_of(
+        line.format("a", "%x, %y", ' loc("first")'),
+        line.format("long", "%y, %a", ' loc("second")'),
+        line.format("c", "%long, %long", ""),
+        line.format("d", "%c, %x", ""),
+    )
+    body = parse(text).body.first.body
+    (x, y, _), (a, b, c, d, *_) = body.arguments, body.ops
+    assert [op.operands for op in (a, b, c, d)] == [[x, y], [y, a.result], [b.result] * 2, [c.result, x]]
+    places = [(op.location.line, op.location.column, op.location.name) for op in (a, b, c, d)]
+    assert places == [(2, 6, "first"), (3, 9, "second"), (4, 6, None), (5, 6, None)]
+    assert a.attributes == b.attributes
+    assert a.attributes is not b.attributes
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("%b = stablehlo.abs %z : tensor<2xi32>", "the value is tensor<2xf32>"),
+        ("%b = stablehlo.abs %w : tensor<2xi32>", "%w is not defined"),
+        ("%a = stablehlo.abs %y : tensor<2xi32>", "%a is defined twice"),
+    ],
+)
+def test_a_repeated_line_is_still_checked(line, message):
+    with pytest.raises(ParseError, match=rf":3:.*{message}"):
+        parse(lines_of("%a = stablehlo.abs %x : tensor<2xi32>", line))
+
+
+def test_lines_that_only_look_alike_are_not_copied():
+    line = '%{} = "test.op"() {{note = "{}"}} : () -> i32'
+    notes = ["%x", "%y", "a loc(1)", "a loc(2)"]
+    text = lines_of(*(line.format(f"v{number}", note) for number, note in enumerate(notes)))
+    assert [op["note"] for op in parse(text).walk("test.op")] == notes

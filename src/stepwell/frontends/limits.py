@@ -16,12 +16,10 @@ MAX_VECTOR_ELEMENTS = 1 << 16
 
 
 def check_types(module: Operation) -> None:
-    seen: set[Type] = set()
-    for op in module.walk():
-        arguments = (argument for region in op.regions for block in region.blocks for argument in block.arguments)
-        for value in (*op.results, *arguments):
-            if value.type not in seen:
-                seen.add(value.type)
+    if any(map(_excess, module.types())):
+        for op in module.walk():
+            arguments = (argument for region in op.regions for block in region.blocks for argument in block.arguments)
+            for value in (*op.results, *arguments):
                 _check_type(value.type, op)
     for op in module.body:
         if isinstance(global_type := op.attributes.get("type"), Type):
@@ -29,14 +27,18 @@ def check_types(module: Operation) -> None:
 
 
 def _check_type(type_: Type, op: Operation) -> None:
+    if excess := _excess(type_):
+        raise op.error(excess, CompileError)
+
+
+def _excess(type_: Type) -> str | None:
     if type_.rank > MAX_RANK:
-        raise op.error(f"has a value of rank {type_.rank}, and the limit is {MAX_RANK}", CompileError)
+        return f"has a value of rank {type_.rank}, and the limit is {MAX_RANK}"
     if isinstance(type_, VectorType) and type_.size > MAX_VECTOR_ELEMENTS:
-        raise op.error(
-            f"has a {type_}, beyond the limit of {MAX_VECTOR_ELEMENTS:,} elements: tile it first", CompileError
-        )
+        return f"has a {type_}, beyond the limit of {MAX_VECTOR_ELEMENTS:,} elements: tile it first"
     if math.prod(size for size in type_.shape if size > 0) * type_.item_bytes > MAX_TENSOR_BYTES:
-        raise op.error(f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB", CompileError)
+        return f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB"
+    return None
 
 
 def check_arenas(entries: Iterable[abi.Entry]) -> None:

@@ -32,9 +32,10 @@ class Affine:
     @property
     def dim(self) -> int | None:
         """The position, if this is a bare dimension."""
-        if len(self.terms) == 1 and not self.constant and self.terms[0][1] == 1 and self.terms[0][0].kind == "d":
-            return self.terms[0][0].position
-        return None
+        if len(self.terms) != 1 or self.constant:
+            return None
+        ((atom, coefficient),) = self.terms
+        return atom.position if coefficient == 1 and atom.kind == "d" else None
 
     @property
     def is_simple(self) -> bool:
@@ -151,18 +152,25 @@ def constant(value: int) -> Affine:
     return Affine((), int(value))
 
 
-@dataclass(frozen=True)
 class AffineMap:
-    dims: int
-    results: tuple[Affine, ...]
-    symbols: int = 0
+    """Never changed once it is made. Maps are keys of many caches, so each keeps its hash."""
+
+    __slots__ = ("_hash", "dims", "positions", "results", "symbols")
+
+    def __init__(self, dims: int, results: tuple[Affine, ...], symbols: int = 0) -> None:
+        self.dims, self.results, self.symbols = dims, results, symbols
+        found = tuple([position for result in results if (position := result.dim) is not None])
+        self.positions = found if len(set(found)) == len(results) else None
+        """The dimension of each result, if the map is a projected permutation."""
+        self._hash = hash((dims, results if self.positions is None else found, symbols))
 
     def __hash__(self) -> int:
         return self._hash
 
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash((self.dims, self.results, self.symbols))
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, AffineMap):
+            return NotImplemented
+        return (self.dims, self.results, self.symbols) == (other.dims, other.results, other.symbols)
 
     @staticmethod
     def select(dims: int, positions: Iterable[int]) -> AffineMap:
@@ -170,14 +178,9 @@ class AffineMap:
         return _selection(dims, tuple(positions))
 
     @staticmethod
+    @functools.cache
     def identity(dims: int) -> AffineMap:
         return AffineMap.select(dims, range(dims))
-
-    @functools.cached_property
-    def positions(self) -> tuple[int, ...] | None:
-        """The dimension of each result, if the map is a projected permutation."""
-        found = tuple(d for result in self.results if (d := result.dim) is not None)
-        return found if len(set(found)) == len(self.results) else None
 
     @property
     def is_permutation(self) -> bool:
@@ -190,7 +193,7 @@ class AffineMap:
     def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> list[Any]:
         return [result.evaluate(dims, symbols) for result in self.results]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{_variables(self)} -> ({', '.join(map(str, self.results))})"
 
 

@@ -23,9 +23,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.ir.affine import AffineMap
 from stepwell.ir.types import Type, f64, i1, i64
 
 _SMALL_CONSTANT_BYTES = 1024
+_PLAIN = frozenset((int, str, bool, type(None), AffineMap))
 
 
 class TypedInt(int):
@@ -118,6 +120,9 @@ def type_of(value: int | float | Dense) -> Type:
 
 def attribute_key(value: Any) -> Hashable:
     """A key that is equal for identical attributes. It tells -0.0 from 0.0; large constants go by identity."""
+    if type(value) in _PLAIN:
+        plain: Hashable = value
+        return plain
     if isinstance(value, float):
         return getattr(value, "type", None), struct.pack("d", value)
     if isinstance(value, TypedInt):
@@ -126,8 +131,8 @@ def attribute_key(value: Any) -> Hashable:
         small = value.data.nbytes <= _SMALL_CONSTANT_BYTES and value.data.dtype != object
         return value.type, value.data.tobytes() if small else value
     if isinstance(value, dict):
-        return tuple((name, attribute_key(value[name])) for name in sorted(value))
-    if isinstance(value, tuple | list):
+        return tuple([(name, attribute_key(value[name])) for name in sorted(value)])
+    if isinstance(value, (tuple, list)):
         return tuple(map(attribute_key, value))
     key: Hashable = value
     return key

@@ -70,15 +70,16 @@ class Builder:
             if isinstance(item, Value):
                 flat.append(item)
             else:
-                flat.extend(item)
+                flat += item
         op = Operation(name, flat, types or (), attributes, regions, successors, self.location)
         definition = op.definition
         if definition.segmented and SEGMENTS not in attributes:
             sizes = [1 if isinstance(item, Value) else len(item) for item in operands]
             attributes[SEGMENTS] = (*sizes, *[0] * (len(definition.operands.names) - len(sizes)))
         if types is None and definition.infer is not None:
-            op.results = [Value(type_, op) for type_ in definition.infer(op)]
-        return self.insert(op)
+            for type_ in definition.infer(op):
+                op.results.append(Value(type_, op))
+        return self.block.insert(op, self.point)
 
     def value(self, name: str, operands: Operands = (), type_: Type | None = None, /, **attributes: Any) -> Value:
         """Make an op of one result, and return the result."""
@@ -105,7 +106,7 @@ class Builder:
 
     def region(self, types: Iterable[Type], terminator: str, fill: Callable[..., Sequence[Value]]) -> Region:
         """A region of one block: `fill(builder, *arguments)` returns the terminator's operands."""
-        inner = self.at_end(Block(types))
+        inner = Builder(Block(types), None, self.location)
         inner.op(terminator, fill(inner, *inner.block.arguments), ())
         return Region(inner.block)
 

@@ -85,8 +85,10 @@ class Operation:
     ) -> None:
         self.name = name
         self.definition = DEFINITIONS.get(name, UNREGISTERED)
-        self.operands = list(operands)
-        self.results = [Value(type_, self) for type_ in types]
+        self.operands = [*operands]
+        self.results: list[Value] = []
+        for type_ in types:  # A comprehension would cost a call, and no code in the compiler runs more often.
+            self.results.append(Value(type_, self))
         self.attributes = {} if attributes is None else attributes
         self.regions = regions
         self.successors = successors
@@ -181,8 +183,12 @@ class Operation:
     def walk(self, *names: str) -> list[Operation]:
         """This op and all inside it, outermost first; with `names`, only those. Safe to iterate while rewriting."""
         found = [self]
-        self._collect(found)
-        return [op for op in found if op.name in names] if names else found
+        if self.regions:
+            self._collect(found)
+        if not names:
+            return found
+        wanted = set(names)
+        return [op for op in found if op.name in wanted]
 
     def _collect(self, found: list[Operation]) -> None:
         for region in self.regions:
@@ -193,6 +199,12 @@ class Operation:
                     if op.regions:
                         op._collect(found)
                     op = op.next
+
+    def types(self) -> set[Type]:
+        """The types of the values that it and the ops inside it define."""
+        ops = self.walk()
+        blocks = [block for op in ops for region in op.regions for block in region.blocks]
+        return {x.type for op in ops for x in op.results} | {x.type for block in blocks for x in block.arguments}
 
     def captures(self) -> list[Value]:
         """The values from outside that the ops in its regions use."""
@@ -207,19 +219,21 @@ class Operation:
                 return False
         elif "pure" not in traits and allowed not in traits and "terminator" not in traits:
             return False
+        if not self.regions:
+            return True
         return all(op._is_free_of_effects(allowed) for r in self.regions for block in r.blocks for op in block)
 
     @property
     def is_pure(self) -> bool:
         """Whether its results depend on its operands and captures alone, and it does nothing else."""
-        return not self.has("terminator") and self._is_free_of_effects("pure")
+        return "terminator" not in self.definition.traits and self._is_free_of_effects("pure")
 
     @property
     def is_dead(self) -> bool:
         for result in self.results:
             if result.uses:
                 return False
-        return not self.has("terminator") and self._is_free_of_effects("reads")
+        return "terminator" not in self.definition.traits and self._is_free_of_effects("reads")
 
     def detach(self) -> Operation:
         """Take it out of its block, to be inserted elsewhere."""
@@ -249,19 +263,21 @@ class Operation:
             result.replace_uses(value)
         self.erase()
 
-    def clone(self, mapping: dict[Value, Value] | None = None) -> Operation:
-        """A detached deep copy. `mapping` substitutes operands, and learns the copy's results."""
+    def clone(self, mapping: dict[Value, Value] | None = None, location: Location | None = None) -> Operation:
+        """A detached deep copy, at `location` if given. `mapping` substitutes operands, and learns the results."""
         mapping = {} if mapping is None else mapping
         copy = Operation(
             self.name,
-            [mapping.get(operand, operand) for operand in self.operands],
-            [result.type for result in self.results],
-            dict(self.attributes),
-            [region.clone(mapping) for region in self.regions] if self.regions else (),
+            list(map(mapping.get, self.operands, self.operands)),
+            (),
+            self.attributes.copy(),
+            [region.clone(mapping, location) for region in self.regions] if self.regions else (),
             self.successors,
-            self.location,
+            location or self.location,
         )
-        mapping.update(zip(self.results, copy.results, strict=True))
+        for result in self.results:
+            mapping[result] = twin = Value(result.type, copy)
+            copy.results.append(twin)
         return copy
 
 
@@ -269,7 +285,7 @@ class Block:
     __slots__ = ("arguments", "first", "last", "parent")
 
     def __init__(self, types: Iterable[Type] = ()) -> None:
-        self.arguments = [Value(type_, None, self) for type_ in types]
+        self.arguments = [Value(type_, None, self) for type_ in types] if types else []
         self.first: Operation | None = None
         self.last: Operation | None = None
         self.parent: Region | None = None
@@ -320,10 +336,10 @@ class Region:
     __slots__ = ("blocks", "parent")
 
     def __init__(self, *blocks: Block) -> None:
-        self.blocks: list[Block] = []
+        self.blocks = list(blocks)
         self.parent: Operation | None = None
         for block in blocks:
-            self.append(block)
+            block.parent = self
 
     @property
     def entry(self) -> Block:
@@ -347,16 +363,18 @@ class Region:
                 pending.append((following, iter(following.terminator.successors)))
         return order[::-1]
 
-    def clone(self, mapping: dict[Value, Value] | None = None) -> Region:
+    def clone(self, mapping: dict[Value, Value] | None = None, location: Location | None = None) -> Region:
         mapping = {} if mapping is None else mapping
-        copies = {block: Block(argument.type for argument in block.arguments) for block in self.blocks}
-        for block, copy in copies.items():
-            for argument, twin in zip(block.arguments, copy.arguments, strict=True):
-                mapping[argument] = twin
+        copies: dict[Block, Block] = {}
+        for block in self.blocks:
+            copies[block] = copy = Block()
+            for argument in block.arguments:
+                mapping[argument] = twin = Value(argument.type, None, copy)
                 twin.location = argument.location
+                copy.arguments.append(twin)
         for block, copy in copies.items():
-            for op in block:
-                copy.insert(op.clone(mapping))
+            for op in block.ops:
+                copy.insert(op.clone(mapping, location))
         if len(copies) > 1:  # A block may use a value that a later block defines.
             for op in (inner for copy in copies.values() for outer in copy for inner in outer.walk()):
                 op.set_operands([mapping.get(operand, operand) for operand in op.operands])

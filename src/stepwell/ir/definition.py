@@ -17,6 +17,7 @@ Traits:
   constant     its `value` attribute is its result
   terminator   ends a block
   no_terminator  its blocks need none
+  self_contained  its verifier reads no more of its operands than their types, so a copy beside it needs no check
   isolated     its regions see no value from outside
 """
 

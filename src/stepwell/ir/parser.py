@@ -19,6 +19,9 @@ _VALUE = re.compile(r"(%[\w$.\-]+)(?:#([0-9]{1,9}))?")
 _RESULT = re.compile(r"(%[\w$.\-]+)(?:\s*:\s*([0-9]{1,9}))?")
 _LABEL = re.compile(r"\^[\w$.\-]+")
 _ALIAS_DEFINITION = re.compile(r"([#!][^\W\d][\w$.\-]*)\s*=")
+_LINE = re.compile(r"(%[\w$.\-]+) = (?=[\w\"])([^\n]{1,1000}+)(?=\n\s*+%)")
+"""An op of one result that has a short line to itself, and that another op follows."""
+_USE = re.compile(r"(%[\w$.\-]+)")
 _UNKNOWN = types.OpaqueType("<<not yet defined>>")
 _BLOB_HEADER_BYTES = 4
 
@@ -60,6 +63,10 @@ class Parser(AttributeParser):
         self._forward: dict[tuple[str, int], tuple[Value, int]] = {}
         self._blocks: dict[str, tuple[Block, int]] = {}
         self._default_dialect = "builtin"
+        self._lines: dict[tuple[Any, ...], Operation] = {}
+        """The op that each line has made, by the text between its operands and the types of those."""
+        self._end = 0
+        """Where the last op ended, before its `loc`."""
 
     # Pieces for the `parse` functions of ops.
 
@@ -245,12 +252,39 @@ class Parser(AttributeParser):
                 early[0].replace_uses(value)
 
     def _operation(self) -> Operation:
+        """Layers repeat, so most lines differ from an earlier one only in their values. Such a line is copied."""
+        line = _LINE.match(self.text, self.position)
+        if line is None:
+            return self._parse_operation()
+        text = line[2].partition(" loc(")[0]
+        pieces, end = _USE.split(text), line.start(2) + len(text)
+        named = [self._values.get(name) for name in pieces[1::2]]
+        operands = [values[0] for values in named if values and len(values) == 1 and values[0].type is not _UNKNOWN]
+        if len(set(operands)) < len(named) or "//" in text:  # A value is repeated, undefined or one of several.
+            return self._parse_operation()
+        key = (self._default_dialect, *pieces[::2], *[operand.type for operand in operands])
+        if (earlier := self._lines.get(key)) is None:
+            op = self._parse_operation()
+            ends_there = self._end >= end and not self.text[end : self._end].strip()
+            if ends_there and op.operands == operands and not (op.regions or op.successors):
+                self._lines[key] = op
+            return op
+        location = Location(self.source, line.start(2))
+        op = Operation(earlier.name, operands, (earlier.result.type,), earlier.attributes.copy(), [], [], location)
+        self.advance_to(end)
+        if self.accept("loc"):
+            location.origin = self.origin()
+        self._define(line[1], op.results[:], line.start())
+        return op
+
+    def _parse_operation(self) -> Operation:
         names = []
         if self.peek("%"):
             names = self.separated(lambda: self.require(_RESULT, "a result"))
             self.expect("=")
         location = self.location()
         name, state = self._generic() if self.peek('"') else self._custom()
+        self._end = self.position
         if self.accept("loc"):
             location.origin = self.origin()
         op = self._build(name, state, location)
@@ -351,6 +385,7 @@ class Parser(AttributeParser):
                     self.source.aliases[alias[1]] = self.aliases[alias[1]] = self.origin()
                 else:
                     self.define_alias(alias[1])
+                    self._lines.clear()
             elif self.accept("{-#"):
                 self._resources(blobs)
             else:

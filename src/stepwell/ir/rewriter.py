@@ -33,7 +33,7 @@ Outcome = Value | Sequence[Value] | Operation | Declined | None
 """The values or op that replace the op; the op itself if it changed in place; or None if it is of no concern."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rewrite:
     names: tuple[str, ...]
     function: Callable[[Operation, Builder], Outcome]
@@ -57,37 +57,41 @@ def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite], context: Contex
     declined: dict[tuple[Operation, Rewrite], str] = {}
     while pending:
         op, _ = pending.popitem()
-        if op.parent is None:
+        block, previous = op.parent, op.previous
+        if block is None:
             continue
-        if op.is_dead:
+        if not (op.results and op.results[0].uses) and op.is_dead:  # The first test is quicker, and mostly enough.
             pending.update(dict.fromkeys(_producers(op)))
             op.erase()
             continue
-        for rule in by_name.get(op.name, ()):
-            block, previous = op.parent, op.previous
-            producers = _producers(op) if op.regions else [v.owner for v in op.operands if v.owner]
-            outcome = rule(op, Builder(block, op, op.location))
+        if op.name not in by_name:
+            continue
+        b, producers = Builder(block, op, op.location), _producers(op)
+        for rule in by_name[op.name]:
+            outcome = rule.function(op, b)
+            if outcome is None:
+                continue
             if isinstance(outcome, Declined):
                 declined[op, rule] = outcome.reason
-            elif outcome is not None:
-                context.remark(rule.function.__name__, op)
-                made = _ops_between(previous.next if previous and previous.parent else block.first, op)
-                users = [user for result in op.results for user in result.uses]
-                if outcome is op:
-                    made += op.walk()
-                elif isinstance(outcome, Operation):
-                    op.replace(outcome.results)
-                else:
-                    op.replace([outcome] if isinstance(outcome, Value) else outcome)
-                pending.update(dict.fromkeys([*users, *reversed(made), *producers]))
-                break
+                continue
+            context.remark(rule.function.__name__, op)
+            made = _ops_between(previous.next if previous and previous.parent else block.first, op)
+            users = [user for result in op.results for user in result.uses]
+            if outcome is op:
+                made += op.walk()
+            elif isinstance(outcome, Operation):
+                op.replace(outcome.results)
+            else:
+                op.replace([outcome] if isinstance(outcome, Value) else outcome)
+            pending.update(dict.fromkeys([*users, *reversed(made), *producers]))
+            break
     for (op, rule), reason in declined.items():
         if op.parent is not None:
             context.remark(rule.function.__name__, op, reason)
 
 
 def _producers(op: Operation) -> list[Operation]:
-    return [value.owner for inner in op.walk() for value in inner.operands if value.owner]
+    return [value.owner for inner in (op.walk() if op.regions else (op,)) for value in inner.operands if value.owner]
 
 
 def _ops_between(first: Operation | None, end: Operation) -> list[Operation]:

@@ -5,7 +5,6 @@ A scalar type has the shape `()` and is its own element, so most code need not a
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import threading
@@ -39,58 +38,44 @@ class Type:
     element: Type
     width: int = 0
     """Bits of a scalar."""
+    rank: int
+    size: int
+    """The number of elements."""
+    is_static: bool
+    is_float: bool
+    is_integer: bool
+    """Whether the elements are integers, `i1` and `index` included."""
+    is_unsigned: bool
+    is_complex: bool
+    item_bytes: int
+    """Bytes of one element in memory: a power of two, as in NumPy, so an `i4` takes one."""
 
     def __new__(cls, *key: Any) -> Self:
-        found = _interned.get((cls, *key))
-        if found is None:
-            made = object.__new__(cls)
-            made.element = made
-            made._define(*key)
-            with _interning:
-                found = _interned.setdefault((cls, *key), made)
-        self: Self = found
-        return self
+        found: Self | None = _interned.get((cls, key))
+        if found is not None:
+            return found
+        made = object.__new__(cls)
+        made.element = made
+        made._define(*key)
+        made._derive()
+        with _interning:  # Another thread may have made the same type meanwhile. Both then get the first.
+            first: Self = _interned.setdefault((cls, key), made)
+        return first
+
+    def _derive(self) -> None:
+        shape, element = self.shape, self.element
+        self.rank, self.size, self.is_static = len(shape), math.prod(shape), DYNAMIC not in shape
+        self.is_float = isinstance(element, FloatType)
+        self.is_integer = isinstance(element, (IntegerType, IndexType))
+        self.is_unsigned = isinstance(element, IntegerType) and element.prefix == "ui"
+        self.is_complex = isinstance(element, ComplexType)
+        self.item_bytes = 1 << max(0, (element.width - 1).bit_length() - 3)
 
     def _define(self, *key: Any) -> None:
         (self.text,) = key
 
     def __repr__(self) -> str:
         return self.text
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @functools.cached_property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
-
-    @functools.cached_property
-    def is_static(self) -> bool:
-        return DYNAMIC not in self.shape
-
-    @property
-    def is_float(self) -> bool:
-        return isinstance(self.element, FloatType)
-
-    @property
-    def is_integer(self) -> bool:
-        """Whether the elements are integers, `i1` and `index` included."""
-        return isinstance(self.element, IntegerType | IndexType)
-
-    @property
-    def is_unsigned(self) -> bool:
-        return isinstance(self.element, IntegerType) and self.element.prefix == "ui"
-
-    @property
-    def is_complex(self) -> bool:
-        return isinstance(self.element, ComplexType)
-
-    @functools.cached_property
-    def item_bytes(self) -> int:
-        """Bytes of one element in memory: a power of two, as in NumPy, so an `i4` takes one."""
-        return 1 << max(0, (self.element.width - 1).bit_length() - 3)
 
     @property
     def nbytes(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from stepwell.ir.core import Block, Operation, Region, Value
 from stepwell.ir.definition import REQUIRED, SEGMENTS, UNREGISTERED, Groups
@@ -10,7 +10,7 @@ from stepwell.ir.definition import REQUIRED, SEGMENTS, UNREGISTERED, Groups
 
 def verify(root: Operation) -> None:
     """Raise a VerifyError at the first invalid op."""
-    ops = root.walk()
+    ops = _distinct(root.walk())
     for op in ops:
         _verify_structure(op)
     _verify_dominance(root, set())
@@ -21,7 +21,21 @@ def verify(root: Operation) -> None:
             raise op.error(f"expects the result type {', '.join(map(str, types))}, found {op.results[0].type}")
 
 
+def _distinct(ops: list[Operation]) -> list[Operation]:
+    """The ops, without each `self_contained` one that is like an earlier one. Copies share their attributes' values."""
+    first: dict[Hashable, Operation] = {}
+    for op in ops:
+        key: Hashable = op
+        if "self_contained" in op.definition.traits and not (op.regions or op.successors):
+            types = [value.type for value in op.operands + op.results]
+            key = (op.name, op.parent, len(op.operands), *types, *op.attributes, *map(id, op.attributes.values()))
+        first.setdefault(key, op)
+    return list(first.values())
+
+
 def _verify_count(op: Operation, what: str, groups: Groups, count: int, sizes: Sequence[int] | None = None) -> None:
+    if sizes is None and not groups.variadic and count == len(groups.names):
+        return
     sizes = groups.sizes(count) if sizes is None else sizes
     if len(sizes) != len(groups.marks) or sum(sizes) != count or not all(map(_fits, sizes, groups.marks)):
         declared = ", ".join(name + mark for name, mark in zip(groups.names, groups.marks, strict=True))
@@ -72,7 +86,7 @@ def _verify_dominance(op: Operation, visible: set[Value]) -> None:
                 if inner.regions:
                     _verify_dominance(inner, visible)
                 visible.update(inner.results)
-                defined.extend(inner.results)
+                defined += inner.results
             visible.difference_update(defined)
 
 

@@ -58,6 +58,7 @@ def declare(
             _require_one_quantization(op)
 
     name = name if "." in name else f"stablehlo.{name}"
+    traits += " self_contained" if "pure" in traits else ""
     details.setdefault("segmented", False)
     details.setdefault("directives", DIRECTIVES)
     define(name, operands, results, traits=traits, infer=infer, verify=verify_all, **details)

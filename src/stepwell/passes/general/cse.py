@@ -10,15 +10,16 @@ from stepwell.ir.attributes import attribute_key
 
 def _key(op: Operation, local: dict[Value, int]) -> Hashable:
     """Equal for ops that compute the same. `local` numbers the values defined inside the outermost op."""
-    operands = tuple(local.get(value, value) for value in op.operands) if local else tuple(op.operands)
-    regions = tuple(tuple(_block_key(block, local) for block in region.blocks) for region in op.regions)
+    operands = [local.get(value, value) for value in op.operands] if local else op.operands
     return (
         op.name,
-        frozenset(operands) if op.has("commutative") else operands,
-        tuple(result.type for result in op.results),
+        frozenset(operands) if "commutative" in op.definition.traits else tuple(operands),
+        tuple([result.type for result in op.results]),
         attribute_key(op.attributes) if op.attributes else None,
-        regions,
-        tuple(op.successors),
+        tuple([tuple([_block_key(block, local) for block in each.blocks]) for each in op.regions])
+        if op.regions
+        else (),
+        *op.successors,
     )
 
 

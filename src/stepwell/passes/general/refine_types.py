@@ -25,6 +25,7 @@ from stepwell.passes.general.refiner import (
     CASTS,
     Refiner,
     Rule,
+    has_dynamic_types,
     is_dynamic,
     pass_as,
     refine_module,
@@ -336,4 +337,5 @@ def refine_types(module: Operation, context: Context) -> None:
     %e = tensor.empty() : tensor<8xf32>
     %r = linalg.exp ins(%argument : tensor<8xf32>) outs(%e : tensor<8xf32>) -> tensor<8xf32>
     """
-    refine_module(module, rule_for, is_dynamic)
+    if has_dynamic_types(module):
+        refine_module(module, rule_for, is_dynamic)

@@ -169,6 +169,10 @@ class Refiner:
         pass_as(op.regions[-1].entry.terminator, 0, carried)
 
 
+def has_dynamic_types(root: Operation) -> bool:
+    return not all(type_.is_static for type_ in root.types())
+
+
 def refine_module(
     module: Operation, rules: Callable[[Operation], Rule | None], wanted: Callable[[Operation], bool]
 ) -> None:

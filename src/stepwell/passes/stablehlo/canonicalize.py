@@ -23,7 +23,7 @@ from stepwell.ir import (
     splat_of,
 )
 from stepwell.ir.definition import DEFINITIONS
-from stepwell.ir.types import FloatType, bf16, f16, f32, f64, integer_range, wrap_integer
+from stepwell.ir.types import FloatType, QuantizedType, bf16, f16, f32, f64, integer_range, wrap_integer
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold, is_quantized
 
 _IEEE = (f16, bf16, f32, f64)
@@ -34,8 +34,10 @@ def _simplifies(*names: str) -> Callable[[Callable[[Operation, Builder], Outcome
 
     def declare(function: Callable[[Operation, Builder], Outcome]) -> Rewrite:
         def guarded(op: Operation, b: Builder) -> Outcome:
-            is_static = all(value.type.is_static for value in (*op.operands, *op.results))
-            return function(op, b) if is_static and not is_quantized(op) else None
+            for value in op.operands + op.results:
+                if not value.type.is_static or isinstance(value.type.element, QuantizedType):
+                    return None
+            return function(op, b)
 
         guarded.__name__ = function.__name__
         return Rewrite(tuple(name if "." in name else f"stablehlo.{name}" for name in names), guarded)
@@ -82,8 +84,10 @@ def fold_constants(op: Operation, b: Builder) -> Outcome:
 @rewrite(*(name for name in DEFINITIONS if name.startswith(("stablehlo.", "chlo.")) and not name.endswith("constant")))
 def fold_empty_results(op: Operation, b: Builder) -> Outcome:
     """An op whose results have no elements computes nothing."""
+    if not op.results or op.results[0].type.size:
+        return None
     types = [result.type for result in op.results]
-    if not types or any(0 not in type_.shape or not type_.is_static for type_ in types):
+    if any(0 not in type_.shape or not type_.is_static for type_ in types):
         return None
     return [constant(b, 0, type_) for type_ in types] if op.is_pure and not is_quantized(op) else None
 

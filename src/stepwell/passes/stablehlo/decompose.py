@@ -30,8 +30,7 @@ def stablehlo_decompose(module: Operation, context: Context) -> None:
     %b = stablehlo.broadcast_in_dim %y, dims = [1] : (tensor<3xf32>) -> tensor<2x3xf32>
     %r = stablehlo.add %x, %b : tensor<2x3xf32>
     """
-    names = {name for rule in REWRITES for name in rule.names}
-    ops = module.walk("stablehlo.composite", *names)
+    ops = module.walk("stablehlo.composite", *(name for rule in REWRITES for name in rule.names))
     composites = [op for op in ops if op.name == "stablehlo.composite"]
     for op in composites:
         types = [result.type for result in op.results]

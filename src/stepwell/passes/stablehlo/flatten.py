@@ -27,8 +27,12 @@ _TOKEN_MAKERS = ("stablehlo.after_all", "stablehlo.create_token")
 _ALIASES = (ALIAS, OUTPUT)
 
 
+def _is_compound(type_: Type) -> bool:
+    return type_ is token or isinstance(type_, TupleType)
+
+
 def _is_flat(values: Iterable[Value]) -> bool:
-    return not any(value.type is token or isinstance(value.type, TupleType) for value in values)
+    return not any(_is_compound(value.type) for value in values)
 
 
 class _Flattener:
@@ -41,7 +45,7 @@ class _Flattener:
     def _split(self, values: Sequence[Value]) -> list[Value]:
         """New results or arguments in place of those that are tuples or tokens."""
         for value in values:
-            if not _is_flat([value]):
+            if _is_compound(value.type):
                 self._leaves[value] = [Value(leaf, value.owner, value.block) for leaf in leaf_types(value.type)]
         return self._flat(values)
 
@@ -132,10 +136,12 @@ def stablehlo_flatten(module: Operation, context: Context) -> None:
     """
     for op in reversed(module.walk(*_HINTS, "sdy.named_computation", "sdy.sharding_group", "stablehlo.custom_call")):
         _drop_hint(op)
+    for function in module.walk("func.func"):
+        _flatten_signature(function)
+    if not any(map(_is_compound, module.types())):
+        return
     flattener = _Flattener()
     for op in module.walk():
-        if op.name == "func.func":
-            _flatten_signature(op)
         if not (_is_flat(op.operands) and _is_flat(op.results)):
             flattener.flatten(op)
         for region in op.regions:

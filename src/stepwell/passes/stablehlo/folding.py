@@ -124,8 +124,7 @@ def is_quantized(op: Operation) -> bool:
 def fold(op: Operation) -> Dense | None:
     """The result of an op in `FOLDABLE`, if its operands are constants and it is cheap and exact to compute."""
     first = constant_of(op.operands[0])
-    type_ = op.result.type
-    if not isinstance(first, Dense) or not type_.is_static or is_quantized(op):
+    if not isinstance(first, Dense) or not (type_ := op.result.type).is_static or is_quantized(op):
         return None
     if first.is_splat and op.name in _KEEP_SPLATS and first.type.size:
         return Dense(type_, first.data)

@@ -154,6 +154,10 @@ def stablehlo_dequantize(module: Operation, context: Context) -> None:
     %t = tanh(convert(%x - 3) * 0.5)
     %r = convert(round_nearest_even(%t / 0.5 + 3))
     """
+    for function in module.walk("func.func"):
+        _record_signature(function)
+    if not any(isinstance(type_.element, QuantizedType) for type_ in module.types()):
+        return
     ops = module.walk()
     quantized: dict[Value, Type] = {}
     for op in ops:
@@ -161,8 +165,6 @@ def stablehlo_dequantize(module: Operation, context: Context) -> None:
         for value in (*op.results, *arguments):
             if isinstance(value.type.element, QuantizedType):
                 quantized[value], value.type = value.type.element, _stored(value.type)
-        if op.name == "func.func":
-            _record_signature(op)
     lowering = _Lowering(quantized)
-    for op in ops if quantized else ():
+    for op in ops:
         lowering.lower(op)

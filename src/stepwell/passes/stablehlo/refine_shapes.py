@@ -13,6 +13,7 @@ from stepwell.passes.general.inline import referenced
 from stepwell.passes.general.refiner import (
     Refiner,
     Rule,
+    has_dynamic_types,
     is_dynamic,
     refine_module,
     refine_shape,
@@ -139,7 +140,7 @@ def stablehlo_refine_shapes(module: Operation, context: Context) -> None:
 
     %r = stablehlo.iota dim = 0 : tensor<3xf32>
     """
-    if not any(map(_needs_refining, module.walk())):
+    if not any(map(_needs_refining if has_dynamic_types(module) else static_form, module.walk())):
         return
     refine_module(module, _rule_for, _needs_refining)
     public = [function for function in func.functions(module) if func.is_public(function)]

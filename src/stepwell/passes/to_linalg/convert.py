@@ -19,6 +19,7 @@ from stepwell.passes.to_linalg import (
     indexing,
     movement,
     reductions,
+    scalars,
     scatter,
     sort,
 )
@@ -32,6 +33,7 @@ RULES: dict[str, Rule] = {
     for family in (contractions, control, custom_calls, elementwise, indexing, movement, reductions, scatter, sort)
     for name, rule in family.RULES.items()
 }
+_REPEATABLE = {*scalars.NAMES, *movement.RULES, *contractions.RULES, "stablehlo.reduce"}
 
 _EARLIER = (stablehlo_flatten, stablehlo_refine_shapes, stablehlo_dequantize, stablehlo_collectives)
 """The pipeline has run these already. They run here too, if need be, so that the pass can be used alone."""
@@ -52,7 +54,7 @@ def stablehlo_to_linalg(module: Operation, context: Context) -> None:
       linalg.yield %m : i8
     } -> tensor<4xi8>
     """
-    scope = Scope(RULES)
+    scope = Scope(RULES, _REPEATABLE)
     if sources := list(filter(is_source, module.walk())):
         for earlier in _EARLIER if any(map(scope.obstacle, sources)) else ():
             earlier(module, context)

@@ -6,13 +6,15 @@ and a region can be converted as often as it is needed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from stepwell.dialects import tensor
-from stepwell.ir import DYNAMIC, Block, Builder, Dense, Operation, Region, TensorType, Type, Value, splat_of
+from stepwell.dialects.stablehlo import single_op
+from stepwell.ir import Block, Builder, Dense, Operation, Region, TensorType, Type, Value, constant_of, splat_of
+from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import ComplexType, FloatType, FunctionType, IndexType, IntegerType, wrap_integer
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.scalars import signless
@@ -53,9 +55,24 @@ def only_element(b: Builder, x: Value) -> Value:
     return b.value("tensor.extract", [x, [b.constant(0) for _ in x.shape]])
 
 
+def _form(op: Operation, operands: Sequence[Value]) -> Hashable:
+    """Equal for ops that a repeatable rule converts in the same way."""
+    form: list[Hashable] = [op.name, attribute_key(op.attributes), *map(single_op, op.regions)]
+    for value in op.operands + op.results:
+        form.append(value.type)
+    first: dict[Value, int] = {}
+    for operand in operands:
+        known = constant_of(operand)
+        form += first.setdefault(operand, len(first)), attribute_key(known) if known and known.is_splat else None
+    return tuple(form)
+
+
 class Scope:
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
-        self.rules = rules
+    def __init__(self, rules: Mapping[str, Rule], repeatable: Collection[str]) -> None:
+        """The rule of a `repeatable` op asks no more of an operand than its type, and its value if it is a splat."""
+        self.rules, self.repeatable = rules, repeatable
+        self._made: dict[Hashable, tuple[list[Value], list[Operation], Sequence[Value]]] = {}
+        """For each form of op, the operands that its rule was first given, the ops that it made, and its results."""
         self.values: dict[Value, Value] = {}
         self.blocks: dict[Block, Block] = {}
         self.failures: dict[Operation, str] = {}
@@ -72,7 +89,10 @@ class Scope:
         b = Builder(b.block, b.point, op.location or b.location)
         results: Value | Sequence[Value]
         try:
-            results = self._apply_rule(b, op) if is_source(op) else self._copy(b, op)
+            if op.name in self.repeatable and all(map(single_op, op.regions)) and not self.failures:
+                results = self._repeat_rule(b, op)
+            else:
+                results = self._apply_rule(b, op) if is_source(op) else self._copy(b, op)
         except Unconvertible as reason:
             self.failures[op] = str(reason)
             results = self._copy(b, op)
@@ -85,20 +105,36 @@ class Scope:
         """Why no rule takes a StableHLO op as it stands."""
         if op.name not in self.rules and op.name != "stablehlo.return":
             return "is not supported"
-        for value in (*op.operands, *op.results):
+        for value in op.operands + op.results:
             type_ = value.type
-            if DYNAMIC in type_.shape:
+            if not type_.is_static:
                 return f"needs static shapes, found {type_}"
             if not isinstance(type_, TensorType) or not isinstance(type_.element, _NUMBERS):
                 return f"needs tensors of numbers, found {type_}"
         return None
+
+    def _repeat_rule(self, b: Builder, op: Operation) -> Sequence[Value]:
+        """Layers repeat, and to copy what a rule made of an earlier op is quicker than to apply it again."""
+        operands = self.all(op.operands)
+        form = _form(op, operands)
+        if form not in self._made:
+            inner = b.at_end(Block())
+            built = self._apply_rule(inner, op)
+            results = [built] if isinstance(built, Value) else built
+            self._made[form] = operands, [b.insert(each.detach()) for each in inner.block], results
+            return results
+        earlier, ops, results = self._made[form]
+        mapping = dict(zip(earlier, operands, strict=True))
+        for each in ops:
+            b.insert(each.clone(mapping, b.location))
+        return [mapping[result] for result in results]
 
     def _apply_rule(self, b: Builder, op: Operation) -> Value | Sequence[Value]:
         if op.name == "stablehlo.return":
             return b.op("func.return", self.all(op.operands), ()).results
         if reason := self.obstacle(op):
             raise Unconvertible(reason)
-        if all(0 in result.type.shape for result in op.results) and op.is_pure:
+        if not any(result.type.size for result in op.results) and op.is_pure:
             return [tensor.empty(b, result.shape, signless(result.type.element)) for result in op.results]
         return self.rules[op.name](op, b, self)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 
 from stepwell.dialects import linalg, tensor
 from stepwell.ir import Affine, AffineMap, Builder, Type, Value, splat_of
 from stepwell.ir.affine import dim
 from stepwell.passes.to_linalg import scalars
 
-identity = cache(AffineMap.identity)
+identity = AffineMap.identity
 
 
 def generate(
