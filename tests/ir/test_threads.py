@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-import stepwell.dialects  # noqa: F401
+import stepwell.dialects
 from stepwell import ir
 from stepwell.ir import types
 from stepwell.passes.canonicalize import canonicalize

@@ -154,10 +154,13 @@ class Operation:
 
     def lookup(self, symbol: str, name: str) -> Operation | None:
         """The op that defines the symbol in the nearest module, if it is an op of this name."""
-        found = self.module.body.first
-        while found is not None and (found.name != name or found.attributes.get("sym_name") != symbol):
-            found = found.next
-        return found
+        module = self.module
+        block = module.body
+        found = block.symbols.get(symbol) if block.symbols else None
+        if found is None or found.parent is not block or found.attributes.get("sym_name") != symbol:
+            block.symbols = symbols(module)
+            found = block.symbols.get(symbol)
+        return found if found is not None and found.name == name else None
 
     def error(self, message: str, kind: type[StepwellError] = VerifyError) -> StepwellError:
         return kind(f"'{self.name}' {message}", self.location)
@@ -282,13 +285,15 @@ class Operation:
 
 
 class Block:
-    __slots__ = ("arguments", "first", "last", "parent")
+    __slots__ = ("arguments", "first", "last", "parent", "symbols")
 
     def __init__(self, types: Iterable[Type] = ()) -> None:
         self.arguments = [Value(type_, None, self) for type_ in types] if types else []
         self.first: Operation | None = None
         self.last: Operation | None = None
         self.parent: Region | None = None
+        self.symbols: dict[str, Operation] | None = None
+        """For a module's block, its named ops when `lookup` last listed them."""
 
     def __iter__(self) -> Iterator[Operation]:
         """Its ops as they are now, so the block may change during the loop."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from stepwell.ir import Block, Context, Operation, Value, erase_dead, register_pass
+from stepwell.ir import Block, Context, Operation, Region, Value, erase_dead, register_pass
 from stepwell.ir.attributes import attribute_key
 
 
@@ -16,11 +16,13 @@ def _key(op: Operation, local: dict[Value, int]) -> Hashable:
         frozenset(operands) if "commutative" in op.definition.traits else tuple(operands),
         tuple([result.type for result in op.results]),
         attribute_key(op.attributes) if op.attributes else None,
-        tuple([tuple([_block_key(block, local) for block in each.blocks]) for each in op.regions])
-        if op.regions
-        else (),
+        tuple([_region_key(region, local) for region in op.regions]) if op.regions else (),
         *op.successors,
     )
+
+
+def _region_key(region: Region, local: dict[Value, int]) -> Hashable:
+    return tuple([_block_key(block, local) for block in region.blocks])
 
 
 def _block_key(block: Block, local: dict[Value, int]) -> Hashable:

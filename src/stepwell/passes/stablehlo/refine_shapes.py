@@ -77,13 +77,9 @@ def _while(op: Operation, refiner: Refiner) -> None:
 
 def _composite(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
     """Each use of a decomposition may have its own shapes, so it is inlined."""
-    table = symbols(op.module)
-    function = table[op["decomposition"]]
-    if (
-        not is_dynamic(op)
-        or len(function.regions[0].blocks) != 1
-        or op["decomposition"] in _reachable(table, [function])
-    ):
+    function = op.lookup(op["decomposition"], "func.func")
+    assert function is not None
+    if not is_dynamic(op) or len(function.regions[0].blocks) != 1 or _is_recursive(function):
         return None
     return Builder.before(op).inline(function.body, op.operands)
 
@@ -117,6 +113,10 @@ def _reachable(table: dict[str, Operation], roots: Sequence[Operation]) -> set[s
     return found
 
 
+def _is_recursive(function: Operation) -> bool:
+    return bool(referenced(function)) and function["sym_name"] in _reachable(symbols(function.module), [function])
+
+
 def _refuse_what_is_left(function: Operation) -> None:
     for op in filter(_needs_refining, function.walk()):
         what = f"@{op['call_target_name']} " if op.name == "stablehlo.custom_call" else ""
@@ -146,7 +146,7 @@ def stablehlo_refine_shapes(module: Operation, context: Context) -> None:
     public = [function for function in func.functions(module) if func.is_public(function)]
     used = _reachable(symbols(module), public)
     for function in func.functions(module):
-        if function not in public and function["sym_name"] not in used:
+        if not func.is_public(function) and function["sym_name"] not in used:
             function.erase()
         elif all(argument.type.is_static for argument in function.body.arguments):
             _refuse_what_is_left(function)
