@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -103,21 +104,31 @@ def speed(model: str, bits: int, tokens: list[int], with_llama: bool, rounds: in
     ]
 
 
+def launch(options: list[str], cache: str) -> tuple[float, int]:
+    """Runs the chat itself: the seconds to its first token, and the most that it holds by the end of its answer."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    environment = os.environ | {"STEPWELL_CACHE_DIR": cache, "STEPWELL_CACHE_BYTES": ""}
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, CHAT, *options], env=environment, **pipes) as chat:
+        print("Tell me a long story.", file=chat.stdin, flush=True)
+        if not chat.stdout.read(1):
+            raise click.ClickException(f"the chat gave no answer:\n{chat.stderr.read()}")
+        seconds = time.perf_counter() - start
+        next(line for line in chat.stderr if line.startswith("[read"))
+        held = memory("VmHWM", chat.pid)
+        chat.communicate()
+    return seconds, held
+
+
 def cost(model: str, bits: int, rounding: str | None) -> dict:
-    """Runs the chat itself, from cold: its time to be ready, and what it holds once it has answered."""
+    """Launches the chat with an empty cache, and again with what that run has kept."""
     click.echo(f"cost: {title(bits, rounding)}", err=True)
     options = [f"--model={model}", f"--bits={bits}", f"--max-tokens={PROMPT}", "--temperature=0"]
     options += [f"--quantize-activations={rounding}"] if rounding else []
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    cold = os.environ | {"STEPWELL_CACHE_BYTES": "0"}
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, CHAT, *options], env=cold, **pipes) as chat:
-        next(line for line in chat.stderr if line.startswith("[loaded"))
-        found = {"setting": title(bits, rounding), "seconds": time.perf_counter() - start}
-        print("Tell me a long story.", file=chat.stdin, flush=True)
-        next(line for line in chat.stderr if line.startswith("[read"))
-        found["held"] = memory("VmHWM", chat.pid)
-    return found | {"weights": packed_bytes(smollm.load(model, bits)[1])}
+    with tempfile.TemporaryDirectory() as cache:
+        (cold, held), (warm, _) = launch(options, cache), launch(options, cache)
+    weights = packed_bytes(smollm.load(model, bits)[1])
+    return {"setting": title(bits, rounding), "cold": cold, "warm": warm, "held": held, "weights": weights}
 
 
 def perplexity(model: str, bits: int, rounding: str | None, tokens: list[int]) -> dict:
@@ -179,13 +190,13 @@ def sections(results: dict) -> dict[str, str]:
         lines = [
             [
                 row["setting"],
-                table.duration(row["seconds"]),
+                *(table.duration(row[k]) for k in ("cold", "warm")),
                 *(table.megabytes(row[k]) for k in ("weights", "held")),
             ]
             for row in results["cost"]
         ]
-        header = ["Weights", "From launch to ready", "Packed weights", "Most held while chatting"]
-        found["The chat's compile time and memory"] = table.markdown(header, lines)
+        header = ["Weights", "First token, cold", "First token, warm", "Packed weights", "Most held while chatting"]
+        found["The chat's start and memory"] = table.markdown(header, lines)
     if "quality" in results:
         exact = {row["bits"]: row["perplexity"] for row in reversed(results["quality"])}
         lines = [

@@ -1,4 +1,4 @@
-"""A chat with SmolLM2.
+"""A chat with SmolLM2. The first run compiles the model, and keeps it in the folder `chat` of stepwell's cache.
 
 python examples/chat.py --bits 4 --quantize-activations i8
 python examples/chat.py "What is the capital of France?"
@@ -67,7 +67,7 @@ def main(messages, model, bits, quantize_activations, context, max_tokens, tempe
     """Answer each of MESSAGES in turn, or each line that is typed."""
     start = time.perf_counter()
     reader = Reader(model, bits, context, quantize_activations=quantize_activations)
-    note(f"[loaded and compiled in {time.perf_counter() - start:.1f} s]")
+    note(f"[loaded in {time.perf_counter() - start:.1f} s]")
     tokenizer, random = hub.tokenizer(model), np.random.default_rng(seed)
 
     def tokens(before: str, message: str) -> list[int]:

@@ -1,5 +1,6 @@
 """Compiles SmolLM2 into one module with two functions."""
 
+import json
 import re
 from functools import partial
 from pathlib import Path
@@ -34,9 +35,10 @@ def program(config: smollm.Config, weights: dict, context: int, chunk: int) -> s
     return join(prompt=lower(chunk), decode=lower(1))
 
 
-def save(path: Path, model: str, bits: int, context: int, chunk: int, **options) -> list[tuple[int, ...]]:
-    """Writes the module, and returns the shapes of its cache. `options` go to `stepwell.compile`."""
+def save(path: Path, model: str, bits: int, context: int, chunk: int, **options) -> None:
+    """Writes the module, and beside it the shapes of its key-value cache. `options` go to `stepwell.compile`."""
     config, weights = smollm.load(model, bits)
     text = program(config, weights, context, chunk)
-    stepwell.compile(text, bind=dict(enumerate(jax.tree.leaves(weights))), **options).save(path)
-    return [array.shape for array in jax.tree.leaves(smollm.empty_cache(config, context))]
+    stepwell.compile(text, bind=dict(enumerate(jax.tree.leaves(weights))), cache=False, **options).save(path)
+    shapes = [array.shape for array in jax.tree.leaves(smollm.empty_cache(config, context))]
+    path.with_suffix(".json").write_text(json.dumps(shapes))

@@ -1,32 +1,18 @@
 """A compiled language model with its key-value cache: tokens go in, and logits for the next one come out."""
 
-import multiprocessing
-import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
-import stepwell
+from . import saved
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def _save(*arguments, **options):
-    from .build import save
-
-    return save(*arguments, **options)
-
-
 class Reader:
     def __init__(self, model: str, bits: int, context: int = 2048, chunk: int = 128, **options) -> None:
-        """Another process compiles, so that this one holds neither JAX, the compiler nor the unpacked weights."""
-        spawn = multiprocessing.get_context("spawn")
-        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as compiler:
-            path = Path(folder) / "model.swm"
-            shapes = compiler.submit(_save, path, model, bits, context, chunk, **options).result()
-            module = stepwell.load(path)
+        """`options` are those of `stepwell.compile`."""
+        module, shapes = saved.load(model, bits=bits, context=context, chunk=chunk, **options)
         self.prompt, self.decode = module["prompt"], module["decode"]
         self.cache = [np.zeros(shape, np.float32) for shape in shapes]
         self.context, self.chunk = context, chunk

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +12,12 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
+from huggingface_hub import try_to_load_from_cache
 from safetensors.numpy import save_file
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
-from examples.models import smollm
+import stepwell
+from examples.models import hub, saved, smollm
 from examples.models.reader import Reader
 
 VOCABULARY, WIDTH, HIDDEN, LAYERS = 101, 96, 160, 2
@@ -87,3 +91,57 @@ def test_the_chat_answers_each_line_and_starts_again_when_it_is_full(model):
     assert len(first.split()) == 3
     assert "the conversation starts again" in done.stderr
     assert "the context holds 128" in done.stderr
+
+
+def test_a_second_run_answers_alike_and_imports_nothing_heavy(model, tmp_path):
+    script = Path(__file__).parents[2] / "examples" / "chat.py"
+    command = [sys.executable, "-X", "importtime", script, "--model", model, "--context=128", "--max-tokens=3"]
+    environment = os.environ | {"STEPWELL_CACHE_DIR": str(tmp_path), "STEPWELL_CACHE_BYTES": ""}
+    cold, warm = (
+        subprocess.run([*command, "--temperature=0", "w1"], env=environment, capture_output=True, text=True, check=True)
+        for _ in range(2)
+    )
+    assert warm.stdout == cold.stdout
+    imported = {line.split("|")[-1].strip() for line in warm.stderr.splitlines()}
+    assert "tokenizers" in imported
+    assert not imported & {"jax", "huggingface_hub", "ml_dtypes", "safetensors", "stepwell.ir"}
+
+
+def test_the_kept_module_serves_until_it_is_damaged_or_an_input_changes(model, tmp_path, monkeypatch):
+    model, folder, compiled = str(shutil.copytree(model, tmp_path / "model")), tmp_path / "cache" / "chat", []
+
+    def compile_(path, model, settings):
+        compiled.append(path)
+        stepwell.compile("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }").save(path)
+        path.with_suffix(".json").write_text("[]")
+
+    def compiles(**settings) -> bool:
+        compiled.clear()
+        saved.load(model, **{"bits": 8} | settings)
+        return bool(compiled)
+
+    monkeypatch.setattr(saved, "_compile", compile_)
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(folder.parent))
+    monkeypatch.setenv("STEPWELL_CACHE_BYTES", "")
+    assert [compiles(), compiles(), compiles(bits=4), compiles(), compiles(cache=False)] == [1, 0, 1, 0, 1]
+    for change in (
+        lambda: hub.path(model, "model.safetensors").write_bytes(b"other weights"),
+        lambda: hub.path(model, "config.json").write_text("{}"),
+        lambda: monkeypatch.setattr(stepwell, "__version__", "another"),
+        lambda: monkeypatch.setattr(saved.llvm, "get_host_cpu_features", dict),
+        lambda: [path.write_bytes(b"damaged") for path in folder.glob("*.swm")],
+    ):
+        change()
+        assert [compiles(), compiles()] == [1, 0]
+    assert len(list(folder.glob("*.swm"))) == 2, "one is kept for each choice of settings"
+
+
+def test_a_downloaded_file_is_found_where_the_hub_library_keeps_it(tmp_path, monkeypatch):
+    folder = tmp_path / "models--someone--tiny"
+    for name, text in (("refs/main", "abc"), ("snapshots/abc/config.json", "{}")):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text(text)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    assert hub.path("someone/tiny", "config.json") == Path(
+        try_to_load_from_cache("someone/tiny", "config.json", tmp_path)
+    )
