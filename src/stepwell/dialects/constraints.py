@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.ir import DYNAMIC, Block, MemRefType, Operation, Region, TensorType, Type, Value, VectorType
 from stepwell.ir.definition import define
 from stepwell.ir.types import ComplexType, FloatType, IntegerType, i1, index
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """A set of types."""
 
     description: str

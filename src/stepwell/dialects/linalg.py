@@ -8,8 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,8 +52,7 @@ _MOST_POINTS_TRIED = 1 << 22
 Maps = tuple[AffineMap, ...]
 
 
-@dataclass(frozen=True)
-class Structure:
+class Structure(NamedTuple):
     """What a named op leaves implicit. Its loops are parallel if they index the first output."""
 
     maps: Callable[[Operation], Maps]

@@ -25,7 +25,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from stepwell.ir.core import Block, Operation
@@ -41,8 +41,7 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True)
-class AttributeKind:
+class AttributeKind(NamedTuple):
     """How an op's attribute, which passes see as a plain Python value, is spelled in text.
 
     `decode` takes the attribute as the generic form spells it and returns the plain value, raising ValueError or
@@ -58,11 +57,10 @@ class AttributeKind:
     default: Any = REQUIRED
 
     def optional(self, default: Any = None) -> AttributeKind:
-        return AttributeKind(self.description, self.decode, self.encode, self.parse, self.show, default)
+        return self._replace(default=default)
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(NamedTuple):
     """A piece of custom syntax, written `&name(a, b)` in a template. Both functions get the names as arguments."""
 
     parse: Callable[..., None]

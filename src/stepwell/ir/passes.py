@@ -5,15 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell.errors import Location
 from stepwell.ir.core import Operation
 from stepwell.target import Target, host
 
 
-@dataclass(frozen=True)
-class Remark:
+class Remark(NamedTuple):
     """A rewrite that fired or, with a `reason`, declined."""
 
     rewrite: str

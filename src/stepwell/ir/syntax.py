@@ -19,8 +19,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepwell.ir import kinds
 from stepwell.ir.core import Operation, Value
@@ -37,8 +36,7 @@ _TOKEN = re.compile(
 )
 
 
-@dataclass
-class _Piece:
+class _Piece(NamedTuple):
     kind: str
     text: str = ""
     inner: tuple[_Piece, ...] = ()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -122,7 +121,7 @@ def _convolution(m: Machine, op: Operation, *operands: Array) -> Array:
     x, kernel, *padding = _wide(m, op)
     w = window(op)
     if padding:
-        w = dataclasses.replace(w, padding=tuple(map(tuple, padding[0].reshape(-1, 2).tolist())))
+        w = w._replace(padding=tuple(map(tuple, padding[0].reshape(-1, 2).tolist())))
     terms = kernel.size // max(kernel.shape[op["dimension_numbers"].kernel_output_feature_dimension], 1)
     return sum_of_products(m, functools.partial(_convolve, op, w), x, kernel, op.result.type, terms)
 

@@ -194,8 +194,8 @@ def _table(description: str, columns: int | None) -> AttributeKind:
 
 def precisions(dialect: str = "stablehlo") -> AttributeKind:
     each = enumeration("precision", "DEFAULT HIGH HIGHEST", dialect)
-    return dataclasses.replace(
-        kinds.tuple_of(each).optional(),
+    listed = kinds.tuple_of(each).optional()
+    return listed._replace(
         parse=lambda p: tuple(p.list_of(lambda: p.one_of(("DEFAULT", "HIGH", "HIGHEST")))),
         show=lambda words: f"[{', '.join(words)}]",
     )
@@ -224,7 +224,7 @@ CONVOLUTION = AttributeKind(
     _parse_layouts,
     _layouts_text,
 )
-REVERSAL = dataclasses.replace(kinds.BOOL_ARRAY, parse=lambda p: tuple(p.list_of(p.boolean)), show=kinds.show_list)
+REVERSAL = kinds.BOOL_ARRAY._replace(parse=lambda p: tuple(p.list_of(p.boolean)), show=kinds.show_list)
 ALGORITHM = AttributeKind(
     "a #stablehlo.dot_algorithm<...>",
     lambda value: DialectAttribute(

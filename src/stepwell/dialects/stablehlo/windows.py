@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell.dialects.stablehlo.constraints import Shape, require_positive, require_size
 from stepwell.ir import DYNAMIC, Operation
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """One item in each field for each axis that the window slides along."""
 
     dimensions: Shape

@@ -6,7 +6,7 @@ tiled dimension split in two. A reshape relates it to the first, and a transpose
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import affine, linalg, tensor, views
 from stepwell.dialects.linalg_pack import outer_order, plain_and_packed
@@ -16,8 +16,7 @@ from stepwell.ir.affine import dim
 from stepwell.ir.types import index
 
 
-@dataclass(frozen=True)
-class _Split:
+class _Split(NamedTuple):
     axes: tuple[int, ...]
     """The dimension of the packed tensor that each of its own is."""
     groups: Reassociation

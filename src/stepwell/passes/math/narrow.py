@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.builders.formulas import Scalar, select
 from stepwell.ir.types import FLOATS, FloatType, IntegerType, Type, f16, f32, f64, i32, i64
@@ -18,8 +18,7 @@ _NARROW = frozenset(type_ for type_ in FLOATS.values() if type_.width < 32)
 _QUIET_NAN = 0x7FC00000
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     """What a float type's bits mean. The codes leave out the sign, unless they say otherwise."""
 
     bias: int

@@ -12,7 +12,6 @@ from stepwell.ir import Builder, Context, Operation, Region, TensorType, Value, 
 from stepwell.ir.types import i32
 from stepwell.mpi_abi import NOBODY
 from stepwell.passes.stablehlo.processes import Grid, Groups, Process, reshape, row, transpose
-from stepwell.passes.stablehlo.shards import localize
 
 Lowering = Callable[[Operation, Builder, Process], Sequence[Value]]
 
@@ -286,6 +285,8 @@ def stablehlo_collectives(module: Operation, context: Context) -> None:
     """
     if not module.walk(*_LOWERINGS, "sdy.mesh", "sdy.manual_computation", "stablehlo.async_done"):
         return
+    from stepwell.passes.stablehlo.shards import localize  # Few programs need it, and importing takes time.
+
     for done in module.walk("stablehlo.async_done"):
         _make_synchronous(done)
     grid, called = _grid(module), {call["callee"] for call in module.walk("func.call")}

@@ -7,7 +7,7 @@ be set up ahead of a call. What differs between ranks is looked up by rank in a 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell import mpi_abi
 from stepwell.dialects import tensor
@@ -23,8 +23,7 @@ _MAX_MESSAGE_BYTES = 2**31 - 1
 _NUMBER = TensorType((), i32)
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """The rank of a process is `replica * partitions + partition`."""
 
     replicas: int

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from stepwell.dialects import tensor
 from stepwell.dialects.stablehlo.control import aliased_tensors
 from stepwell.ir import Builder, Operation, Value
-from stepwell.passes.to_linalg import lapack
 from stepwell.passes.to_linalg.scalars import signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, Unconvertible
 from stepwell.passes.to_linalg.tensors import transposed, untransposed
@@ -25,6 +24,8 @@ def _orders(op: Operation, name: str, values: Sequence[Value]) -> list[list[int]
 def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     symbol = op["call_target_name"]
     if symbol.startswith("lapack_"):
+        from stepwell.passes.to_linalg import lapack  # Few programs need it, and importing takes time.
+
         return lapack.call(op, b, scope)
     pairs = zip(op.operands, _orders(op, "operand_layouts", op.operands), strict=True)
     inputs, orders = [transposed(b, scope[x], order) for x, order in pairs], _orders(op, "result_layouts", op.results)

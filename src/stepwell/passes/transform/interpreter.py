@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from stepwell.dialects.transform import ENTRY_POINT, included, required_name
 from stepwell.errors import CompileError
 from stepwell.ir import Block, Context, Operation, Region, Value, register_pass
-from stepwell.passes.transform.steps import STEPS, Handle
+
+if TYPE_CHECKING:
+    from stepwell.passes.transform.steps import Handle
 
 
 @register_pass("transform-interpreter")
@@ -78,6 +81,8 @@ class _Interpreter:
         return [handles[operand] for operand in sequence.body.terminator.operands]
 
     def _step(self, step: Operation, handles: Sequence[Handle]) -> Sequence[Handle]:
+        from stepwell.passes.transform.steps import STEPS  # Few programs have a script, and importing takes time.
+
         for op in (op for handle in handles for op in handle):
             if op.parent is None and op is not self.module:
                 raise step.error(f"uses a handle to a '{op.name}' that an earlier step replaced", CompileError)
