@@ -28,6 +28,7 @@ from stepwell.ir.types import Type, f64, i1, i64
 
 _SMALL_CONSTANT_BYTES = 1024
 _PLAIN = frozenset((int, str, bool, type(None), AffineMap))
+"""The classes of attribute that are their own key."""
 
 
 class TypedInt(int):
@@ -120,9 +121,9 @@ def type_of(value: int | float | Dense) -> Type:
 
 def attribute_key(value: Any) -> Hashable:
     """A key that is equal for identical attributes. It tells -0.0 from 0.0; large constants go by identity."""
-    if type(value) in _PLAIN:
-        plain: Hashable = value
-        return plain
+    key: Hashable = value
+    if type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value))):
+        return key
     if isinstance(value, float):
         return getattr(value, "type", None), struct.pack("d", value)
     if isinstance(value, TypedInt):
@@ -134,5 +135,4 @@ def attribute_key(value: Any) -> Hashable:
         return tuple([(name, attribute_key(value[name])) for name in sorted(value)])
     if isinstance(value, (tuple, list)):
         return tuple(map(attribute_key, value))
-    key: Hashable = value
     return key

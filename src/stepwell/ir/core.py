@@ -57,7 +57,7 @@ class Value:
 
 
 class Operation:
-    """One op. Change `operands` only through `set_operands` and `set_operand`, which keep the uses."""
+    """One op. Change `operands` only through `set_operands` and `set_operand`, which keep the uses and make a new list."""
 
     __slots__ = (
         "attributes",

@@ -61,12 +61,13 @@ def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite], context: Contex
         if block is None:
             continue
         if not (op.results and op.results[0].uses) and op.is_dead:  # The first test is quicker, and mostly enough.
-            pending.update(dict.fromkeys(_producers(op)))
+            pending.update(dict.fromkeys(_producers(_used(op))))
             op.erase()
             continue
         if op.name not in by_name:
             continue
-        b, producers = Builder(block, op, op.location), _producers(op)
+        b = Builder(block, op, op.location)
+        used = _used(op) if op.regions else op.operands  # As they are now: a rule may change them.
         for rule in by_name[op.name]:
             outcome = rule.function(op, b)
             if outcome is None:
@@ -83,15 +84,19 @@ def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite], context: Contex
                 op.replace(outcome.results)
             else:
                 op.replace([outcome] if isinstance(outcome, Value) else outcome)
-            pending.update(dict.fromkeys([*users, *reversed(made), *producers]))
+            pending.update(dict.fromkeys([*users, *reversed(made), *_producers(used)]))
             break
     for (op, rule), reason in declined.items():
         if op.parent is not None:
             context.remark(rule.function.__name__, op, reason)
 
 
-def _producers(op: Operation) -> list[Operation]:
-    return [value.owner for inner in (op.walk() if op.regions else (op,)) for value in inner.operands if value.owner]
+def _used(op: Operation) -> list[Value]:
+    return [value for inner in op.walk() for value in inner.operands]
+
+
+def _producers(values: list[Value]) -> list[Operation]:
+    return [value.owner for value in values if value.owner]
 
 
 def _ops_between(first: Operation | None, end: Operation) -> list[Operation]:

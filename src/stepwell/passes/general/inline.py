@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from stepwell.dialects.func import functions, is_public
 from stepwell.dialects.stepwell import KERNEL
@@ -58,23 +57,17 @@ def _inline_call(call: Operation, callee: Operation) -> list[Operation]:
     return calls
 
 
-def _names_in(attribute: Any) -> Iterator[str]:
-    if isinstance(attribute, SymbolRef):
-        yield attribute
-    elif isinstance(attribute, tuple | dict):
-        for item in attribute.values() if isinstance(attribute, dict) else attribute:
-            if not isinstance(item, int):
-                yield from _names_in(item)
-
-
 def referenced(op: Operation) -> set[str]:
     """The symbols that the op and the ops inside it name."""
-    names = set()
-    for inner in op.walk():
-        if inner.name == "func.call":
-            names.add(inner["callee"])
-        elif inner.attributes:
-            names.update(_names_in(inner.attributes))
+    ops = op.walk()
+    names = {inner["callee"] for inner in ops if inner.name == "func.call"}
+    pending = [attribute for inner in ops for attribute in inner.attributes.values()]
+    while pending:
+        attribute = pending.pop()
+        if isinstance(attribute, SymbolRef):
+            names.add(attribute)
+        elif isinstance(attribute, (tuple, dict)):
+            pending += attribute.values() if isinstance(attribute, dict) else attribute
     return names
 
 
