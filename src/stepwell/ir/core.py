@@ -57,7 +57,10 @@ class Value:
 
 
 class Operation:
-    """One op. Change `operands` only through `set_operands` and `set_operand`, which keep the uses and make a new list."""
+    """One op. Change `operands` only through `set_operands` and `set_operand`, which keep the uses.
+
+    The list of operands is replaced, never edited, so one that was read earlier stays as it was.
+    """
 
     __slots__ = (
         "attributes",
