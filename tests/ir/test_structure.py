@@ -1,5 +1,7 @@
 """Operations, the verifier and the rewriter."""
 
+import random
+
 import pytest
 
 import stepwell.dialects  # noqa: F401
@@ -106,3 +108,19 @@ def test_lookup_follows_changes_to_the_module():
     assert (a.lookup("b", "func.func"), a.lookup("c", "func.func")) == (None, b)
     b.erase()
     assert a.lookup("c", "func.func") is None
+
+
+def test_uses_follow_replacements_and_an_earlier_list_of_operands_stays():
+    choose, values = random.Random(0), ir.Block([ir.types.i32] * 6).arguments
+    expected = choose.choices(values, k=8)
+    op = ir.Operation("test.op", expected)
+    for step in range(300):
+        old, new = choose.choice(expected), choose.choice(values)
+        earlier, as_it_was = op.operands, expected
+        if step % 7:
+            old.replace_uses(new)
+            expected = [new if value is old else value for value in expected]
+        else:
+            op.set_operands(expected := choose.choices(values, k=8))
+        assert (op.operands, earlier) == (expected, as_it_was)
+        assert {value for value in values if op in value.uses} == set(expected)
