@@ -1,5 +1,6 @@
 """Threads may work on different modules at once, with no lock between them."""
 
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -59,3 +60,22 @@ def test_threads_convert_a_program_as_one_thread_does(at_once):
         return ir.to_text(module)
 
     assert set(at_once(convert)) == {convert()}
+
+
+FIRST_USE = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from stepwell import compile, interpret
+
+text = "func.func @main(%x: tensor<i8>) -> tensor<i8> { %y = stablehlo.abs %x : tensor<i8>  return %y : tensor<i8> }"
+sys.setswitchinterval(1e-5)
+with ThreadPoolExecutor(4) as pool:
+    jobs = [lambda x: compile(text, cache=False)(x), lambda x: interpret(text, x)] * 2
+    print(*pool.map(lambda job: job(np.int8(-3)), jobs))
+"""
+
+
+def test_threads_may_be_the_first_to_import_the_dialects():
+    done = subprocess.run([sys.executable, "-c", FIRST_USE], capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == ("3 3 3 3\n", "")

@@ -32,10 +32,9 @@ class Affine:
     @property
     def dim(self) -> int | None:
         """The position, if this is a bare dimension."""
-        if len(self.terms) != 1 or self.constant:
-            return None
-        ((atom, coefficient),) = self.terms
-        return atom.position if coefficient == 1 and atom.kind == "d" else None
+        if len(self.terms) == 1 and not self.constant and self.terms[0][1] == 1 and self.terms[0][0].kind == "d":
+            return self.terms[0][0].position
+        return None
 
     @property
     def is_simple(self) -> bool:

@@ -70,16 +70,15 @@ class Builder:
             if isinstance(item, Value):
                 flat.append(item)
             else:
-                flat += item
+                flat.extend(item)
         op = Operation(name, flat, types or (), attributes, regions, successors, self.location)
         definition = op.definition
         if definition.segmented and SEGMENTS not in attributes:
             sizes = [1 if isinstance(item, Value) else len(item) for item in operands]
             attributes[SEGMENTS] = (*sizes, *[0] * (len(definition.operands.names) - len(sizes)))
         if types is None and definition.infer is not None:
-            for type_ in definition.infer(op):
-                op.results.append(Value(type_, op))
-        return self.block.insert(op, self.point)
+            op.results = [Value(type_, op) for type_ in definition.infer(op)]
+        return self.insert(op)
 
     def value(self, name: str, operands: Operands = (), type_: Type | None = None, /, **attributes: Any) -> Value:
         """Make an op of one result, and return the result."""
@@ -106,7 +105,7 @@ class Builder:
 
     def region(self, types: Iterable[Type], terminator: str, fill: Callable[..., Sequence[Value]]) -> Region:
         """A region of one block: `fill(builder, *arguments)` returns the terminator's operands."""
-        inner = Builder(Block(types), None, self.location)
+        inner = self.at_end(Block(types))
         inner.op(terminator, fill(inner, *inner.block.arguments), ())
         return Region(inner.block)
 

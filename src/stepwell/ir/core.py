@@ -88,7 +88,7 @@ class Operation:
     ) -> None:
         self.name = name
         self.definition = DEFINITIONS.get(name, UNREGISTERED)
-        self.operands = [*operands]
+        self.operands = list(operands)
         self.results: list[Value] = []
         for type_ in types:  # A comprehension would cost a call, and no code in the compiler runs more often.
             self.results.append(Value(type_, self))
@@ -189,12 +189,9 @@ class Operation:
     def walk(self, *names: str) -> list[Operation]:
         """This op and all inside it, outermost first; with `names`, only those. Safe to iterate while rewriting."""
         found = [self]
-        if self.regions:
-            self._collect(found)
-        if not names:
-            return found
-        wanted = set(names)
-        return [op for op in found if op.name in wanted]
+        self._collect(found)
+        wanted = set(names) if names else None
+        return [op for op in found if op.name in wanted] if wanted else found
 
     def _collect(self, found: list[Operation]) -> None:
         for region in self.regions:
@@ -291,7 +288,7 @@ class Block:
     __slots__ = ("arguments", "first", "last", "parent", "symbols")
 
     def __init__(self, types: Iterable[Type] = ()) -> None:
-        self.arguments = [Value(type_, None, self) for type_ in types] if types else []
+        self.arguments = [Value(type_, None, self) for type_ in types]
         self.first: Operation | None = None
         self.last: Operation | None = None
         self.parent: Region | None = None

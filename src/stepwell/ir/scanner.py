@@ -16,7 +16,7 @@ T = TypeVar("T")
 MAX_NESTING = 64
 """How deep regions, attributes and types may nest."""
 
-_skip_space = re.compile(r"\s*+(?://[^\n]*+\s*+)*+").match
+_SPACE = re.compile(r"(?:\s+|//[^\n]*)*+")
 _INTEGER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,64}|[0-9]{1,64})")
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
 _WORD = re.compile(r"[^\W\d][\w$.]*")
@@ -37,7 +37,7 @@ class Scanner:
         self.advance_to(0)
 
     def advance_to(self, position: int) -> None:
-        space = _skip_space(self.text, position)
+        space = _SPACE.match(self.text, position)
         assert space is not None
         self.position = space.end()
 
