@@ -33,8 +33,7 @@ def stablehlo_decompose(module: Operation, context: Context) -> None:
     """
     for op in module.walk(*BOUNDS):
         meet_accuracy(op)
-    names = {name for rule in REWRITES for name in rule.names}
-    ops = module.walk("stablehlo.composite", *names)
+    ops = module.walk("stablehlo.composite", *(name for rule in REWRITES for name in rule.names))
     composites = [op for op in ops if op.name == "stablehlo.composite"]
     for op in composites:
         types = [result.type for result in op.results]
