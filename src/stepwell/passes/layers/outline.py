@@ -73,7 +73,7 @@ class _Repeat:
     def _belongs_inside(self, op: Operation) -> bool:
         if op in self.taken or op.regions or not is_movable(op):
             return False
-        is_index = op.has("elementwise") and op.result.type.is_integer
+        is_index = op.name in ("stablehlo.add", "stablehlo.subtract") and op.result.type.is_integer
         return op.name in _CHEAP or is_index or self._is_private(op)
 
     def _add(self, op: Operation, depth: int) -> None:

@@ -1,7 +1,7 @@
 """Finds the layers of an unrolled network: runs of ops that repeat, and can be cut apart at no cost.
 
-Only the *spine* is compared: the products, and the ops that depend on one. A cut must not part two ops that would
-have been fused, so every value that crosses it must be one that is stored anyway.
+Only the *spine* is compared: the products and reductions, and the ops that depend on one. A cut must not part two ops
+that would have been fused, so every value that crosses it must be one that is stored anyway.
 """
 
 from __future__ import annotations
@@ -17,7 +17,9 @@ _LEAST_OPS = 8
 _PERIODS_TRIED = 12
 _NEIGHBOURS = 12
 """A layer may have this many products of one shape."""
+_STARTS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.reduce")
 _STORED = ("stablehlo.dynamic_update_slice", "stablehlo.scatter")
+_ARITHMETIC = {f"stablehlo.{name}" for name in ("add", "subtract", "multiply", "divide", "maximum", "tanh", "logistic")}
 _CHOOSES_A_LAYOUT = ("stablehlo.convolution", "stablehlo.reduce_window")
 """Their layouts spread through the whole program, which a function's boundary would stop."""
 
@@ -26,7 +28,7 @@ def find_spine(block: Block) -> dict[Operation, int]:
     spine: dict[Operation, int] = {}
     for op in block:
         operands = (*op.operands, *op.captures()) if op.regions else op.operands
-        if op.name == "stablehlo.dot_general" or any(operand.owner in spine for operand in operands):
+        if op.name in _STARTS or any(operand.owner in spine for operand in operands):
             spine[op] = len(spine)
     return spine
 
@@ -46,7 +48,7 @@ def _is_stored(op: Operation, spine: dict[Operation, int]) -> bool:
     """An update, what a product reads, and a sum of two whole arrays with several readers, such as a residual."""
     if op.name in _STORED:
         return True
-    if not op.has("elementwise") or op.name == "stablehlo.convert":
+    if op.name not in _ARITHMETIC:
         return False
     whole = {x for x in op.operands if x.owner in spine and not x.made_by("stablehlo.broadcast_in_dim")}
     users = op.result.uses
@@ -90,11 +92,15 @@ def find_repeats(block: Block) -> Iterator[list[list[Operation]]]:
         end = 0
         for is_same, run in itertools.groupby([x == y for x, y in zip(outlines, outlines[period:], strict=False)]):
             start, end = end, end + len(list(run))
-            first = next((at for at in range(start, min(start + period, end)) if free[at] and free[at + period]), end)
-            cuts = (
-                list(itertools.takewhile(free.__getitem__, range(first, end + period + 1, period))) if is_same else []
+            firsts = [at for at in range(start, min(start + period, end)) if free[at]] if is_same else []
+            choices = (
+                list(itertools.takewhile(free.__getitem__, range(at, end + period + 1, period))) for at in firsts
             )
+            cuts = max(
+                choices, key=lambda cuts: (len(cuts), cuts), default=[]
+            )  # The first layer's start often differs.
             if len(cuts) > LEAST_REPEATS:
+                first = cuts[0]
                 outlines[first : cuts[-1]] = ops[first : cuts[-1]]  # No longer period may take them again.
                 free[first + 1 : cuts[-1]] = [False] * (cuts[-1] - first - 1)
                 yield [ops[at : at + period] for at in cuts[:-1]]
