@@ -19,7 +19,14 @@ from stepwell.ir import Dense, MemRefType, Operation, symbols
 from stepwell.sizes import round_up
 from stepwell.target import Target
 
+_MANY_CALLS = 64
 _NEEDS_THE_PROGRAM = ("func.call", "memref.alloc", "memref.get_global")
+
+
+def _only_calls(function: Operation) -> bool:
+    """Whether it is a long list of calls, with no loop of its own work. Optimising one is slow, and gains nothing."""
+    loops = function.walk("scf.for", "scf.while", "scf.forall", "cf.br", "cf.cond_br")
+    return len(function.walk("func.call")) > _MANY_CALLS and all(loop.walk("func.call") for loop in loops)
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,8 @@ class Program:
             position += RESULT not in attributes
             pointer = f.emit(f"load ptr, ptr {f.emit(f'getelementptr ptr, ptr %buffers, i64 {slot}')}")
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
-        self._finish(f, function, f"define i32 @{symbol}(ptr %buffers, ptr %call)")
+        header = f"define i32 @{symbol}(ptr %buffers, ptr %call){' noinline optnone' * _only_calls(function)}"
+        self._finish(f, function, header)
         workspace, self.workspace = self.workspace, shared
         return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, resumes=True)
 

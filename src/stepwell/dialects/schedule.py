@@ -45,6 +45,8 @@ class Loops:
     """
     sum_block: int = 0
     """No float sum takes more steps than this before it is added to a total of such blocks. 0 sets no limit."""
+    rolled: int | None = None
+    """A loop of the register tile that the epilogue runs as a loop, from the stack. That makes less code."""
     prefetch: tuple[int, ...] = ()
     """The arrays that are asked for ahead of time, counting those that it reads and then its result."""
     on_bits: bool = False

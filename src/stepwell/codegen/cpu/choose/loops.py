@@ -18,7 +18,7 @@ from stepwell.codegen.cpu.choose.flat_tile import flat_tile
 from stepwell.codegen.cpu.choose.reduction_tile import choose_tile
 from stepwell.codegen.cpu.sweeps.extremes import float_extreme, on_bits
 from stepwell.codegen.cpu.sweeps.kernel import Kernel
-from stepwell.codegen.cpu.sweeps.legality import may_shift
+from stepwell.codegen.cpu.sweeps.legality import may_roll, may_shift
 from stepwell.dialects.schedule import Loops
 from stepwell.ir import Context, reason_of
 from stepwell.nests.access import Access
@@ -42,6 +42,7 @@ _FUNCTION_COST = 8
 """A maths op that costs more than this is a polynomial, and so a long chain."""
 _ONE_FUNCTION, _MANY_FUNCTIONS = 24, 50
 """Costs of bodies. The larger a body, the fewer copies of it fit in the registers."""
+_LONG_EPILOGUE = 20
 _LONG_EXTREME = 256
 """Fewer steps would not repay finishing three integer accumulators in place of one float."""
 _SHIFT_WASTE = 1 / 80
@@ -169,6 +170,13 @@ def _shifted(sweep: Sweep, tile: Tile) -> tuple[int, ...]:
     )
 
 
+def _rolled(sweep: Sweep, tile: Tile) -> int | None:
+    """A transcendental function on a whole register tile is hundreds of instructions, and spills the tile anyway."""
+    rows = (loop for loop, extent in enumerate(tile.extents) if extent > 1 and may_roll(sweep, loop, tile.lanes))
+    is_long = sum(nest.cost for nest in sweep.nests[1:]) > _LONG_EPILOGUE
+    return next(rows, None) if is_long and tile.lanes and tile.extents[tile.lanes[0]] > tile.width else None
+
+
 def _sum_block(sweep: Sweep, tile: Tile) -> int:
     """The error of a float sum grows with the number of steps that add to one accumulator."""
     main = sweep.main
@@ -222,6 +230,7 @@ def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) ->
         tile.width,
         shift=_shifted(sweep, tile),
         sum_block=_sum_block(sweep, tile),
+        rolled=_rolled(sweep, tile),
         on_bits=is_on_bits,
     )
     if not alone:

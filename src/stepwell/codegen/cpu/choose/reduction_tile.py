@@ -44,6 +44,7 @@ _FLOAT_LATENCY, _ORDERED_LATENCY = 3.6, 6
 """Of the chain through an accumulator: before its float op's own cost, and for a body that must run in order."""
 _SUM_OF_LANES_CYCLES, _FINISH_CYCLES, _SCATTERED_LANE_CYCLES = 6.0, 0.5, 3
 """To finish an accumulator: across its lanes, for each contiguous access, and for each lane of any other access."""
+_MANY_VECTORS = 4
 _ENOUGH_ROWS = 24
 """Among loops this long, any tile leaves only a small tail."""
 
@@ -104,6 +105,11 @@ class _Reduction:
             if is_worth:
                 found[value] = cycles
         return found
+
+    def is_contiguous(self, loop: int) -> bool:
+        """Whether each input has neighbours along the loop, or has them for free once it is packed."""
+        strides = (abs(x.strides[loop]) for x in self.nest.reads if not (x.source and self.packable.get(x.source)))
+        return max(strides, default=0) <= 1
 
     def tiles(self, loop: int) -> list[Tile]:
         """The best tile for each likely pair of unrolled loops, with this loop along the lanes."""
@@ -222,5 +228,9 @@ def choose_tile(nests: Sequence[Nest], target: Target, packable: Packable | None
     reduction = _Reduction(nest, nests[1:], target, packable or {})
     loops = range(len(nest.sizes)) if all(reduction.combiners) else nest.parallel
     longest = max((min(nest.sizes[loop], reduction.lanes) for loop in loops), default=0)
-    tiles = [tile for loop in loops if 2 * nest.sizes[loop] > longest for tile in reduction.tiles(loop)]
+    loops = [loop for loop in loops if 2 * nest.sizes[loop] > longest]
+    plain = [loop for loop in loops if loop in nest.parallel and nest.sizes[loop] >= _MANY_VECTORS * reduction.lanes]
+    if any(reduction.is_contiguous(loop) and nest.outputs[0].access.strides[loop] == 1 for loop in plain):
+        loops = list(filter(reduction.is_contiguous, loops))  # Gathering lanes one by one could not win.
+    tiles = [tile for loop in loops for tile in reduction.tiles(loop)]
     return min(tiles, key=lambda tile: tile.cycles, default=scalar)

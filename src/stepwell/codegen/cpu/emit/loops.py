@@ -166,24 +166,47 @@ class SweepEmitter:
         return Body(memory, self._lanes(point), values)
 
     def _tile(self, spans: Spans) -> None:
-        lb, main, points = self.lb, self.main, self._points(spans)
-        results: list[dict[Access, Value]] = [{} for _ in points]
-        nests = self.sweep.nests
+        lb, main, points, rolled = self.lb, self.main, self._points(spans), self.schedule.rolled
         # Around a reduction, loads stay where they are: the registers are for its accumulators. With two loops along
         # the lanes, a load is also a shuffle, and is worth hoisting.
         memory = Memory(lb, lb.depth if main.reductions and len(self.schedule.lanes) < 2 else self.floor, self)
         self._prefetch(self.each_tile, points, [{}])
-        if main.reductions:
-            nests = nests[1:]
-            for (number, output), value in self._reduction(memory, spans, points).items():
-                results[number][main.outputs[output].access] = value
-        is_in_place = self.sweep.is_in_place
-        for point, known in zip(points, results, strict=True):
-            for nest in nests:
+        results: list[dict[Access, Value]] = [{} for _ in points]
+        for (number, output), value in (self._reduction(memory, spans, points) if main.reductions else {}).items():
+            results[number][main.outputs[output].access] = value
+        if rolled is not None and spans[rolled].extent > 1:
+            self._finish_by_rows(spans, rolled, results)
+        else:
+            self._finish(memory, spans, results)
+
+    def _finish(self, memory: Memory, spans: Spans, results: list[dict[Access, Value]]) -> None:
+        """Run the elementwise nests on each point's `results`, and store."""
+        lb, is_in_place = self.lb, self.sweep.is_in_place
+        for point, known in zip(self._points(spans), results, strict=True):
+            for nest in self.sweep.nests[bool(self.main.reductions) :]:
                 body = self._body(Memory(lb, lb.depth, self) if is_in_place else memory, nest, point, spans, known)
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
             self._store(memory, {x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point)
+
+    def _finish_by_rows(self, spans: Spans, loop: int, results: list[dict[Access, Value]]) -> None:
+        """The same in a loop over the tile's rows, which wait on the stack."""
+        lb, (output,), (counter, start, rows) = self.lb, self.main.outputs, spans[loop]
+        in_row = self._points({**spans, loop: Span(counter, start, 1)})
+        lanes = [self._lanes(point) for point in in_row]
+        *places, length = itertools.accumulate(lanes, initial=0)
+        stack = Address(lb.stack(rows * length, output.value.type), {}, 0)
+        for point, known in zip(self._points(spans), results, strict=True):
+            number, row = in_row.index({**point, loop: Span(counter, start, 1)}), point[loop].start - start
+            Memory(lb, 0, None).store(known[output.access], stack + row * length + places[number], range(lanes[number]))
+
+        def finish(row: Value) -> None:
+            memory, held = Memory(lb, lb.depth, self), stack.stepped(row, length)
+            values = [{output.access: memory.load(held + at, range(n))} for at, n in zip(places, lanes, strict=True)]
+            index = lb.index({counter: 1, row: 1}) if counter else row
+            self._finish(memory, {**spans, loop: Span(index, start, 1)}, values)
+
+        lb.loop(lb.constant(0), lb.constant(rows), 1, finish)
 
     def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
         """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from stepwell.codegen.cpu.sweeps.kernel import Kernel
 from stepwell.codegen.cpu.sweeps.lanes import is_vectorizable
@@ -22,6 +23,17 @@ def may_shift(sweep: Sweep, loop: int, extent: int) -> bool:
     )
     stores = any(op.name == "memref.store" for op in sweep.main.ops)
     return sweep.sizes[loop] > extent and not (has_panels or stores or sweep.is_in_place)
+
+
+def may_roll(sweep: Sweep, loop: int, lanes: Sequence[int]) -> bool:
+    """Whether the epilogue can take one row of a register tile at a time."""
+    jumps = (
+        jump
+        for access in sweep.writes + [x for nest in sweep.nests[1:] for x in nest.accesses]
+        for jump in access.jumps
+    )
+    is_row = loop in sweep.main.parallel and loop not in lanes and len(sweep.main.outputs) == 1
+    return is_row and bool(sweep.main.reductions) and all(jump.loop != loop for jump in jumps)
 
 
 def merged(kernel: Kernel, sweep: Sweep, schedule: Loops) -> Sweep:
@@ -46,6 +58,7 @@ def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
     require(len(block) == len(split) and 0 not in block, "'block' must have a positive size for each split loop")
     require(all(x in parallel and may_shift(sweep, x, tile[x]) for x in schedule.shift), "a loop cannot be shifted")
     require(max(schedule.prefetch, default=0) <= len(sweep.reads), "'prefetch' names an array that it does not have")
+    require(schedule.rolled is None or may_roll(sweep, schedule.rolled, lanes), "the epilogue cannot be rolled")
     require(schedule.sum_block != 1, "'sum_block' cannot be 1")
     if not is_associative(main):
         is_in_order = list(schedule.order[len(parallel) :]) == main.reductions and parallel.issuperset(lanes)
