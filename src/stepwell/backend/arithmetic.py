@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from stepwell.backend.function import Function, intrinsic_suffix, literal, llvm_type, part_types, translates
 from stepwell.errors import CompileError
 from stepwell.ir import Dense, Operation, Type, Value, VectorType, splat_of
+from stepwell.ir.operators import Operators
 from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, tf32
 
 _INSTRUCTIONS = {
@@ -276,47 +277,31 @@ def _complex_part(f: Function, op: Operation) -> str:
 
 
 @dataclass
-class Index:
-    """An i64 with Python's arithmetic, which folds constants."""
+class Index(Operators):
+    """An i64 in LLVM's text, with `+`, `*`, `//` and `%`. Adding 0, and multiplying by 0 or 1, make no instruction."""
 
     f: Function
     text: str
 
-    def _text(self, other: Index | int) -> str:
-        return other.text if isinstance(other, Index) else str(other)
+    def like(self, other: Index | int) -> Index:
+        return other if isinstance(other, Index) else Index(self.f, str(other))
 
-    def __add__(self, other: Index | int) -> Index:
-        right = self._text(other)
-        if "0" in (self.text, right):
-            return Index(self.f, right if self.text == "0" else self.text)
-        return Index(self.f, self.f.emit(f"add i64 {self.text}, {right}"))
-
-    def __mul__(self, other: Index | int) -> Index:
-        right = self._text(other)
-        if "1" in (self.text, right):
-            return Index(self.f, right if self.text == "1" else self.text)
-        return Index(self.f, "0" if "0" in (self.text, right) else self.f.emit(f"mul i64 {self.text}, {right}"))
-
-    __radd__ = __add__
-    __rmul__ = __mul__
+    def operate(self, symbol: str, other: Index) -> Index:
+        if symbol == "%":
+            return self + -(self // other * other)
+        if symbol == "//":
+            is_positive = other.text.isdigit() and other.text != "0"
+            divisor = other.text if is_positive else self.f.call("llvm.smax.i64", "i64", [f"i64 {other.text}", "i64 1"])
+            return Index(self.f, _rounded_quotient(self.f, i64, self.text, divisor, up=False))
+        instruction, neutral = {"+": ("add", "0"), "*": ("mul", "1")}[symbol]
+        if neutral in (self.text, other.text):
+            return other if self.text == neutral else self
+        if "0" in (self.text, other.text):
+            return Index(self.f, "0")
+        return Index(self.f, self.f.emit(f"{instruction} i64 {self.text}, {other.text}"))
 
     def __neg__(self) -> Index:
         return self * -1
-
-    def __floordiv__(self, other: Index | int) -> Index:
-        divisor = self._text(other)
-        if isinstance(other, Index):
-            divisor = self.f.call("llvm.smax.i64", "i64", [f"i64 {divisor}", "i64 1"])
-        return Index(self.f, _rounded_quotient(self.f, i64, self.text, divisor, up=False))
-
-    def __rfloordiv__(self, other: int) -> Index:
-        return Index(self.f, str(other)) // self
-
-    def __mod__(self, other: Index | int) -> Index:
-        return self + -(self // other * other)
-
-    def __rmod__(self, other: int) -> Index:
-        return Index(self.f, str(other)) % self
 
 
 @translates("affine.apply", "affine.min", "affine.max")

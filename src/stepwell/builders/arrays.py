@@ -10,20 +10,19 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.stablehlo import DotDimensions, applying
-from stepwell.ir import Builder, Dense, Operation, Outcome, Rewrite, TensorType, Type, Value
+from stepwell.ir import Builder, Dense, TensorType, Type, Value
+from stepwell.ir.operators import Operators
 from stepwell.ir.types import ComplexType, i32, wrap_integer
 
-
-def _binary(name: str, swap: bool = False, **attributes: str) -> Callable[[Array, Operand], Array]:
-    def method(x: Array, y: Operand) -> Array:
-        pair = broadcast_together(x, x.like(y))
-        return apply(name, *(reversed(pair) if swap else pair), **attributes)
-
-    return method
+_OPS = {
+    "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder",
+    "&": "and", "|": "or", "^": "xor", "<<": "shift_left", ">>": "shift_right_logical",
+}  # fmt: skip
+_DIRECTIONS = {"<": "LT", "<=": "LE", ">": "GT", ">=": "GE", "==": "EQ", "!=": "NE"}
 
 
 @dataclass(frozen=True, eq=False)
-class Array:
+class Array(Operators):
     b: Builder
     value: Value
 
@@ -43,22 +42,10 @@ class Array:
     def element(self) -> Type:
         return self.value.type.element
 
-    __add__ = __radd__ = _binary("add")
-    __sub__ = _binary("subtract")
-    __rsub__ = _binary("subtract", swap=True)
-    __mul__ = __rmul__ = _binary("multiply")
-    __truediv__ = _binary("divide")
-    __mod__ = _binary("remainder")
-    __and__ = _binary("and")
-    __or__ = _binary("or")
-    __xor__ = _binary("xor")
-    __lshift__ = _binary("shift_left")
-    __rshift__ = _binary("shift_right_logical")
-    __lt__ = _binary("compare", comparison_direction="LT")
-    __le__ = _binary("compare", comparison_direction="LE")
-    __gt__ = _binary("compare", comparison_direction="GT")
-    __ge__ = _binary("compare", comparison_direction="GE")
-    equals = _binary("compare", comparison_direction="EQ")
+    def operate(self, symbol: str, other: Array) -> Array:
+        if symbol in _DIRECTIONS:
+            return apply("compare", *broadcast_together(self, other), comparison_direction=_DIRECTIONS[symbol])
+        return apply(_OPS[symbol], *broadcast_together(self, other))
 
     def __neg__(self) -> Array:
         return apply("negate", self)
@@ -229,26 +216,3 @@ def for_loop(b: Builder, count: int, inits: Sequence[Array], body: Callable[...,
     types = [operand.type for operand in operands]
     regions = [traced(lambda i, *_: [i < count]), traced(lambda i, *carried: [i + 1, *body(i, *carried)])]
     return [Array(b, result) for result in b.op("stablehlo.while", operands, types, regions=regions).results[1:]]
-
-
-Decomposition = Callable[..., Array | Sequence[Array] | None]
-
-
-def decomposition(*names: str) -> Callable[[Decomposition], Rewrite]:
-    """Make a rewrite of `function(op, *operands as arrays)`, which returns the results or, to leave the op, None."""
-
-    def wrap(function: Decomposition) -> Rewrite:
-        def rule(op: Operation, b: Builder) -> Outcome:
-            if not all(isinstance(x.type, TensorType) and x.type.is_static for x in (*op.operands, *op.results)):
-                return None
-            if op.results and op.is_pure and not any(result.type.size for result in op.results):
-                return [zeros(b, result.shape, result.type.element).value for result in op.results]
-            found = function(op, *(Array(b, operand) for operand in op.operands))
-            if found is None:
-                return None
-            return found.value if isinstance(found, Array) else [x.value for x in found]
-
-        rule.__name__ = function.__name__
-        return Rewrite(names, rule)
-
-    return wrap

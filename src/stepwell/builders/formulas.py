@@ -8,18 +8,32 @@ from typing import Any
 
 from stepwell.ir.builder import Builder, splat_of
 from stepwell.ir.core import Block, Operation, Value
+from stepwell.ir.operators import Operators
 from stepwell.ir.types import FloatType, IntegerType, Type, i1
+
+# The op or the predicate of each operator, on floats and on integers.
+_OPS = {
+    "+": ("arith.addf", "arith.addi"),
+    "-": ("arith.subf", "arith.subi"),
+    "*": ("arith.mulf", "arith.muli"),
+    "/": ("arith.divf", "arith.divsi"),
+}
+_INTEGER_OPS = {"&": "arith.andi", "|": "arith.ori", "^": "arith.xori", "<<": "arith.shli", ">>": "arith.shrui"}
+_PREDICATES = {
+    "<": ("olt", "slt"), "<=": ("ole", "sle"), ">": ("ogt", "sgt"), ">=": ("oge", "sge"),
+    "==": ("oeq", "eq"), "!=": ("une", "ne"),
+}  # fmt: skip
 
 
 class Emitter:
-    """Makes ops, and each constant once. Its builder may only move forward within one block."""
+    """Makes ops, and each constant once in a block. Within a block, its builder may only move forward."""
 
     def __init__(self, b: Builder, has_fma: bool = False, has_half: bool = False) -> None:
         self.b = b
         self.has_fma = has_fma
         self.has_half = has_half
         """Whether the target converts between f16 and f32."""
-        self._constants: dict[tuple[Type, float, float], Scalar] = {}
+        self._constants: dict[tuple[Block, Type, float, float], Scalar] = {}
 
     def inside(self, b: Builder) -> Emitter:
         return Emitter(b, self.has_fma, self.has_half)
@@ -29,7 +43,7 @@ class Emitter:
         return Scalar(self, self.b.insert(op).results[0])
 
     def constant(self, number: float, type_: Type) -> Scalar:
-        key = type_, number, math.copysign(1, number)
+        key = self.b.block, type_, number, math.copysign(1, number)
         if key not in self._constants:
             self._constants[key] = Scalar(self, self.b.constant(number, type_))
         return self._constants[key]
@@ -45,31 +59,11 @@ def with_emitters(ops: Iterable[Operation], **features: bool) -> Iterator[tuple[
         yield op, emitter
 
 
-def _binary(on_floats: str, on_integers: str, swap: bool = False) -> Callable[[Scalar, Scalar | float], Scalar]:
-    def method(self: Scalar, other: Scalar | float) -> Scalar:
-        operands = (self.like(other), self) if swap else (self, self.like(other))
-        return self.emitter.op(on_floats if self.type.is_float else on_integers, operands, self.type)
-
-    return method
-
-
-def _bitwise(name: str) -> Callable[[Scalar, Scalar | int], Scalar]:
-    return lambda self, other: self.apply(name, other)
-
-
-def _comparison(on_floats: str, on_integers: str) -> Callable[[Scalar, Scalar | float], Scalar]:
-    def method(self: Scalar, other: Scalar | float) -> Scalar:
-        name, predicate = ("arith.cmpf", on_floats) if self.type.is_float else ("arith.cmpi", on_integers)
-        return self.emitter.op(name, (self, self.like(other)), self.type.with_element(i1), predicate=predicate)
-
-    return method
-
-
 def _unary(name: str) -> Callable[[Scalar], Scalar]:
     return lambda self: self.apply(name)
 
 
-class Scalar:
+class Scalar(Operators):
     """A value. A Python number beside it becomes a constant of its type. Integers are signed, but `>>` is logical."""
 
     __slots__ = ("emitter", "type", "value")
@@ -79,8 +73,25 @@ class Scalar:
         self.value = value
         self.type = value.type
 
-    def like(self, other: Scalar | float) -> Scalar:
-        return other if isinstance(other, Scalar) else self.emitter.constant(other, self.type)
+    @staticmethod
+    def of(b: Builder, value: Value) -> Scalar:
+        """For code that has a builder, and needs no feature of the target."""
+        return Scalar(Emitter(b), value)
+
+    def like(self, other: Scalar | Value | float) -> Scalar:
+        if isinstance(other, Scalar):
+            return other
+        return Scalar(self.emitter, other) if isinstance(other, Value) else self.emitter.constant(other, self.type)
+
+    def operate(self, symbol: str, other: Scalar) -> Scalar:
+        column = 0 if self.type.is_float else 1
+        if symbol in _PREDICATES:
+            return self.compare(_PREDICATES[symbol][column], other)
+        return self.emitter.op(_INTEGER_OPS.get(symbol) or _OPS[symbol][column], (self, other), self.type)
+
+    def compare(self, predicate: str, other: Scalar | Value | float) -> Scalar:
+        name = "arith.cmpf" if self.type.is_float else "arith.cmpi"
+        return self.emitter.op(name, (self, self.like(other)), self.type.with_element(i1), predicate=predicate)
 
     def apply(self, name: str, *others: Scalar | float) -> Scalar:
         return self.emitter.op(name, (self, *map(self.like, others)), self.type)
@@ -88,23 +99,6 @@ class Scalar:
     def cast(self, name: str, element: Type) -> Scalar:
         return self.emitter.op(name, (self,), self.type.with_element(element))
 
-    __add__ = __radd__ = _binary("arith.addf", "arith.addi")
-    __sub__ = _binary("arith.subf", "arith.subi")
-    __rsub__ = _binary("arith.subf", "arith.subi", swap=True)
-    __mul__ = __rmul__ = _binary("arith.mulf", "arith.muli")
-    __truediv__ = _binary("arith.divf", "arith.divsi")
-    __rtruediv__ = _binary("arith.divf", "arith.divsi", swap=True)
-    __and__ = _bitwise("arith.andi")
-    __or__ = _bitwise("arith.ori")
-    __xor__ = _bitwise("arith.xori")
-    __lshift__ = _bitwise("arith.shli")
-    __rshift__ = _bitwise("arith.shrui")
-    __lt__ = _comparison("olt", "slt")
-    __le__ = _comparison("ole", "sle")
-    __gt__ = _comparison("ogt", "sgt")
-    __ge__ = _comparison("oge", "sge")
-    equals = _comparison("oeq", "eq")
-    differs = _comparison("une", "ne")
     __abs__ = _unary("math.absf")
     sqrt = _unary("math.sqrt")
     floor = _unary("math.floor")
@@ -172,16 +166,16 @@ class Scalar:
         return self.floor().equals(self)
 
     def at_most(self, limit: Scalar | float) -> Scalar:
-        """NaN stays NaN. On x86 this comparison and select are one instruction, which `arith.minimumf` is not."""
-        return select(self > limit, limit, self)
+        """NaN stays NaN. On x86 a float comparison and select are one instruction, and `arith.minimumf` is not."""
+        return select(self > limit, limit, self) if self.type.is_float else self.apply("arith.minsi", limit)
 
     def at_least(self, limit: Scalar | float) -> Scalar:
-        return select(self < limit, limit, self)
+        return select(self < limit, limit, self) if self.type.is_float else self.apply("arith.maxsi", limit)
 
 
-def select(condition: Scalar, then: Scalar | float, otherwise: Scalar | float) -> Scalar:
-    model = then if isinstance(then, Scalar) else otherwise
-    assert isinstance(model, Scalar)
+def select(condition: Scalar, then: Scalar | Value | float, otherwise: Scalar | Value | float) -> Scalar:
+    model = condition.like(then if isinstance(then, Scalar | Value) else otherwise)
+    assert isinstance(then, Scalar | Value) or isinstance(otherwise, Scalar | Value), "two numbers have no type"
     return condition.emitter.op("arith.select", (condition, model.like(then), model.like(otherwise)), model.type)
 
 

@@ -38,6 +38,18 @@ def mixed(op: Operation, name: str) -> list[int | Value]:
     return merge_mixed(op[f"static_{name}"], op.group(name))
 
 
+def folded(item: int | Value) -> int | Value:
+    """The integer that a scalar constant holds. Anything else stays as it is."""
+    if isinstance(item, Value) and item.type.element is item.type and isinstance(number := splat_of(item), int):
+        return int(number)
+    return item
+
+
+def result_sizes(op: Operation, dynamic: Sequence[Value]) -> list[int | Value]:
+    """The sizes of an op's result, given the operands that stand for the dynamic ones."""
+    return merge_mixed([None if size == DYNAMIC else size for size in op.result.shape], dynamic)
+
+
 def shape_of(sizes: Sequence[int | Value | None]) -> tuple[int, ...]:
     return tuple(DYNAMIC if size is None or isinstance(size, Value) else size for size in sizes)
 

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
+from stepwell.builders.indices import index_value
 from stepwell.dialects import linalg, memref, tensor
 from stepwell.ir import Affine, AffineMap, Builder, MemRefType, Operation, Value, affine
 from stepwell.ir.types import i1, index, row_major
@@ -62,15 +63,6 @@ def _tensor_operand(b: Builder, access: Access, sizes: tuple[int, ...]) -> Opera
     shape, window, map_ = _tensor_view(access.on(None), sizes, access.source.shape)
     view = tensor.reshape(b, access.source, shape)
     return (view if window == list(shape) else tensor.extract_slice(b, view, [0] * len(shape), window)), map_
-
-
-def index_value(b: Builder, terms: Sequence[tuple[Value, int]], constant: int) -> Value:
-    """`constant + sum(value * factor)`"""
-    values = [v if factor == 1 else b.value("arith.muli", [v, b.constant(factor)]) for v, factor in terms if factor]
-    total, *others = values + ([b.constant(constant)] if constant or not values else [])
-    for other in others:
-        total = b.value("arith.addi", [total, other])
-    return total
 
 
 def _memref_operand(b: Builder, access: Access, sizes: tuple[int, ...]) -> Operand:

@@ -9,6 +9,7 @@ from stepwell.dialects import linalg, scf
 from stepwell.ir import Block, Builder, Operation, Outcome, Value, rewrite, splat_of
 from stepwell.ir.definition import SEGMENTS
 from stepwell.ir.types import i1
+from stepwell.passes.rules import rewrites_in
 
 T = TypeVar("T")
 
@@ -142,11 +143,4 @@ def drop_true_assertion(op: Operation, b: Builder) -> Outcome:
     return [] if splat_of(op.operands[0]) else None
 
 
-REWRITES = [
-    inline_taken_region,
-    drop_branch_results,
-    unroll_trivial_loop,
-    drop_loop_carries,
-    drop_unused_operands,
-    drop_true_assertion,
-]
+REWRITES = rewrites_in(globals())

@@ -22,6 +22,7 @@ from stepwell.ir import (
 )
 from stepwell.ir.types import i1, wrap_integer
 from stepwell.passes.general import arithmetic
+from stepwell.passes.rules import rewrites_in
 
 SMALL_CONSTANT = 1024
 """The most elements that a fold computes. Larger constants are weights, which have a pass of their own."""
@@ -166,13 +167,4 @@ def fold_affine(op: Operation, b: Builder) -> Outcome:
     return b.value(op.name, operands, map=AffineMap(counts[0], results, counts[1]))
 
 
-REWRITES = [
-    fold_arithmetic,
-    drop_neutral_scalar,
-    fold_equal_operands,
-    fold_select,
-    cancel_round_trip,
-    merge_integer_casts,
-    fold_complex_part,
-    fold_affine,
-]
+REWRITES = rewrites_in(globals())

@@ -7,16 +7,13 @@ import numpy as np
 from stepwell.dialects import tensor, views
 from stepwell.dialects.arith import as_value
 from stepwell.dialects.constraints import shapes_agree
-from stepwell.dialects.views import SLICE_LISTS, Mixed, mixed
+from stepwell.dialects.views import SLICE_LISTS, mixed
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, Outcome, Value, constant_of, rewrite, splat_of
 from stepwell.passes.general.fold_scalars import as_constant, survives_as_scalar
+from stepwell.passes.rules import rewrites_in
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 _MEMREF_RESHAPES = ("memref.collapse_shape", "memref.expand_shape")
-
-
-def _with_constants(items: Mixed) -> list[int | Value]:
-    return [known if isinstance(x, Value) and (known := splat_of(x)) is not None else x for x in items]
 
 
 def _window(op: Operation) -> list[list[int | Value]]:
@@ -81,7 +78,7 @@ def make_slice_static(op: Operation, b: Builder) -> Outcome:
     if len(op.operands) == 1 + is_insert:
         return None
     before = _window(op)
-    offsets, sizes, strides = after = [_with_constants(items) for items in before]
+    offsets, sizes, strides = after = [list(map(views.folded, items)) for items in before]
     whole, part = (op.operands[1], op.operands[0]) if is_insert else (op.operands[0], op.result)
     static = [views.split_mixed(items)[0] for items in after]
     if after == before or not all(map(views.may_fit, whole.shape, *static)):
@@ -121,7 +118,7 @@ def make_empty_static(op: Operation, b: Builder) -> Outcome:
     if not any(isinstance(known := splat_of(size), int) and known >= 0 for size in op.operands):
         return None
     given = tensor.sizes(b, op.result)
-    sizes = [x if isinstance(y, int) and y < 0 else y for x, y in zip(given, _with_constants(given), strict=True)]
+    sizes = [x if isinstance(y, int) and y < 0 else y for x, y in zip(given, map(views.folded, given), strict=True)]
     return tensor.cast(b, tensor.empty(b, sizes, op.result.type.element), op.result.type)
 
 
@@ -172,17 +169,4 @@ def fold_constant_elements(op: Operation, b: Builder) -> Outcome:
     return b.constant(Dense(type_, np.array(numbers)), type_)
 
 
-REWRITES = [
-    drop_idle_view,
-    merge_casts,
-    merge_regroupings,
-    fold_view_of_uniform,
-    make_slice_static,
-    fold_extracted_slice,
-    fold_inserted_slice,
-    make_empty_static,
-    fold_dim,
-    fold_rank,
-    fold_extracted_element,
-    fold_constant_elements,
-]
+REWRITES = rewrites_in(globals())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from stepwell.dialects import linalg, memref, scf, tensor, views
 from stepwell.dialects.constraints import shapes_agree
+from stepwell.dialects.views import folded
 from stepwell.ir import (
     DYNAMIC,
     Builder,
@@ -17,7 +18,6 @@ from stepwell.ir import (
     Value,
     constant_of,
     register_pass,
-    splat_of,
 )
 from stepwell.passes.general import arithmetic
 from stepwell.passes.general.fold_scalars import fold_affine, fold_arithmetic
@@ -40,22 +40,16 @@ _MAX_SHAPE_ELEMENTS = 64
 _AFFINE = ("affine.apply", "affine.min", "affine.max")
 
 
-def _known(value: int | Value) -> int | Value:
-    if isinstance(value, Value) and value.type.element is value.type and isinstance(number := splat_of(value), int):
-        return int(number)
-    return value
-
-
 def _arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
     """Sizes may be computed in any scalar arithmetic, so all of that on constants is folded."""
     if any(operand.type.rank or constant_of(operand) is None for operand in op.operands):
         return _same_shapes(op, refiner)
-    folded = (fold_affine if op.name in _AFFINE else fold_arithmetic)(op, Builder.before(op))
-    return [folded] if isinstance(folded, Value) else None
+    result = (fold_affine if op.name in _AFFINE else fold_arithmetic)(op, Builder.before(op))
+    return [result] if isinstance(result, Value) else None
 
 
 def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
-    choice = _known(op.operands[0])
+    choice = folded(op.operands[0])
     return [op.operands[1 if choice else 2]] if isinstance(choice, int) else _same_shapes(op, refiner)
 
 
@@ -75,7 +69,7 @@ def _same_shapes(op: Operation, refiner: Refiner) -> list[Value] | None:
 
 def _dim(op: Operation, refiner: Refiner) -> list[Value] | None:
     sharpen_operands(op)
-    shape, axis = op.operands[0].shape, _known(op.operands[1])
+    shape, axis = op.operands[0].shape, folded(op.operands[1])
     if isinstance(axis, int) and 0 <= axis < len(shape) and shape[axis] != DYNAMIC:
         return [Builder.before(op).constant(shape[axis])]
     return None
@@ -100,7 +94,7 @@ def _read(op: Operation, refiner: Refiner) -> None:
 def _extract(op: Operation, refiner: Refiner) -> list[Value] | None:
     sharpen_operands(op)
     source, *indices = op.operands
-    position = tuple(number for index in indices if isinstance(number := _known(index), int))
+    position = tuple(number for index in indices if isinstance(number := folded(index), int))
     if len(position) < len(indices) or not op.result.type.is_integer:
         return None
     dense = constant_of(source)
@@ -110,14 +104,14 @@ def _extract(op: Operation, refiner: Refiner) -> list[Value] | None:
 
 
 def _from_elements(op: Operation, refiner: Refiner) -> list[Value] | None:
-    numbers = [_known(operand) for operand in op.operands]
+    numbers = [folded(operand) for operand in op.operands]
     if len(numbers) > _MAX_SHAPE_ELEMENTS or not all(isinstance(number, int) for number in numbers):
         return None
     return [Builder.before(op).constant(Dense(op.result.type, numbers), op.result.type)]
 
 
 def _known_size(op: Operation, value: int | Value) -> int | Value:
-    size = _known(value)
+    size = folded(value)
     if isinstance(size, int) and size < 0:
         raise op.error(f"expects sizes that are not negative, found {size}")
     return size
@@ -127,8 +121,7 @@ def _sized_by(group: str) -> Rule:
     """The op has one operand in the group for each dynamic size of its result."""
 
     def rule(op: Operation, refiner: Refiner) -> None:
-        static = [None if size == DYNAMIC else size for size in op.result.shape]
-        sizes = [_known_size(op, size) for size in views.merge_mixed(static, op.group(group))]
+        sizes = [_known_size(op, size) for size in views.result_sizes(op, op.group(group))]
         op.set_group(group, views.split_mixed(sizes)[1])
         refine_shape(op.result, views.shape_of(sizes))
         refiner.refine_regions(op)
@@ -139,7 +132,7 @@ def _sized_by(group: str) -> Rule:
 def _fold_list(op: Operation, name: str) -> tuple[int, ...]:
     """Move the constants of a list from its operands to its attribute, and return it as a shape."""
     items = [
-        _known(item) if name in ("offsets", "strides") else _known_size(op, item) for item in views.mixed(op, name)
+        folded(item) if name in ("offsets", "strides") else _known_size(op, item) for item in views.mixed(op, name)
     ]
     op.attributes[f"static_{name}"], values = views.split_mixed(items)
     op.set_group(name, values)

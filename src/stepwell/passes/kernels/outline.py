@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator
 
+from stepwell.builders.indices import index_value
 from stepwell.dialects import linalg
 from stepwell.dialects.func import functions, new_function
 from stepwell.dialects.stepwell import KERNEL, WORK
@@ -26,7 +27,7 @@ from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import index
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, is_array, memref_root, op_cost, read
-from stepwell.nests.write import index_value, write
+from stepwell.nests.write import write
 
 _DISTINCT = ("memref.alloc", "memref.alloca", "memref.get_global")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from stepwell.builders.indices import ravel, unravel
 from stepwell.dialects import affine, linalg, scf, tensor, views
 from stepwell.dialects.arith import as_value, convert
 from stepwell.dialects.linalg import PARALLEL, REDUCTION
@@ -33,10 +34,6 @@ def _sum(b: Builder, *terms: int | Value) -> int | Value:
     return affine.apply(b, sum(map(dim, range(len(terms))), Affine()), terms)
 
 
-def _result_sizes(op: Operation, dynamic: Sequence[Value]) -> list[int | Value]:
-    return views.merge_mixed([None if size == DYNAMIC else size for size in op.result.shape], dynamic)
-
-
 def _parallel(
     b: Builder, inputs: Sequence[Value], sizes: Mixed, types: Sequence[Type], fill: Callable[..., Sequence[Value]]
 ) -> list[Value]:
@@ -63,12 +60,12 @@ def _from_body(block: Block) -> Callable[[Builder, list[Value]], Value]:
 
 
 def _generate(op: Operation, b: Builder) -> list[Value]:
-    return [_generated(b, _result_sizes(op, op.operands), op.result.type, _from_body(op.body))]
+    return [_generated(b, views.result_sizes(op, op.operands), op.result.type, _from_body(op.body))]
 
 
 def _splat(op: Operation, b: Builder) -> list[Value]:
     scalar, *dynamic = op.operands
-    return linalg.fill(b, scalar, tensor.empty(b, _result_sizes(op, dynamic), scalar.type)).results
+    return linalg.fill(b, scalar, tensor.empty(b, views.result_sizes(op, dynamic), scalar.type)).results
 
 
 def _pad(op: Operation, b: Builder) -> list[Value]:
@@ -96,15 +93,12 @@ def _concat(op: Operation, b: Builder) -> list[Value]:
 
 
 def _bitcast(op: Operation, b: Builder) -> list[Value]:
+    def fill(inner: Builder, x: Value) -> list[Value]:
+        return [inner.value("arith.bitcast", [x], element)]
+
     source, element = op.operands[0], op.result.type.element
     if source.type.element is not element:
-        (source,) = _parallel(
-            b,
-            [source],
-            tensor.sizes(b, source),
-            [source.type.with_element(element)],
-            lambda inner, x: [inner.value("arith.bitcast", [x], element)],
-        )
+        (source,) = _parallel(b, [source], tensor.sizes(b, source), [source.type.with_element(element)], fill)
     return [tensor.cast(b, source, op.result.type)]
 
 
@@ -121,13 +115,9 @@ def _gathered(b: Builder, source: Value, sizes: Mixed, type_: Type) -> Value:
     after = [as_value(b, size) for size in sizes]
 
     def element(inner: Builder, indices: list[Value]) -> Value:
-        flat, place = inner.constant(0), []
-        for size, position in zip(after, indices, strict=True):
-            flat = inner.value("arith.addi", [inner.value("arith.muli", [flat, size]), position])
-        for size in reversed(before):
-            place.append(inner.value("arith.remui", [flat, size]))
-            flat = inner.value("arith.divui", [flat, size])
-        return inner.value("tensor.extract", [source, place[::-1]])
+        # Given every size, `unravel` puts what overflows the first axis in an index of its own, which is dropped.
+        _, *place = unravel(inner, ravel(inner, indices, after[1:]), before)
+        return inner.value("tensor.extract", [source, place])
 
     return _generated(b, sizes, type_, element)
 
@@ -205,14 +195,8 @@ def _softmax(op: Operation, b: Builder) -> list[Value]:
     whole, row = AffineMap.identity(rank), AffineMap.select(rank, (i for i in range(rank) if i != axis))
     sizes = [size for i, size in enumerate(tensor.sizes(b, source)) if i != axis]
 
-    def run(
-        inputs: list[Value],
-        written: Value,
-        maps: Sequence[AffineMap],
-        body: Callable[..., Value],
-        reduces: bool = False,
-    ) -> Value:
-        iterators = [REDUCTION if reduces and i == axis else PARALLEL for i in range(rank)]
+    def run(inputs: list[Value], written: Value, maps: Sequence[AffineMap], body: Callable[..., Value]) -> Value:
+        iterators = [REDUCTION if maps[-1] is row and i == axis else PARALLEL for i in range(rank)]
         made = linalg.generic(b, inputs, [written], maps, iterators, lambda inner, *values: [body(inner, *values)])
         return made.result if made.results else written
 
@@ -223,7 +207,7 @@ def _softmax(op: Operation, b: Builder) -> list[Value]:
             type_ = source.type.with_shape(views.shape_of(sizes))
             init = b.value("memref.alloc", [views.split_mixed(sizes)[1], []], type_)
             linalg.fill(b, b.constant(start, element), init)
-        return run([values], init, [whole, row], lambda inner, x, total: inner.value(name, [total, x]), reduces=True)
+        return run([values], init, [whole, row], lambda inner, x, total: inner.value(name, [total, x]))
 
     def exponential(inner: Builder, x: Value, largest: Value, _: Value) -> Value:
         return inner.value("math.exp", [inner.value("arith.subf", [x, largest])])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import affine, linalg, scf
+from stepwell.dialects import affine, linalg, scf, views
 from stepwell.dialects.arith import as_value
 from stepwell.ir import Builder, Context, MemRefType, Operation, Value, register_pass
 
@@ -27,13 +27,13 @@ def _iteration(b: Builder, op: Operation, counters: Sequence[int | Value]) -> No
         b.op("memref.store", [value, output, place])
 
 
-def _loops(b: Builder, op: Operation, sizes: Sequence[int | Value], counters: Sequence[int | Value]) -> None:
-    if not sizes:
-        _iteration(b, op, counters)
-    elif sizes[0] == 1:
-        _loops(b, op, sizes[1:], [*counters, 0])
-    else:
-        scf.for_(b, 0, sizes[0], 1, (), lambda inner, counter: _loops(inner, op, sizes[1:], [*counters, counter]))
+def _loops(b: Builder, op: Operation, sizes: Sequence[int | Value]) -> None:
+    """A loop of one iteration is left out."""
+
+    def body(inner: Builder, counters: list[Value]) -> None:
+        _iteration(inner, op, views.merge_mixed([0 if size == 1 else None for size in sizes], counters))
+
+    scf.nest(b, [(0, size, 1) for size in sizes if size != 1], (), body)
 
 
 @register_pass("linalg-to-loops")
@@ -46,5 +46,5 @@ def linalg_to_loops(module: Operation, context: Context) -> None:
         if linalg.is_structured(op) and not op.results:
             b = Builder.before(op)
             if 0 not in (sizes := linalg.loop_bounds(b, op)):
-                _loops(b, op, sizes, ())
+                _loops(b, op, sizes)
             op.erase()

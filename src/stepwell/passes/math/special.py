@@ -120,10 +120,10 @@ def _exact(x: Scalar) -> Scalar:
 
 def reduce_precision(b: Builder, x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
     """`x` rounded as a smaller format would hold it, with no subnormals if its exponent is shorter."""
-    lanes = Scalar(Emitter(b), x)
-    if narrow.encoding(lanes.format).infinity is None:
-        return _reduce_precision(lanes.to(f32), exponent_bits, mantissa_bits).to(lanes.format).value
-    return _reduce_precision(lanes, exponent_bits, mantissa_bits).value
+    scalar = Scalar.of(b, x)
+    if narrow.encoding(scalar.format).infinity is None:
+        return _reduce_precision(scalar.to(f32), exponent_bits, mantissa_bits).to(scalar.format).value
+    return _reduce_precision(scalar, exponent_bits, mantissa_bits).value
 
 
 def _reduce_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Scalar:

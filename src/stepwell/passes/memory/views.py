@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from stepwell.builders.indices import index_value
 from stepwell.dialects import linalg, memref
 from stepwell.ir import AffineMap, Builder, Value
 from stepwell.ir.types import row_major
-from stepwell.nests.write import index_value
 
 _MEMCPY_BYTES = 128 << 10
 """A larger copy is a kernel, so that threads share it."""

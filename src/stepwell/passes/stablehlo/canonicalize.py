@@ -24,23 +24,20 @@ from stepwell.ir import (
 )
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.types import FloatType, bf16, f16, f32, f64, integer_range, wrap_integer
+from stepwell.passes.rules import Rule, rewrite_if, rewrites_in
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold, is_quantized
 
 _IEEE = (f16, bf16, f32, f64)
+_SHIFTS = ("shift_left", "shift_right_logical", "shift_right_arithmetic")
 
 
-def _simplifies(*names: str) -> Callable[[Callable[[Operation, Builder], Outcome]], Rewrite]:
-    """Declare a rewrite of StableHLO ops that sees only static shapes and plain numbers."""
+def _is_plain(op: Operation) -> bool:
+    return all(value.type.is_static for value in (*op.operands, *op.results)) and not is_quantized(op)
 
-    def declare(function: Callable[[Operation, Builder], Outcome]) -> Rewrite:
-        def guarded(op: Operation, b: Builder) -> Outcome:
-            is_static = all(value.type.is_static for value in (*op.operands, *op.results))
-            return function(op, b) if is_static and not is_quantized(op) else None
 
-        guarded.__name__ = function.__name__
-        return Rewrite(tuple(name if "." in name else f"stablehlo.{name}" for name in names), guarded)
-
-    return declare
+def _simplifies(*names: str) -> Callable[[Rule], Rewrite]:
+    """Declare a rewrite of StableHLO ops that sees only static shapes, and no quantized types."""
+    return rewrite_if(_is_plain, *(f"stablehlo.{name}" for name in names))
 
 
 def _splat(value: Value) -> Any:
@@ -71,12 +68,6 @@ def preserves_values(source: Type, target: Type) -> bool:
         has_range = source.exponent_bits < target.exponent_bits or (source is bf16 and target is f32)
         return has_range and source.mantissa_bits <= target.mantissa_bits
     return source.is_integer and max(map(abs, integer_range(source))) <= 2 ** (target.mantissa_bits + 1)
-
-
-@rewrite(*FOLDABLE)
-def fold_constants(op: Operation, b: Builder) -> Outcome:
-    dense = fold(op)
-    return None if dense is None else b.value("stablehlo.constant", value=dense)
 
 
 @rewrite(*(name for name in DEFINITIONS if name.startswith(("stablehlo.", "chlo.")) and not name.endswith("constant")))
@@ -111,6 +102,12 @@ def drop_identity(op: Operation, b: Builder) -> Outcome:
     return operand if operand.type is op.result.type and _IS_IDENTITY[op.name.partition(".")[2]](op) else None
 
 
+@rewrite(*FOLDABLE)
+def fold_constants(op: Operation, b: Builder) -> Outcome:
+    dense = fold(op)
+    return None if dense is None else b.value("stablehlo.constant", value=dense)
+
+
 def _neutral(name: str, type_: Type) -> float | None:
     """The y for which `x op y` is x."""
     if type_.is_integer:
@@ -121,20 +118,7 @@ def _neutral(name: str, type_: Type) -> float | None:
     return floats.get(name)
 
 
-@_simplifies(
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "maximum",
-    "minimum",
-    "and",
-    "or",
-    "xor",
-    "shift_left",
-    "shift_right_logical",
-    "shift_right_arithmetic",
-)
+@_simplifies("add", "subtract", "multiply", "divide", "maximum", "minimum", "and", "or", "xor", *_SHIFTS)
 def drop_neutral_operand(op: Operation, b: Builder) -> Outcome:
     """x * 1 -> x, and max(-inf, x) -> x. But x + 0.0 stays: it turns -0.0 into 0.0."""
     for x, y in (op.operands, op.operands[::-1]) if op.has("commutative") else (op.operands,):
@@ -306,25 +290,4 @@ def carry_less(op: Operation, b: Builder) -> Outcome:
     return op
 
 
-REWRITES = [
-    fold_empty_results,
-    drop_identity,
-    fold_constants,
-    drop_neutral_operand,
-    keep_absorbing_operand,
-    select_known,
-    merge_converts,
-    part_of_complex,
-    merge_reshapes,
-    merge_transposes,
-    merge_broadcasts,
-    merge_slices,
-    slice_at_constants,
-    update_everything,
-    drop_empty_parts,
-    iota_of_one,
-    fill_for_empty_input,
-    element_of_tuple,
-    inline_known_branch,
-    carry_less,
-]
+REWRITES = rewrites_in(globals())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from stepwell.builders.scalar_loops import Int, load, nest, store, values
+from stepwell.builders.formulas import Scalar
+from stepwell.builders.scalar_loops import load, nest, store, values
 from stepwell.dialects import affine, linalg
 from stepwell.ir import Builder, Operation, TensorType, Value
 
@@ -10,7 +11,7 @@ from stepwell.ir import Builder, Operation, TensorType, Value
 def _as_loops(op: Operation, b: Builder) -> list[Value]:
     inputs, maps = linalg.inputs(op), linalg.indexing_maps(op)
 
-    def point(loops: list[Int], *outputs: Value) -> list[Value]:
+    def point(loops: list[Scalar], *outputs: Value) -> list[Value]:
         dims = values(b, *loops)
         for index in linalg.index_ops(op):
             index.replace([dims[index["dim"]]])

@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stepwell.builders.scalar_loops import Int, loop, offsets
+from stepwell.builders.formulas import Scalar
+from stepwell.builders.scalar_loops import loop, offsets
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, f32, f64, i8, i32
@@ -202,10 +203,10 @@ def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     def swapped(x: Value) -> Value:
         return transposed(b, x, [0, 2, 1]) if x.type.rank == 3 else x
 
-    def window(x: Value, i: Int) -> tuple[list[int | Value], list[int]]:
+    def window(x: Value, i: Scalar) -> tuple[list[int | Value], list[int]]:
         return offsets(i, *[0] * (x.type.rank - 1)), [1, *x.shape[1:]]
 
-    def one_matrix(i: Int, *results: Value) -> list[Value]:
+    def one_matrix(i: Scalar, *results: Value) -> list[Value]:
         found = binding.build(routine, *(tensor.extract_slice(b, x, *window(x, i), shape=x.shape[1:]) for x in inputs))
         if [x.type for x in found] != [x.type.with_shape(x.shape[1:]) for x in results]:
             raise Unconvertible(f"does not have the result types that {target} gives for these operands")

@@ -6,10 +6,12 @@ The new values are signless, so every function here is also told the element typ
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.ir import Builder, Operation, Type, Value, splat_of
+from stepwell.builders.formulas import Scalar, select
+from stepwell.ir import Builder, Operation, Type, Value
 from stepwell.ir.types import ComplexType, IntegerType, f32, f64, i64, index
 from stepwell.passes.math.special import SPECIAL, reduce_precision
 
@@ -38,12 +40,8 @@ def _select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     return b.value("arith.select", [condition, x, y])
 
 
-def _cmpi(b: Builder, predicate: str, x: Value, y: Value | int) -> Value:
-    return b.value("arith.cmpi", [x, y if isinstance(y, Value) else b.constant(y, x.type)], predicate=predicate)
-
-
-def _cmpf(b: Builder, predicate: str, x: Value, y: Value | float) -> Value:
-    return b.value("arith.cmpf", [x, y if isinstance(y, Value) else b.constant(y, x.type)], predicate=predicate)
+def _formula(function: Callable[..., Scalar]) -> Emit:
+    return lambda b, *operands: function(*(Scalar.of(b, x) for x in operands)).value
 
 
 def _parts(b: Builder, z: Value) -> tuple[Value, Value]:
@@ -71,7 +69,7 @@ def convert(b: Builder, x: Value, source: Type, target: Type) -> Value:
     if isinstance(source, ComplexType):
         return convert(b, b.value("complex.re", [x]), source.part, target)
     if kind_of(target) == "bool":
-        return _cmpf(b, "une", _widened(b, x), 0.0) if source.is_float else _cmpi(b, "ne", x, 0)
+        return Scalar.of(b, _widened(b, x)).differs(0).value
     if source.is_float:
         x = _widened(b, x)
         if target.is_integer:
@@ -90,10 +88,8 @@ def order_key(b: Builder, x: Value) -> Value:
     """A signed integer that orders floats as -NaN < -inf < ... < -0 < +0 < ... < +inf < +NaN."""
     if x.type.width not in (16, 32, 64):
         x = _widened(b, x)
-    type_ = IntegerType(x.type.width)
-    bits = b.value("arith.bitcast", [x], type_)
-    sign = b.value("arith.shrsi", [bits, b.constant(type_.width - 1, type_)])
-    return b.value("arith.xori", [bits, b.value("arith.shrui", [sign, b.constant(1, type_)])])
+    bits = Scalar.of(b, x).bits()
+    return (bits ^ (bits.apply("arith.shrsi", bits.width - 1) >> 1)).value
 
 
 def compare(b: Builder, direction: str, element: Type, x: Value, y: Value, total: bool = False) -> Value:
@@ -106,89 +102,63 @@ def compare(b: Builder, direction: str, element: Type, x: Value, y: Value, total
         return _select(b, compare(b, "EQ", element.part, x_real, y_real, total), by_imag, by_real)
     if kind == "float":
         if not total:
-            return _cmpf(b, "une" if relation == "ne" else "o" + relation, x, y)
+            return b.value("arith.cmpf", [x, y], predicate="une" if relation == "ne" else "o" + relation)
         kind, x, y = "signed", order_key(b, x), order_key(b, y)
-    return _cmpi(b, relation if relation in ("eq", "ne") else ("s" if kind == "signed" else "u") + relation, x, y)
+    sign = "" if relation in ("eq", "ne") else "s" if kind == "signed" else "u"
+    return b.value("arith.cmpi", [x, y], predicate=sign + relation)
 
 
 def _division(name: str) -> Emit:
     """x / 0 is all ones and x % 0 is x; the least integer divided by -1 is itself, and leaves 0."""
 
-    def emit(b: Builder, x: Value, y: Value) -> Value:
-        if splat_of(y) not in (None, 0, -1):
-            return b.value(name, [x, y])
-        by_zero = awkward = _cmpi(b, "eq", y, 0)
+    def divide(x: Scalar, y: Scalar) -> Scalar:
+        if y.known not in (None, 0, -1):
+            return x.apply(name, y)
+        by_zero = traps = y.equals(0)
         if name.endswith("si"):
-            least = _cmpi(b, "eq", x, 1 << (x.type.width - 1))
-            awkward = b.value("arith.ori", [by_zero, b.value("arith.andi", [least, _cmpi(b, "eq", y, -1)])])
-        result = b.value(name, [x, _select(b, awkward, b.constant(1, y.type), y)])
-        return _select(b, by_zero, b.constant(-1, x.type) if "div" in name else x, result)
+            traps = by_zero | (x.equals(1 << (x.width - 1)) & y.equals(-1))
+        result = x.apply(name, select(traps, 1, y))
+        return select(by_zero, -1 if "div" in name else x, result)
 
-    return emit
+    return _formula(divide)
 
 
 def _shift(name: str) -> Emit:
-    """A shift by the width or more leaves nothing but, if it is arithmetic, the sign."""
+    """A shift by the width or more gives 0 or, if it is arithmetic, the sign in every bit."""
 
-    def emit(b: Builder, x: Value, y: Value) -> Value:
-        amount = splat_of(y)
-        if amount is not None and 0 <= amount < x.type.width:
-            return b.value(name, [x, y])
-        shifted = b.value(name, [x, b.value("arith.minui", [y, b.constant(x.type.width - 1, y.type)])])
-        if name == "arith.shrsi":
-            return shifted
-        return _select(b, _cmpi(b, "ult", y, x.type.width), shifted, b.constant(0, x.type))
+    def shift(x: Scalar, y: Scalar) -> Scalar:
+        if y.known is not None and 0 <= y.known < x.width:
+            return x.apply(name, y)
+        shifted = x.apply(name, y.apply("arith.minui", x.width - 1))
+        return shifted if name == "arith.shrsi" else select(y.compare("ult", x.width), shifted, 0)
 
-    return emit
+    return _formula(shift)
 
 
-def _unsigned_power(b: Builder, base: Value, exponent: Value) -> Value:
+def _unsigned_power(base: Scalar, exponent: Scalar) -> Scalar:
     """Square and multiply, once for each bit that the exponent may have."""
-    known, width = splat_of(exponent), base.type.width
-    result = b.constant(1, base.type)
-    for bit in range(width if known is None else (known % (1 << width)).bit_length()):
+    known, result = exponent.known, base.like(1)
+    for bit in range(base.width if known is None else (known % (1 << base.width)).bit_length()):
         if known is None:
-            is_set = _cmpi(b, "ne", b.value("arith.andi", [exponent, b.constant(1 << bit, base.type)]), 0)
-            result = _select(b, is_set, b.value("arith.muli", [result, base]), result)
+            result = select((exponent & 1 << bit).differs(0), result * base, result)
         elif known >> bit & 1:
-            result = b.value("arith.muli", [result, base])
-        base = b.value("arith.muli", [base, base])
+            result *= base
+        base *= base
     return result
 
 
-def _signed_power(b: Builder, base: Value, exponent: Value) -> Value:
+def _signed_power(base: Scalar, exponent: Scalar) -> Scalar:
     """A negative power is 0, unless the base is 1 or -1."""
-    not_unit = _cmpi(b, "ne", b.value("math.absi", [base]), 1)
-    vanishes = b.value("arith.andi", [_cmpi(b, "slt", exponent, 0), not_unit])
-    return _select(b, vanishes, b.constant(0, base.type), _unsigned_power(b, base, exponent))
-
-
-def _integer_sign(b: Builder, x: Value) -> Value:
-    return b.value("arith.maxsi", [b.value("arith.minsi", [x, b.constant(1, x.type)]), b.constant(-1, x.type)])
+    not_unit = base.apply("math.absi").differs(1)
+    return select((exponent < 0) & not_unit, 0, _unsigned_power(base, exponent))
 
 
 def _complex_extreme(direction: str) -> Emit:
     return lambda b, x, y: _select(b, compare(b, direction, x.type, x, y), x, y)
 
 
-def _negate(b: Builder, x: Value) -> Value:
-    return b.value("arith.subi", [b.constant(0, x.type), x])
-
-
-def _invert(b: Builder, x: Value) -> Value:
-    return b.value("arith.xori", [x, b.constant(-1, x.type)])
-
-
-def _is_finite(b: Builder, x: Value) -> Value:
-    return _cmpf(b, "olt", b.value("math.absf", [_widened(b, x)]), float("inf"))
-
-
 def _same(b: Builder, x: Value) -> Value:
     return x
-
-
-def _zero(b: Builder, x: Value) -> Value:
-    return b.constant(0, x.type)
 
 
 def _high_product(name: str) -> Emit:
@@ -216,7 +186,7 @@ def _function(name: str, takes_complex: bool = True) -> tuple[str | None, ...]:
     return None, None, None, f"math.{name}", f"complex.{name}" if takes_complex else None
 
 
-# An op's name or a function, for each of _KINDS. Where there is None, SPECIAL may know better.
+# An op's name or a function, for each of _KINDS. Where there is None, the op is looked up in SPECIAL.
 _TABLE: dict[str, tuple[str | Emit | None, ...]] = {
     "stablehlo.add": ("arith.ori", "arith.addi", "arith.addi", "arith.addf", "complex.add"),
     "stablehlo.subtract": ("arith.xori", "arith.subi", "arith.subi", "arith.subf", "complex.sub"),
@@ -225,17 +195,17 @@ _TABLE: dict[str, tuple[str | Emit | None, ...]] = {
     "stablehlo.remainder": (None, _division("arith.remsi"), _division("arith.remui"), None, None),
     "stablehlo.maximum": ("arith.ori", "arith.maxsi", "arith.maxui", "arith.maximumf", _complex_extreme("GT")),
     "stablehlo.minimum": ("arith.andi", "arith.minsi", "arith.minui", "arith.minimumf", _complex_extreme("LT")),
-    "stablehlo.power": (None, _signed_power, _unsigned_power, None, None),
-    "stablehlo.negate": (_same, _negate, _negate, "arith.negf", "complex.neg"),
+    "stablehlo.power": (None, _formula(_signed_power), _formula(_unsigned_power), None, None),
+    "stablehlo.negate": (_same, _formula(operator.neg), _formula(operator.neg), "arith.negf", "complex.neg"),
     "stablehlo.abs": (_same, "math.absi", _same, "math.absf", "complex.abs"),
-    "stablehlo.sign": (_same, _integer_sign, None, None, None),
+    "stablehlo.sign": (_same, _formula(lambda x: x.at_most(1).at_least(-1)), None, None, None),
     "stablehlo.real": (None, None, None, _same, "complex.re"),
-    "stablehlo.imag": (None, None, None, _zero, "complex.im"),
-    "stablehlo.is_finite": (None, None, None, _is_finite, None),
+    "stablehlo.imag": (None, None, None, _formula(lambda x: x.like(0)), "complex.im"),
+    "stablehlo.is_finite": (None, None, None, lambda b, x: Scalar.of(b, _widened(b, x)).is_finite().value, None),
     "stablehlo.and": _bits("arith.andi"),
     "stablehlo.or": _bits("arith.ori"),
     "stablehlo.xor": _bits("arith.xori"),
-    "stablehlo.not": _bits(_invert),
+    "stablehlo.not": _bits(_formula(operator.invert)),
     "stablehlo.popcnt": _bits("math.ctpop"),
     "stablehlo.count_leading_zeros": _bits("math.ctlz"),
     "stablehlo.shift_left": _bits(_shift("arith.shli")),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from stepwell.builders.scalar_loops import Int, load, loop, nest, offsets, store
+from stepwell.builders.formulas import Scalar
+from stepwell.builders.scalar_loops import load, loop, nest, offsets, store
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value, splat_of
@@ -47,7 +49,7 @@ def padding_is_harmless(b: Builder, reducer: Reducer) -> bool | Value:
         return True
     start = reducer.start(b)
     triples = zip(reducer.types, start, reducer.combine(b, start, start), strict=True)
-    return reduce(Int.__and__, (Int(b, scalars.compare(b, "EQ", *each, total=True)) for each in triples)).value
+    return reduce(operator.and_, (Scalar.of(b, scalars.compare(b, "EQ", *each, total=True)) for each in triples)).value
 
 
 def scan(b: Builder, reducer: Reducer, direction: Direction) -> list[Value]:
@@ -73,8 +75,8 @@ def _by_elements(
 ) -> list[Value]:
     (outer, length, inner), count = inputs[0].shape, len(inputs)
 
-    def line(place: list[Int], *outputs: Value) -> list[Value]:
-        def step(i: Int, *carried: Value) -> list[Value]:
+    def line(place: list[Scalar], *outputs: Value) -> list[Value]:
+        def step(i: Scalar, *carried: Value) -> list[Value]:
             position = (place[0], length - 1 - i if backward else i, place[1])
             totals = _step(b, reducer, backward, carried[:count], [load(b, x, *position) for x in inputs])
             triples = zip(totals, reducer.types, reducer.op.results, strict=True)
@@ -93,8 +95,8 @@ def _by_rows(b: Builder, reducer: Reducer, backward: bool, inputs: list[Value], 
     def combine(body: Builder, *arguments: Value) -> list[Value]:
         return _step(body, reducer, backward, arguments[count:], arguments[:count])
 
-    def plane(p: Int, *outputs: Value) -> list[Value]:
-        def step(i: Int, *carried: Value) -> list[Value]:
+    def plane(p: Scalar, *outputs: Value) -> list[Value]:
+        def step(i: Scalar, *carried: Value) -> list[Value]:
             position = offsets(p, length - 1 - i if backward else i, 0)
             rows = [tensor.extract_slice(b, x, position, row) for x in inputs]
             maps = [identity(3)] * (2 * count)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from stepwell.builders.scalar_loops import Int, Number, load, nest, offsets, store, when
+from stepwell.builders.formulas import Scalar, select
+from stepwell.builders.scalar_loops import Number, load, nest, offsets, store, when
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value
@@ -47,28 +49,27 @@ class _Scatter:
         ranges = [(0, size) for axis, size in enumerate(self.updates[0].shape) if axis not in self.target_of]
         return nest(self.b, ranges, self.inputs, self._one_window)
 
-    def _start(self, place: list[Int]) -> list[Int]:
+    def _start(self, place: list[Scalar]) -> list[Scalar]:
         b, numbers, at = self.b, self.numbers, self.numbers.index_vector_dim
-        start = [Int(b, b.constant(0))] * len(self.shape)
+        start = [Scalar.of(b, b.constant(0))] * len(self.shape)
         for component, axis in enumerate(numbers.scatter_dims_to_operand_dims):
             position: list[Number] = [*place[:at], component, *place[at:]]
             found = load(b, self.scope[self.indices], *position[: self.indices.type.rank])
-            start[axis] = Int(b, as_index(b, found, self.indices.type.element))
+            start[axis] = Scalar.of(b, as_index(b, found, self.indices.type.element))
         for axis, source in zip(numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True):
             start[axis] = place[source - (source > at)]
         return start
 
-    def _one_window(self, place: list[Int], *results: Value) -> list[Value]:
+    def _one_window(self, place: list[Scalar], *results: Value) -> list[Value]:
         """A window that is not wholly in range is moved into range, and there it changes nothing: there is no branch.
 
         Only if it may overhang an edge does another loop follow, over the part that is in range.
         """
         b, indexed = self.b, self.numbers.scatter_dims_to_operand_dims
         start = self._start(place)
-        safe, inside = list(start), Int(b, b.constant(True, i1))
+        safe, inside = list(start), Scalar.of(b, b.constant(True, i1))
         for axis in indexed:
-            last = b.constant(self.shape[axis] - self.extent[axis])
-            safe[axis] = Int(b, b.value("arith.minui", [start[axis].value, last]))
+            safe[axis] = start[axis].apply("arith.minui", self.shape[axis] - self.extent[axis])
             inside &= safe[axis].equals(start[axis])
 
         def guarded(inner: Builder, old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
@@ -84,7 +85,7 @@ class _Scatter:
             return updated
         for axis in indexed:
             size, extent = self.shape[axis], self.extent[axis]
-            start[axis] = Int(b, clamped(b, start[axis].value, self.indices.type.element, -extent, size))
+            start[axis] = Scalar.of(b, clamped(b, start[axis].value, self.indices.type.element, -extent, size))
             ranges[axis] = (0 - start[axis]).at_least(0), (size - start[axis]).at_most(extent)
         return when(b, inside ^ 1, updated, lambda *rest: self._by_elements(place, start, rest, self._combine, ranges))
 
@@ -98,15 +99,15 @@ class _Scatter:
 
     def _by_elements(
         self,
-        place: list[Int],
-        start: list[Int],
+        place: list[Scalar],
+        start: list[Scalar],
         results: Sequence[Value],
         combine: Combine,
         ranges: Sequence[tuple[Number, Number]],
     ) -> list[Value]:
         b = self.b
 
-        def update(within: list[Int], *carried: Value) -> list[Value]:
+        def update(within: list[Scalar], *carried: Value) -> list[Value]:
             target = [first + i for first, i in zip(start, within, strict=True)]
             source = self._update_position(place, within)
             combined = combine(b, [load(b, x, *target) for x in carried], [load(b, x, *source) for x in self.updates])
@@ -114,7 +115,9 @@ class _Scatter:
 
         return nest(b, ranges, results, update)
 
-    def _by_slices(self, place: list[Int], start: list[Int], results: Sequence[Value], combine: Combine) -> list[Value]:
+    def _by_slices(
+        self, place: list[Scalar], start: list[Scalar], results: Sequence[Value], combine: Combine
+    ) -> list[Value]:
         b, count, rank = self.b, len(results), len(self.shape)
         source = offsets(*self._update_position(place, [0] * rank))
         sizes = [size if axis in self.target_of else 1 for axis, size in enumerate(self.updates[0].shape)]
@@ -135,27 +138,27 @@ def select_and_scatter(op: Operation, b: Builder, scope: Scope) -> Value:
     narrow, wide = op.operands[0].type.element, op.result.type.element
     result = filled(b, x.shape, scalars.convert(b, only_element(b, init), narrow, wide))
 
-    def one_window(place: list[Int], result: Value) -> list[Value]:
-        ranges: list[tuple[Int, Int]] = []
+    def one_window(place: list[Scalar], result: Value) -> list[Value]:
+        ranges: list[tuple[Scalar, Scalar]] = []
         for axis, i in enumerate(place):
             start = i * frame.strides[axis] - frame.padding[axis][0]
             ranges.append((start.at_least(0), (start + frame.dimensions[axis]).at_most(x.shape[axis])))
         first = [start for start, _ in ranges]
 
-        def select(position: list[Int], best: Value, *where: Value) -> list[Value]:
+        def keep_better(position: list[Scalar], best: Value, *where: Value) -> list[Value]:
             element = load(b, x, *position)
-            keep = Int(b, scope.call(b, op.regions[0], [best, element])[0])
+            keep = Scalar.of(b, scope.call(b, op.regions[0], [best, element])[0])
             pairs = zip((best, *where), (element, *(i.value for i in position)), strict=True)
-            return [keep.choose(old, new).value for old, new in pairs]
+            return [select(keep, old, new).value for old, new in pairs]
 
         def update(result: Value) -> list[Value]:
-            _, *where = nest(b, ranges, [load(b, x, *first), *first], select)
+            _, *where = nest(b, ranges, [load(b, x, *first), *first], keep_better)
             addend = scalars.convert(b, load(b, source, *place), narrow, wide)
             return [store(b, scope.call(b, op.regions[1], [load(b, result, *where), addend])[0], result, *where)]
 
         if not any(map(any, frame.padding)):
             return update(result)
-        return when(b, reduce(Int.__and__, (start < stop for start, stop in ranges)), [result], update)
+        return when(b, reduce(operator.and_, (start < stop for start, stop in ranges)), [result], update)
 
     return nest(b, [(0, size) for size in source.shape], [result], one_window)[0]
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from stepwell.builders.scalar_loops import Int, load, loop, store, when
+from stepwell.builders.formulas import Scalar, select
+from stepwell.builders.scalar_loops import load, loop, store, values, when
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, Region, Type, Value
 from stepwell.ir.attributes import attribute_key
@@ -68,7 +69,7 @@ def _rank(b: Builder, x: Value, element: Type, descending: bool) -> Value:
     type_ = _key_type(element)
     x = scalars.order_key(b, x) if element.is_float else scalars.convert(b, x, element, type_)
     flip = (1 << type_.width - 1) * (scalars.kind_of(element) in ("signed", "float"))
-    return (Int(b, x) ^ (~flip if descending else flip)).value
+    return (Scalar.of(b, x) ^ (~flip if descending else flip)).value
 
 
 def _in_halves(b: Builder, arrays: Sequence[Value], passes: int, run: Callable[..., Sequence[Value]]) -> list[Value]:
@@ -83,25 +84,25 @@ def _merge_sort(b: Builder, arrays: Sequence[Value], less: Callable[[list[Value]
     rows, length = arrays[0].shape
     passes = (length - 1).bit_length()
 
-    def merge(row: Int, half: Int, start: Int, width: Int, work: Sequence[Value]) -> list[Value]:
+    def merge(row: Scalar, half: Scalar, start: Scalar, width: Scalar, work: Sequence[Value]) -> list[Value]:
         middle, end = (start + width).at_most(length), (start + width * 2).at_most(length)
 
-        def move(k: Int, left_at: Value, right_at: Value, *work: Value) -> list[Value]:
-            i, j = Int(b, left_at), Int(b, right_at)
+        def move(k: Scalar, left_at: Value, right_at: Value, *work: Value) -> list[Value]:
+            i, j = Scalar.of(b, left_at), Scalar.of(b, right_at)
             left, right = ([load(b, x, half, row, at.at_most(length - 1)) for x in work] for at in (i, j))
             take_right = (j < end) & ((i >= middle) | less(right, left))
             moved = [
-                store(b, take_right.choose(y, x), destination, half ^ 1, row, k)
+                store(b, select(take_right, y, x), destination, half ^ 1, row, k)
                 for x, y, destination in zip(left, right, work, strict=True)
             ]
-            step = Int(b, b.value("arith.index_castui", [take_right.value], index))
+            step = take_right.cast("arith.index_castui", index)
             return [(i + (step ^ 1)).value, (j + step).value, *moved]
 
         return loop(b, start, end, [start, middle, *work], move)[2:]
 
-    def sort_row(row: Int, *work: Value) -> list[Value]:
-        def one_pass(level: Int, *work: Value) -> list[Value]:
-            width = Int(b, b.constant(1)) << level
+    def sort_row(row: Scalar, *work: Value) -> list[Value]:
+        def one_pass(level: Scalar, *work: Value) -> list[Value]:
+            width = Scalar.of(b, b.constant(1)) << level
             pairs = (width * 2 + (length - 1)) >> (level + 1)
             return loop(b, 0, pairs, work, lambda pair, *work: merge(row, level & 1, pair * width * 2, width, work))
 
@@ -116,24 +117,24 @@ def _radix_sort(b: Builder, keys: Value, arrays: Sequence[Value]) -> list[Value]
     bits = 11 if length >= _WIDE_DIGIT_LENGTH and width > 16 else 8
     passes = ceil_div(width, bits)
 
-    def sort_row(row: Int, *carried: Value) -> list[Value]:
-        def one_pass(level: Int, counts: Value, *work: Value) -> list[Value]:
+    def sort_row(row: Scalar, *carried: Value) -> list[Value]:
+        def one_pass(level: Scalar, counts: Value, *work: Value) -> list[Value]:
             half = level & 1
 
-            def digit(key: Value) -> Int:
-                return Int(b, b.value("arith.index_castui", [key], index)) >> (level * bits) & ((1 << bits) - 1)
+            def digit(key: Value) -> Scalar:
+                return Scalar.of(b, key).cast("arith.index_castui", index) >> (level * bits) & ((1 << bits) - 1)
 
-            def count(i: Int, counts: Value) -> list[Value]:
+            def count(i: Scalar, counts: Value) -> list[Value]:
                 bucket = digit(load(b, work[0], half, row, i))
-                return [store(b, Int(b, load(b, counts, bucket)) + 1, counts, bucket)]
+                return [store(b, Scalar.of(b, load(b, counts, bucket)) + 1, counts, bucket)]
 
-            def accumulate(bucket: Int, total: Value, counts: Value) -> list[Value]:
-                return [(Int(b, load(b, counts, bucket)) + total).value, store(b, total, counts, bucket)]
+            def accumulate(bucket: Scalar, total: Value, counts: Value) -> list[Value]:
+                return [(Scalar.of(b, load(b, counts, bucket)) + total).value, store(b, total, counts, bucket)]
 
-            def move(i: Int, counts: Value, *work: Value) -> list[Value]:
+            def move(i: Scalar, counts: Value, *work: Value) -> list[Value]:
                 elements = [load(b, x, half, row, i) for x in work]
                 bucket = digit(elements[0])
-                place = Int(b, load(b, counts, bucket))
+                place = Scalar.of(b, load(b, counts, bucket))
                 moved = [store(b, x, y, half ^ 1, row, place) for x, y in zip(elements, work, strict=True)]
                 return [store(b, place + 1, counts, bucket), *moved]
 
@@ -180,20 +181,20 @@ def _least_by_insertion(b: Builder, keys: Value, count: int) -> Value:
     """The places of each row's `count` least keys, in order. Most keys lose to the last of these, and cost no more."""
     (rows, length), type_ = keys.shape, keys.type.element
 
-    def below(x: Value, y: Value) -> Int:
-        return Int(b, b.value("arith.cmpi", [x, y], predicate="ult"))
+    def below(x: Value, y: Value) -> Scalar:
+        return Scalar.of(b, x).compare("ult", y)
 
-    def one_row(row: Int, *carried: Value) -> list[Value]:
-        def offer(i: Int, best: Value, places: Value) -> list[Value]:
-            def displace(j: Int, found: Value, key: Value, place: Value, best: Value, places: Value) -> list[Value]:
+    def one_row(row: Scalar, *carried: Value) -> list[Value]:
+        def offer(i: Scalar, best: Value, places: Value) -> list[Value]:
+            def displace(j: Scalar, found: Value, key: Value, place: Value, best: Value, places: Value) -> list[Value]:
                 old_key, old_place = load(b, best, j), load(b, places, row, j)
                 swap = below(key, old_key) | found | (j >= i)
-                best = store(b, swap.choose(key, old_key), best, j)
-                places = store(b, swap.choose(place, old_place), places, row, j)
-                return [swap.value, swap.choose(old_key, key).value, swap.choose(old_place, place).value, best, places]
+                best = store(b, select(swap, key, old_key), best, j)
+                places = store(b, select(swap, place, old_place), places, row, j)
+                return values(b, swap, select(swap, old_key, key), select(swap, old_place, place), best, places)
 
             def insert(*tensors: Value) -> list[Value]:
-                place = b.value("arith.index_cast", [i.value], i32)
+                place = i.cast("arith.index_cast", i32)
                 return loop(b, 0, count, [b.constant(False, i1), key, place, *tensors], displace)[3:]
 
             key = load(b, keys, row, i)

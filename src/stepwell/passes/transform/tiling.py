@@ -46,25 +46,19 @@ def tile(op: Operation, sizes: Sequence[Index], interchange: Sequence[int] = ())
     order = [loop for loop in (*interchange, *range(len(interchange), count)) if loop in steps]
     b = Builder.before(op)
     extents = linalg.loop_bounds(b, op)
-    starts: list[Index] = [0] * count
     made: list[Operation] = []
 
-    def nest(b: Builder, depth: int, outputs: Sequence[Value]) -> Sequence[Value]:
-        if depth == len(order):
-            tiles = [_tile_size(b, starts[i], steps[i], n) if i in steps else n for i, n in enumerate(extents)]
-            copy, results = _on_slices(b, op, starts, tiles, outputs)
-            made.append(copy)
-            return results
-
-        def body(inner: Builder, start: Value, *carried: Value) -> Sequence[Value]:
-            starts[order[depth]] = start
-            return nest(inner, depth + 1, carried)
-
-        return scf.for_(b, 0, extents[order[depth]], steps[order[depth]], outputs, body)
+    def one_tile(inner: Builder, counters: list[Value], *outputs: Value) -> Sequence[Value]:
+        starts: list[Index] = [counters[order.index(loop)] if loop in steps else 0 for loop in range(count)]
+        tiles = [_tile_size(inner, starts[i], steps[i], n) if i in steps else n for i, n in enumerate(extents)]
+        copy, results = _on_slices(inner, op, starts, tiles, outputs)
+        made.append(copy)
+        return results
 
     if not order:
         return Tiled(op, [])
-    op.replace(nest(b, 0, linalg.outputs(op) if op.results else []))
+    bounds = [(0, extents[loop], steps[loop]) for loop in order]
+    op.replace(scf.nest(b, bounds, linalg.outputs(op) if op.results else [], one_tile))
     return Tiled(made[0], list(made[0].ancestors())[: len(order)][::-1])
 
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.builders.indices import linear_index
+from stepwell.builders.indices import index_value
 from stepwell.dialects import tensor, vector
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, transfer_axes, transfer_read, transfer_write
 from stepwell.ir import AffineMap, Builder, Operation, Outcome, Value, VectorType, rewrite, splat_of
@@ -95,14 +95,11 @@ def absorb_rearrangement(op: Operation, b: Builder) -> Outcome:
 
 def _in_whole(b: Builder, transfer: Operation, cut: Operation, whole: Value) -> list[Value] | None:
     """The indices in `whole` for a transfer on a slice of it."""
-    if (
-        not all(transfer["in_bounds"])
-        or set(cut["static_strides"]) != {1}
-        or transfer.operand("base").type.rank != whole.type.rank
-    ):
+    keeps_rank = transfer.operand("base").type.rank == whole.type.rank
+    if not (all(transfer["in_bounds"]) and set(cut["static_strides"]) == {1} and keeps_rank):
         return None
     pairs = zip(tensor.mixed(cut, "offsets"), transfer.group("indices"), strict=True)
-    return [linear_index(b, pair, [1, 1]) for pair in pairs]
+    return [index_value(b, [(offset, 1), (position, 1)]) for offset, position in pairs]
 
 
 @unmasked_rewrite(*TRANSFERS)

@@ -8,30 +8,19 @@ becomes
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from stepwell.dialects import vector
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, transfer_axes
 from stepwell.dialects.vector_reduce import combiner, is_masked, masked_op
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, Outcome, Rewrite, TensorType, Value, constant_of, splat_of
-from stepwell.ir.definition import SEGMENTS
 from stepwell.ir.types import row_major
-
-Rule = Callable[[Operation, Builder], Outcome]
+from stepwell.passes.rules import Rule, rewrite_if, rewrites_in
 
 
 def unmasked_rewrite(*names: str) -> Callable[[Rule], Rewrite]:
-    """Like `rewrite`, but an op inside a `vector.mask` is of no concern."""
-
-    def declare(function: Rule) -> Rewrite:
-        @functools.wraps(function)
-        def guarded(op: Operation, b: Builder) -> Outcome:
-            return None if is_masked(op) else function(op, b)
-
-        return Rewrite(names, guarded)
-
-    return declare
+    """Like `rewrite`, but it leaves alone an op inside a `vector.mask`."""
+    return rewrite_if(lambda op: not is_masked(op), *names)
 
 
 def known_in_bounds(op: Operation) -> tuple[bool, ...]:
@@ -112,6 +101,10 @@ def fold_extract_of_cast(op: Operation, b: Builder) -> Outcome:
     return None
 
 
+CAST_FOLDS = rewrites_in(globals())
+"""The rewrites above, which `vector-flatten-transfers` applies too."""
+
+
 @unmasked_rewrite("vector.splat")
 def splat_to_broadcast(op: Operation, b: Builder) -> Outcome:
     return vector.broadcast(b, op.operands[0], op.result.type)
@@ -139,11 +132,9 @@ def fold_position(op: Operation, b: Builder) -> Outcome:
     simpler = [folded(item, size) for item, size in zip(where, whole.shape, strict=False)]
     if simpler == where:
         return None
-    return (
-        vector.extract(b, whole, simpler)
-        if op.name == "vector.extract"
-        else vector.insert(b, op.operands[0], whole, simpler)
-    )
+    if op.name == "vector.extract":
+        return vector.extract(b, whole, simpler)
+    return vector.insert(b, op.operands[0], whole, simpler)
 
 
 @unmasked_rewrite("vector.extract")
@@ -197,8 +188,7 @@ def tighten_transfer(op: Operation, b: Builder) -> Outcome:
     if (in_bounds := known_in_bounds(op)) != op["in_bounds"]:
         op.attributes["in_bounds"] = in_bounds
     elif op.group("mask") and _is_all_true(op.operands[-1]):
-        op.set_operands(op.operands[:-1])
-        op.attributes[SEGMENTS] = (*op.attributes[SEGMENTS][:-1], 0)
+        op.set_group("mask", [])
     else:
         return None
     return op
@@ -222,25 +212,4 @@ def forward_tensor_write(op: Operation, b: Builder) -> Outcome:
     return op
 
 
-CAST_FOLDS = (
-    rearrange_equal_lanes,
-    drop_same_type_cast,
-    fold_cast_chain,
-    fold_cast_of_broadcast,
-    fold_cast_of_constant,
-    fold_extract_of_cast,
-)
-
-REWRITES = (
-    *CAST_FOLDS,
-    splat_to_broadcast,
-    fold_transposes,
-    fold_position,
-    look_through_extract,
-    drop_whole_insert,
-    reduce_nothing,
-    fold_create_mask,
-    drop_needless_mask,
-    tighten_transfer,
-    forward_tensor_write,
-)
+REWRITES = rewrites_in(globals())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.builders.indices import linear_index
-from stepwell.dialects import memref, vector
+from stepwell.dialects import affine, memref, vector, views
+from stepwell.dialects.arith import as_value
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, has_minor_identity, transfer_read, transfer_write
 from stepwell.dialects.vector_reduce import is_masked
 from stepwell.ir import (
@@ -24,6 +24,7 @@ from stepwell.ir import (
     register_pass,
     rewrite,
 )
+from stepwell.ir.affine import Affine, dim
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.types import row_major
 from stepwell.passes.general.cse import gather_constants
@@ -86,7 +87,8 @@ def _collapsed(b: Builder, base: Value, indices: Sequence[Value], count: int) ->
         return base, list(indices)
     first = base.type.rank - count
     groups = (*((axis,) for axis in range(first)), tuple(range(first, base.type.rank)))
-    offset = linear_index(b, indices[first:], row_major(base.shape[first:]))
+    position = sum((dim(axis) * stride for axis, stride in enumerate(row_major(base.shape[first:]))), Affine())
+    offset = as_value(b, affine.apply(b, position, [views.folded(index) for index in indices[first:]]))
     type_ = memref.collapsed_type(memref.type_of(base), groups)
     return b.value("memref.collapse_shape", [base], type_, reassociation=groups), [*indices[:first], offset]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwell.builders.indices import dimension, linear_index
+from stepwell.builders.indices import dimension, index_value, ravel, unravel
 from stepwell.dialects import scf, vector
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, transfer_axes
 from stepwell.ir import Builder, MemRefType, Operation, Value, VectorType
@@ -63,7 +63,7 @@ def _rows(op: Operation, b: Builder, mask: Value | None) -> Iterator[_Row]:
     for point in np.ndindex(numbers.shape[: numbers.ndim - is_wide]):
         indices, row, condition = list(starts), numbers[(*point, ...)], None
         for (axis, _), offset in zip(moving, point, strict=False):
-            indices[axis] = linear_index(b, [starts[axis]], [1], offset)
+            indices[axis] = index_value(b, [(starts[axis], 1)], offset)
         if mask is not None:
             condition = take(b, mask, mask_lanes[point]) if is_wide else lane(b, mask, int(mask_lanes[point]))
         for axis, limit in limits.items():
@@ -75,17 +75,14 @@ def _load_element(b: Builder, base: Value, row: _Row, otherwise: Value) -> Value
     def load(inner: Builder) -> list[Value]:
         return [inner.value("memref.load", [base, row.indices], base.type.element)]
 
-    return (
-        load(b)[0]
-        if row.condition is None
-        else scf.if_(b, row.condition, [otherwise.type], load, lambda _: [otherwise])[0]
-    )
+    if row.condition is None:
+        return load(b)[0]
+    return scf.if_(b, row.condition, [otherwise.type], load, lambda _: [otherwise])[0]
 
 
 def _store_element(b: Builder, base: Value, row: _Row, value: Value) -> None:
-    def store(inner: Builder) -> list[Value]:
+    def store(inner: Builder) -> None:
         inner.op("memref.store", [value, base, row.indices])
-        return []
 
     if row.condition is None:
         store(b)
@@ -147,13 +144,9 @@ def _indexed_rows(op: Operation, b: Builder, mask: Value) -> Iterator[_Row]:
     if steps.type.element is not index:
         steps = b.value("arith.index_cast", [steps], steps.type.with_element(index))
     sizes = [dimension(b, base, axis) for axis in range(1, base.type.rank)]
-    start = offsets[0] if offsets else b.constant(0)
-    for size, offset in zip(sizes, offsets[1:], strict=True):
-        start = b.value("arith.addi", [b.value("arith.muli", [start, size]), offset])
+    start = ravel(b, offsets, sizes)
     for number in range(steps.type.size):
-        indices = [b.value("arith.addi", [start, lane(b, steps, number)])]
-        for size in reversed(sizes):
-            indices[:1] = [b.value(name, [indices[0], size]) for name in ("arith.divui", "arith.remui")]
+        indices = unravel(b, b.value("arith.addi", [start, lane(b, steps, number)]), sizes)
         yield _Row(indices[: base.type.rank], np.array(number), lane(b, mask, number))
 
 
@@ -164,7 +157,7 @@ def _packed_rows(op: Operation, b: Builder, mask: Value) -> Iterator[_Row]:
         is_on = lane(b, mask, number)
         yield _Row(indices, np.array(number), is_on)
         if indices:
-            following = linear_index(b, indices[-1:], [1], 1)
+            following = index_value(b, [(indices[-1], 1)], 1)
             indices = [*indices[:-1], b.value("arith.select", [is_on, following, indices[-1]])]
 
 

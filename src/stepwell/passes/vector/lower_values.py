@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stepwell.builders.indices import linear_index
+from stepwell.builders.indices import index_value
 from stepwell.dialects import scf, vector
 from stepwell.dialects.vector_reduce import combiner, iteration_space, neutral
 from stepwell.ir import Builder, MemRefType, Operation, Type, Value, VectorType
@@ -60,7 +60,7 @@ def _part_lanes(op: Operation, b: Builder, whole: Value, part: Type) -> list[int
     where = [max(item, 0) if isinstance(item, int) else item for item in vector.position(op)]
     strides = row_major(whole.shape)[: len(where)]
     if op.group("dynamic_position"):
-        return [linear_index(b, where, strides, offset) for offset in range(part.size)]
+        return [index_value(b, zip(where, strides, strict=True), offset) for offset in range(part.size)]
     first = int(np.dot(np.array(where, int), np.array(strides, int)))
     return list(range(first, first + part.size))
 
@@ -235,17 +235,14 @@ def _contract_in_loops(op: Operation, b: Builder, values: Sequence[Value]) -> Va
         steps, on = b.constant(step * np.arange(type_.size), type_.with_element(index)), type_.with_element(i1)
         return b.value("vector.gather", [buffer, start, steps, b.constant(1, on), b.constant(0, type_)], type_)
 
-    def nest(b: Builder, *point: Value) -> list[Value]:
-        if len(point) < len(outer):
-            return scf.for_(b, 0, sizes[outer[len(point)]], 1, [], lambda inner, i: nest(inner, *point, i))
-        starts = [linear_index(b, point, [each.get(loop, 0) for loop in outer]) for each in strides]
+    def update_row(b: Builder, point: list[Value]) -> None:
+        starts = [index_value(b, zip(point, (each.get(loop, 0) for loop in outer), strict=True)) for each in strides]
         places = zip(buffers, starts, strides, strict=True)
         x, y, acc, *mask = (row(b, buffer, start, each.get(along, 0)) for buffer, start, each in places)
         total = _select(b, next(iter(mask), None), _accumulate(b, op["kind"], x, y, acc), acc)
         b.op("vector.store", [total, buffers[2], starts[2]])
-        return []
 
-    nest(b)
+    scf.nest(b, [(0, sizes[loop], 1) for loop in outer], [], update_row)
     result = b.value("vector.load", [buffers[2], b.constant(0)], op.result.type.with_shape([op.result.type.size]))
     return reshape(b, result, op.result.shape)
 

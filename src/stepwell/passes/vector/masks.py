@@ -5,7 +5,6 @@ from __future__ import annotations
 from stepwell.dialects.vector_memory import TRANSFERS
 from stepwell.dialects.vector_reduce import masked_op
 from stepwell.ir import Builder, Context, Operation, Outcome, apply_rewrites, register_pass, rewrite
-from stepwell.ir.definition import SEGMENTS
 
 
 @register_pass("vector-unmask-transfers")
@@ -27,9 +26,8 @@ def unmask_transfer(op: Operation, b: Builder) -> Outcome:
         return None
     copy = inner.clone()
     if inner.name in TRANSFERS:
-        copy.set_operands([*inner.operands, mask])
-        copy.attributes[SEGMENTS] = (*inner.attributes[SEGMENTS][:-1], 1)
+        copy.set_group("mask", [mask])
     else:
-        copy.set_operand(len(inner.operands) - 2, b.value("arith.andi", [mask, inner.operand("mask")]))
+        copy.set_group("mask", [b.value("arith.andi", [mask, inner.operand("mask")])])
     b.insert(copy)
     return [b.value("arith.select", [mask, copy.result, passthru]) for passthru in op.group("passthru")] or copy

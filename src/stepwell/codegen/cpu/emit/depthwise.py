@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stepwell.builders.indices import linear_index
+from stepwell.builders.indices import index_value
 from stepwell.builders.loops import LoopBuilder
 from stepwell.codegen.cpu.choose.blocking import task_count
 from stepwell.codegen.cpu.emit.kernels import kernel_nests, start_in_registers
@@ -31,7 +31,7 @@ from stepwell.ir.affine import dim
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, is_array
 from stepwell.nests.sweep import Sweep, into_sweeps
-from stepwell.nests.write import clone_body, index_value, write
+from stepwell.nests.write import clone_body, write
 from stepwell.passes.transform.tiling import tile
 from stepwell.passes.transform.vectorize import vectorize
 from stepwell.passes.transform.vectorize_windows import match_fold
@@ -287,7 +287,7 @@ def _read_slice_alone(op: Operation) -> None:
     """Each tap loads its own window: an unaligned load is cheaper than shuffles across registers."""
     if whole := op.operands[0].made_by("vector.transfer_read"):
         b = Builder.before(whole)
-        indices = [linear_index(b, [i], [1], n) for i, n in zip(whole.group("indices"), op["offsets"], strict=True)]
+        indices = [index_value(b, [(i, 1)], n) for i, n in zip(whole.group("indices"), op["offsets"], strict=True)]
         op.replace([transfer_read(b, whole.operands[0], indices, op.result.type)])
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from stepwell.builders.arrays import Array, apply, decomposition
+from stepwell.builders.arrays import Array, apply
 from stepwell.ir import Operation
 from stepwell.ir.types import f32
+from stepwell.passes.stablehlo.decompositions import decomposition
 
 
 class _Features:

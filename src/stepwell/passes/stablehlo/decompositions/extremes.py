@@ -8,9 +8,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from stepwell.builders.arrays import Array, apply, decomposition, where
+from stepwell.builders.arrays import Array, apply, where
 from stepwell.ir import Block, Operation, Value, splat_of
 from stepwell.ir.types import integer_range
+from stepwell.passes.stablehlo.decompositions import decomposition
 
 _LONG = 128
 """Along a shorter axis, one pass with a row in each lane is as fast."""

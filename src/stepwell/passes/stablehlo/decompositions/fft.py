@@ -10,9 +10,10 @@ import math
 
 import numpy as np
 
-from stepwell.builders.arrays import Array, apply, concatenate, decomposition, zeros
+from stepwell.builders.arrays import Array, apply, concatenate, zeros
 from stepwell.dialects.fourier import LARGEST_PRIME, LONGEST, prime_factors, roots
 from stepwell.ir import Operation, TensorType
+from stepwell.passes.stablehlo.decompositions import decomposition
 
 _FORWARD, _INVERSE = -1, 1
 _FULL_BATCH = 4

@@ -5,20 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    decomposition,
-    dot,
-    einsum,
-    for_loop,
-    iota,
-    where,
-    zeros,
-)
+from stepwell.builders.arrays import Array, apply, dot, einsum, for_loop, iota, where, zeros
 from stepwell.dialects.stablehlo import DotDimensions
 from stepwell.ir import Operation
 from stepwell.ir.types import f32, i32
+from stepwell.passes.stablehlo.decompositions import decomposition
 
 
 def _matrices(x: Array) -> Array:

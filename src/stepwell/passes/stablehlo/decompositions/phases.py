@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwell.builders.arrays import Array, constant, decomposition, stack, where, zeros
+from stepwell.builders.arrays import Array, constant, stack, where, zeros
 from stepwell.dialects.stablehlo import Window, window
 from stepwell.dialects.stablehlo.constraints import resized
 from stepwell.ir import Builder, Declined, Dense, Operation, Outcome, TensorType, Value, constant_of, rewrite
 from stepwell.ir.types import i1
+from stepwell.passes.stablehlo.decompositions import decomposition
 from stepwell.sizes import ceil_div
 
 _LEAST_PRODUCTS = 1 << 20

@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.builders.arrays import Array, apply, decomposition, iota, stack, where
+from stepwell.builders.arrays import Array, apply, iota, stack, where
 from stepwell.errors import CompileError
 from stepwell.ir import Builder, Dense, Operation, SymbolRef, TensorType, symbols
 from stepwell.ir.types import FloatType, IntegerType, f32, f64
+from stepwell.passes.stablehlo.decompositions import decomposition
 from stepwell.passes.stablehlo.decompositions.bits import reinterpret
 from stepwell.sizes import ceil_div
 

@@ -4,22 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    constant,
-    decomposition,
-    einsum,
-    for_loop,
-    iota,
-    where,
-    zeros,
-)
+from stepwell.builders.arrays import Array, apply, constant, einsum, for_loop, iota, where, zeros
 from stepwell.dialects import chlo
 from stepwell.dialects.stablehlo import GatherDimensions, calling, einsum_labels
 from stepwell.errors import CompileError
 from stepwell.ir import Builder, Dense, Operation
 from stepwell.ir.definition import DEFINITIONS
+from stepwell.passes.rules import rewrites_in
+from stepwell.passes.stablehlo.decompositions import decomposition
 
 
 @decomposition("stablehlo.broadcast")
@@ -134,7 +126,4 @@ def special_function_call(op: Operation, *operands: Array) -> Array | None:
     return Array(operands[0].b, operands[0].b.value(name, op.operands))
 
 
-REWRITES = [
-    broadcast, dot, einsum_op, torch_index_select, get_dimension_size, implicit_broadcast, constant_like, scan,
-    approximate_top_k, special_function_call,
-]  # fmt: skip
+REWRITES = rewrites_in(globals())
