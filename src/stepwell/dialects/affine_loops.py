@@ -6,19 +6,20 @@ import re
 
 from stepwell.dialects import scf
 from stepwell.dialects.affine import arguments_text, parse_arguments
-from stepwell.dialects.constraints import (
-    MEMREF,
-    check_indices,
-    check_region,
-    check_types,
+from stepwell.dialects.constraints import check_indices, check_region, check_types, inside, types_of
+from stepwell.dialects.declarations import (
     define_yield,
-    inside,
-    types_of,
+    operand_element,
+    verifies,
+    with_attributes,
+    with_directives,
+    with_syntax,
 )
+from stepwell.dialects.type_sets import MEMREF
 from stepwell.ir import Affine, AffineMap, Operation, Value, affine, kinds
 from stepwell.ir.affine import IntegerSet
 from stepwell.ir.affine_parser import parse_expression
-from stepwell.ir.definition import AttributeKind, Directive, define
+from stepwell.ir.definition import AttributeKind, Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
@@ -113,6 +114,9 @@ def _check_arguments(op: Operation, map_: AffineMap, values: list[Value]) -> Non
     check_indices(op, f"the operands of {map_}", values, map_.dims + map_.symbols)
 
 
+@verifies("affine.for", "lowerBoundOperands* upperBoundOperands* inits*", "results*", regions="region", traits="pure")
+@with_attributes(lowerBoundMap=kinds.MAP, upperBoundMap=kinds.MAP, step=kinds.integer(index))
+@with_syntax(parse=_parse_for, print=_print_for, implicit_terminator="affine.yield")
 def _verify_for(op: Operation) -> None:
     for name, _ in BOUNDS:
         _check_arguments(op, op[f"{name}Map"], op.group(f"{name}Operands"))
@@ -124,11 +128,28 @@ def _verify_for(op: Operation) -> None:
     check_region(op, op.regions[0], [index, *types], "affine.yield", types)
 
 
+@verifies("affine.if", "operands*", "results*", regions="thenRegion elseRegion", traits="pure")
+@with_attributes(condition=AttributeKind("an affine set", kinds.instance_of(IntegerSet)))
+@with_syntax("$condition&operands()&branches()", implicit_terminator="affine.yield")
+@with_directives(operands=Directive(_parse_condition, _print_condition), **scf.BRANCHES)
 def _verify_if(op: Operation) -> None:
     _check_arguments(op, op["condition"].constraints, op.operands)
     scf.check_branches(op, "affine.yield")
 
 
+define_yield("affine.yield", inside("affine.for", "affine.if"))
+
+_SUBSCRIPTS = {"subscripts": Directive(_parse_subscripts, _print_subscripts)}
+
+
+@verifies("affine.load", "memref indices*", "result", traits="reads", infer=operand_element)
+@with_attributes(map=kinds.MAP)
+@with_syntax("$memref&subscripts(map) attr-dict : type($memref)")
+@with_directives(**_SUBSCRIPTS)
+@verifies("affine.store", "value memref indices*")
+@with_attributes(map=kinds.MAP)
+@with_syntax("$value, $memref&subscripts(map) attr-dict : type($memref)")
+@with_directives(**_SUBSCRIPTS)
 def _verify_access(op: Operation) -> None:
     type_ = op.operand("memref").type
     MEMREF.check(op, type_)
@@ -136,51 +157,3 @@ def _verify_access(op: Operation) -> None:
     if len(op["map"].results) != type_.rank:
         raise op.error(f"expects {type_.rank} subscripts for {type_}, found {len(op['map'].results)}")
     check_types(op, "the element", op.results or op.operands[:1], [type_.element])
-
-
-define(
-    "affine.for",
-    "lowerBoundOperands* upperBoundOperands* inits*",
-    "results*",
-    regions="region",
-    traits="pure",
-    attributes={"lowerBoundMap": kinds.MAP, "upperBoundMap": kinds.MAP, "step": kinds.integer(index)},
-    parse=_parse_for,
-    print=_print_for,
-    verify=_verify_for,
-    implicit_terminator="affine.yield",
-)
-define(
-    "affine.if",
-    "operands*",
-    "results*",
-    regions="thenRegion elseRegion",
-    traits="pure",
-    attributes={"condition": AttributeKind("an affine set", kinds.instance_of(IntegerSet))},
-    syntax="$condition&operands()&branches()",
-    directives={"operands": Directive(_parse_condition, _print_condition), **scf.BRANCHES},
-    verify=_verify_if,
-    implicit_terminator="affine.yield",
-)
-define_yield("affine.yield", inside("affine.for", "affine.if"))
-
-_SUBSCRIPTS = {"subscripts": Directive(_parse_subscripts, _print_subscripts)}
-define(
-    "affine.load",
-    "memref indices*",
-    "result",
-    traits="reads",
-    attributes={"map": kinds.MAP},
-    syntax="$memref&subscripts(map) attr-dict : type($memref)",
-    directives=_SUBSCRIPTS,
-    infer=lambda op: [op.operands[0].type.element],
-    verify=_verify_access,
-)
-define(
-    "affine.store",
-    "value memref indices*",
-    attributes={"map": kinds.MAP},
-    syntax="$value, $memref&subscripts(map) attr-dict : type($memref)",
-    directives=_SUBSCRIPTS,
-    verify=_verify_access,
-)

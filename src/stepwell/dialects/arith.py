@@ -7,16 +7,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.constraints import (
-    BOOLEANS,
-    FLOATS,
-    INTEGERS,
-    NUMBERS,
-    SIZED_INTEGERS,
-    Kind,
-    check_same_shape,
-    check_types,
-)
+from stepwell.dialects.constraints import check_same_shape, check_types
+from stepwell.dialects.declarations import like_operand, verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.type_sets import BOOLEANS, FLOATS, INTEGERS, NUMBERS, SIZED_INTEGERS, TypeSet
 from stepwell.ir import Builder, DialectAttribute, Operation, Type, TypedInt, Value, VectorType, kinds
 from stepwell.ir.attributes import Dense, type_of
 from stepwell.ir.definition import AttributeKind, Directive, define
@@ -74,18 +67,14 @@ def _listed(operands: str) -> str:
     return ", ".join(f"${name}" for name in operands.split())
 
 
-def first_type(op: Operation) -> list[Type]:
-    return [op.operands[0].type]
-
-
-def _verify_uniform(kind: Kind, op: Operation) -> None:
+def _verify_uniform(kind: TypeSet, op: Operation) -> None:
     type_ = op.results[0].type
     kind.check(op, type_)
     check_types(op, "its operands", op.operands, [type_] * len(op.operands))
 
 
 def define_uniform(
-    dialect: str, names: str, operands: str, kind: Kind, flags: dict[str, AttributeKind], traits: str = ""
+    dialect: str, names: str, operands: str, kind: TypeSet, flags: dict[str, AttributeKind], traits: str = ""
 ) -> None:
     """Declare elementwise ops whose operands and result have one type."""
     for name in names.split():
@@ -97,12 +86,12 @@ def define_uniform(
             attributes=flags,
             syntax=f"{_listed(operands)} {_flag_syntax(flags)} : type($result)",
             directives=_DIRECTIVES,
-            infer=first_type,
+            infer=like_operand(0),
             verify=functools.partial(_verify_uniform, kind),
         )
 
 
-def define_test(name: str, operands: str, kind: Kind, flags: dict[str, AttributeKind], predicates: str = "") -> None:
+def define_test(name: str, operands: str, kind: TypeSet, flags: dict[str, AttributeKind], predicates: str = "") -> None:
     """Declare an elementwise op that gives `i1` from operands of one type."""
 
     def infer(op: Operation) -> list[Type]:
@@ -110,7 +99,7 @@ def define_test(name: str, operands: str, kind: Kind, flags: dict[str, Attribute
 
     def verify(op: Operation) -> None:
         kind.check(op, op.operands[0].type)
-        check_types(op, "its operands", op.operands, first_type(op) * len(op.operands))
+        check_types(op, "its operands", op.operands, [op.operands[0].type] * len(op.operands))
         check_types(op, "its result", op.results, infer(op))
 
     define(
@@ -128,8 +117,8 @@ def define_test(name: str, operands: str, kind: Kind, flags: dict[str, Attribute
 
 def _define_cast(
     names: str,
-    source: Kind,
-    target: Kind,
+    source: TypeSet,
+    target: TypeSet,
     flags: dict[str, AttributeKind],
     rule: tuple[str, Callable[[Type, Type], bool]] | None = None,
 ) -> None:
@@ -220,33 +209,17 @@ def _print_select_types(p: Printer, op: Operation) -> None:
     p.write(p.types(op.results if op.operands[0].type is i1 else [op.operands[0], op.result]))
 
 
+@verifies(
+    "arith.select", "condition true_value false_value", "result", traits="pure elementwise", infer=like_operand(1)
+)
+@with_syntax("$condition, $true_value, $false_value attr-dict : &types()")
+@with_directives(types=Directive(_parse_select_types, _print_select_types))
 def _verify_select(op: Operation) -> None:
     condition = op.operands[0].type
     BOOLEANS.check(op, condition)
     check_types(op, "both choices", op.operands[1:], [op.result.type] * 2)
     if condition is not i1:
         check_same_shape(op, condition, op.result.type)
-
-
-define(
-    "arith.select",
-    "condition true_value false_value",
-    "result",
-    traits="pure elementwise",
-    syntax="$condition, $true_value, $false_value attr-dict : &types()",
-    directives={"types": Directive(_parse_select_types, _print_select_types)},
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_select,
-)
-
-
-def _verify_constant(op: Operation) -> None:
-    type_, value = op.result.type, op["value"]
-    check_types(op, "its result", op.results, [type_of(value)])
-    if isinstance(value, int):
-        INTEGERS.check(op, type_)
-    if isinstance(type_, VectorType) and any(type_.scalable) and not value.is_splat:
-        raise op.error("can only fill a scalable vector with one value")
 
 
 def _constant_name(op: Operation) -> str:
@@ -258,16 +231,16 @@ def _constant_name(op: Operation) -> str:
     return "cst"
 
 
-define(
-    "arith.constant",
-    results="result",
-    traits="pure constant",
-    attributes={"value": AttributeKind("a number or a dense constant", kinds.instance_of(int, float, Dense))},
-    syntax="attr-dict $value",
-    infer=lambda op: [type_of(op["value"])],
-    verify=_verify_constant,
-    result_name=_constant_name,
-)
+@verifies("arith.constant", results="result", traits="pure constant", infer=lambda op: [type_of(op["value"])])
+@with_attributes(value=AttributeKind("a number or a dense constant", kinds.instance_of(int, float, Dense)))
+@with_syntax("attr-dict $value", result_name=_constant_name)
+def _verify_constant(op: Operation) -> None:
+    type_, value = op.result.type, op["value"]
+    check_types(op, "its result", op.results, [type_of(value)])
+    if isinstance(value, int):
+        INTEGERS.check(op, type_)
+    if isinstance(type_, VectorType) and any(type_.scalable) and not value.is_splat:
+        raise op.error("can only fill a scalable vector with one value")
 
 
 def convert(b: Builder, value: Value, element: Type, unsigned: bool = False) -> Value:

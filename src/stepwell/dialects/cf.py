@@ -6,9 +6,11 @@ import itertools
 
 import numpy as np
 
-from stepwell.dialects.constraints import SIZED_INTEGERS, check_types, inside, types_of
+from stepwell.dialects.constraints import check_types, inside, types_of
+from stepwell.dialects.declarations import verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.type_sets import SIZED_INTEGERS
 from stepwell.ir import Block, Dense, Operation, Value, VectorType, kinds
-from stepwell.ir.definition import Directive, define
+from stepwell.ir.definition import Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import i1, wrap_integer
@@ -77,6 +79,12 @@ def _print_cases(p: Printer, op: Operation, *_: str) -> None:
     p.write("]")
 
 
+_EDGE = {"edge": Directive(_parse_edge, _print_edge)}
+
+
+@verifies("cf.br", "destOperands*", traits="terminator")
+@with_syntax("&edge(destOperands) attr-dict")
+@with_directives(**_EDGE)
 def _verify_branch(op: Operation) -> None:
     inside("func.func", "scf.execute_region")(op)
     if len(op.successors) != len(_arguments(op)):
@@ -85,11 +93,18 @@ def _verify_branch(op: Operation) -> None:
         check_types(op, "the arguments of its successor", arguments, types_of(block.arguments))
 
 
+@verifies("cf.cond_br", "condition trueDestOperands* falseDestOperands*", traits="terminator")
+@with_syntax("$condition, &edge(trueDestOperands), &edge(falseDestOperands) attr-dict")
+@with_directives(**_EDGE)
 def _verify_conditional(op: Operation) -> None:
     check_types(op, "its condition", op.operands[:1], [i1])
     _verify_branch(op)
 
 
+@verifies("cf.switch", "flag defaultOperands* caseOperands*", traits="terminator")
+@with_attributes(case_values=kinds.DENSE.optional(), case_operand_segments=kinds.I32_ARRAY)
+@with_syntax("$flag : type($flag), &cases(case_values, case_operand_segments) attr-dict")
+@with_directives(cases=Directive(_parse_cases, _print_cases))
 def _verify_switch(op: Operation) -> None:
     flag, counts = op.operands[0].type, op["case_operand_segments"]
     SIZED_INTEGERS.check(op, flag)
@@ -103,37 +118,8 @@ def _verify_switch(op: Operation) -> None:
     _verify_branch(op)
 
 
-_EDGE = {"edge": Directive(_parse_edge, _print_edge)}
-
-define(
-    "cf.br",
-    "destOperands*",
-    traits="terminator",
-    syntax="&edge(destOperands) attr-dict",
-    directives=_EDGE,
-    verify=_verify_branch,
-)
-define(
-    "cf.cond_br",
-    "condition trueDestOperands* falseDestOperands*",
-    traits="terminator",
-    syntax="$condition, &edge(trueDestOperands), &edge(falseDestOperands) attr-dict",
-    directives=_EDGE,
-    verify=_verify_conditional,
-)
-define(
-    "cf.switch",
-    "flag defaultOperands* caseOperands*",
-    traits="terminator",
-    attributes={"case_values": kinds.DENSE.optional(), "case_operand_segments": kinds.I32_ARRAY},
-    syntax="$flag : type($flag), &cases(case_values, case_operand_segments) attr-dict",
-    directives={"cases": Directive(_parse_cases, _print_cases)},
-    verify=_verify_switch,
-)
-define(
-    "cf.assert",
-    "arg",
-    attributes={"msg": kinds.STRING},
-    syntax="$arg, $msg attr-dict",
-    verify=lambda op: check_types(op, "its condition", op.operands, [i1]),
-)
+@verifies("cf.assert", "arg")
+@with_attributes(msg=kinds.STRING)
+@with_syntax("$arg, $msg attr-dict")
+def _verify_assert(op: Operation) -> None:
+    check_types(op, "its condition", op.operands, [i1])

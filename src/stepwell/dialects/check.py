@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from stepwell.dialects.constraints import types_of
+from stepwell.dialects.declarations import operand_types, with_attributes, with_syntax
 from stepwell.dialects.stablehlo.constraints import common_type, require
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import declare, verifies
 from stepwell.ir import Operation, kinds
 from stepwell.ir.definition import AttributeKind, Directive
 from stepwell.ir.parser import Parser, ParseState
@@ -21,21 +21,23 @@ def _parse_one_type(p: Parser, state: ParseState) -> None:
     p.check_types(operands, [p.type()] * len(operands), start)
 
 
-def _verify_pair(op: Operation) -> None:
-    common_type(op, "", op.operands)
-
-
 def _verify_against_constant(op: Operation) -> None:
     found, expected = op.operands[0].type, op["value"].type
     require(op, "", found.shape == expected.shape or not found.is_static, f"an operand like {expected}", found)
 
 
-def _verify_run_parallel(op: Operation) -> None:
-    programs = op["programs"]
-    require(op, "", programs and programs[0] and len(set(map(len, programs))) == 1, "a full grid of programs")
-
-
 _ONE_TYPE = {"one_type": Directive(_parse_one_type, lambda p, op: p.write(op.operands[0].type.text))}
+
+
+@verifies("check.expect_close", "actual expected", "", traits="")
+@with_attributes(max_ulp_difference=_ULPS.optional(1), min_ulp_difference=_ULPS.optional(0))
+@with_syntax(
+    "$operands{?, max_ulp_difference = $max_ulp_difference?}{?, min_ulp_difference = $min_ulp_difference?}"
+    " attr-dict : type($operands)"
+)
+def _verify_pair(op: Operation) -> None:
+    common_type(op, "", op.operands)
+
 
 for _name, _attributes, _option in (
     ("expect_eq", {}, ""),
@@ -61,16 +63,6 @@ for _name, _attributes, _option in (
         syntax=f"$lhs, $value{_option} attr-dict",
     )
 declare(
-    "check.expect_close",
-    "actual expected",
-    "",
-    traits="",
-    attributes={"max_ulp_difference": _ULPS.optional(1), "min_ulp_difference": _ULPS.optional(0)},
-    verify=_verify_pair,
-    syntax="$operands{?, max_ulp_difference = $max_ulp_difference?}{?, min_ulp_difference = $min_ulp_difference?}"
-    " attr-dict : type($operands)",
-)
-declare(
     "check.expect_serialized_eq",
     "expected",
     "",
@@ -84,18 +76,13 @@ declare(
     "operand",
     traits="",
     attributes={"probe_id": kinds.STRING},
-    infer=lambda op: types_of(op.operands),
+    infer=operand_types,
     syntax="$operand, probe_id = $probe_id attr-dict : &same_type()",
 )
-declare(
-    "interpreter.run_parallel",
-    "inputs*",
-    "results*",
-    traits="",
-    tensors=False,
-    attributes={
-        "infeed": kinds.tuple_of(kinds.SYMBOL).optional(),
-        "programs": kinds.tuple_of(kinds.tuple_of(kinds.SYMBOL)),
-    },
-    verify=_verify_run_parallel,
-)
+
+
+@verifies("interpreter.run_parallel", "inputs*", "results*", traits="", tensors=False)
+@with_attributes(infeed=kinds.tuple_of(kinds.SYMBOL).optional(), programs=kinds.tuple_of(kinds.tuple_of(kinds.SYMBOL)))
+def _verify_run_parallel(op: Operation) -> None:
+    programs = op["programs"]
+    require(op, "", programs and programs[0] and len(set(map(len, programs))) == 1, "a full grid of programs")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
+from stepwell.dialects.declarations import with_attributes, with_directives, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
     Shape,
@@ -22,7 +23,7 @@ from stepwell.dialects.stablehlo.constraints import (
     resized,
 )
 from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
-from stepwell.dialects.stablehlo.declare import Infer, declare
+from stepwell.dialects.stablehlo.declare import Infer, declare, infers, verifies
 from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
 from stepwell.dialects.stablehlo.syntax import PLAIN
 from stepwell.ir import DYNAMIC, Dense, DialectAttribute, Operation, TensorType, Type, TypedFloat, Value, kinds
@@ -89,14 +90,6 @@ def _broadcasting(elements: str) -> Infer:
     return infer
 
 
-def _top_k(op: Operation) -> list[Type]:
-    type_, k = op.operands[0].type, op["k"]
-    require(op, "", type_.rank, "an operand of rank 1 or more", type_)
-    require(op, "", k >= 0 and (type_.shape[-1] == DYNAMIC or k <= type_.shape[-1]), f"k to fit in {type_}", k)
-    values = resized(type_, type_.rank - 1, k)
-    return [values, values.with_element(i32)]
-
-
 def _decode_number(value: Any) -> Any:
     """A complex number becomes the pair of its parts."""
     if not isinstance(value, DialectAttribute):
@@ -114,47 +107,9 @@ def _encode_number(value: Any) -> Any:
     return DialectAttribute("complex.number", f":{value[0].type} {', '.join(number_text(x, x.type) for x in value)}")
 
 
-def _verify_constant_like(op: Operation) -> None:
-    operand, result = op.operands[0].type, op.result.type
-    require(op, "", shapes_agree(operand.shape, result.shape), "one shape")
-    value = op["value"]
-    require(op, "", not isinstance(value, Dense) or value.is_splat, "one number as its value")
-    require(op, "", result.is_complex or not isinstance(value, tuple), "a complex result for a complex value", result)
-
-
-def _ragged_dot(op: Operation) -> list[Type]:
-    lhs, rhs, sizes = op.operands
-    d: RaggedDotDimensions = op["ragged_dot_dimension_numbers"]
-    require_size(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, 1)
-    require_axes(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, lhs.type.rank)
-    require_axes(op, "", "rhs_group_dimensions", d.rhs_group_dimensions, rhs.type.rank)
-    require(op, "", sizes.type.is_integer and sizes.type.rank, "integer group sizes", sizes.type)
-    shape = dot_shape(op, d)
-    free = free_dimensions(rhs.type.rank, d.rhs_batching_dimensions, d.rhs_contracting_dimensions)
-    shape[len(shape) - len(free) :] = [rhs.shape[axis] for axis in free if axis not in d.rhs_group_dimensions]
-    groups = sizes.shape[-1:] if d.lhs_ragged_dimensions[0] in d.lhs_contracting_dimensions else ()
-    return [lhs.type.with_shape((*groups, *shape))]
-
-
 def _count_results(p: Parser, state: ParseState, name: str) -> None:
     carries = len(state.operands["inits"])
     state.attributes[name] = len(state.types["results"]) - carries, carries
-
-
-def _verify_scan(op: Operation) -> None:
-    inputs, inits, axis = op.group("inputs"), op.group("inits"), op["dimension"]
-    count = len(op.results) - len(inits)
-    require(op, "", count >= 0 and (inputs or count), "inputs or outputs to scan along, and a result for each carry")
-    scanned = types_of([*inputs, *op.results[:count]])
-    require(
-        op, "", all(0 <= axis < type_.rank for type_ in scanned), "a dimension that all inputs and outputs have", axis
-    )
-    lengths = tuple(type_.shape[axis] for type_ in scanned)
-    require(op, "", len(set(lengths) - {DYNAMIC}) <= 1, "one length along the dimension", lengths)
-    steps = [type_.with_shape((*type_.shape[:axis], *type_.shape[axis + 1 :])) for type_ in scanned]
-    carries = types_of(inits)
-    require_block(op, "", "a body", op.body, steps[: len(inputs)] + carries, steps[len(inputs) :] + carries)
-    require(op, "", all_compatible(types_of(op.results[count:]), carries), "final carries like the initial ones")
 
 
 for _elements, _names in _UNARY.items():
@@ -184,54 +139,82 @@ declare(
     infer=_broadcasting("bsufcq"),
     syntax=PLAIN,
 )
-declare(
-    "chlo.broadcast_select",
-    "pred on_true on_false",
-    infer=_broadcasting("bsufcq"),
-    verify=lambda op: require_kind(op, op.operands[0], "b", "a predicate"),
-    syntax=PLAIN,
-)
-declare(
-    "chlo.constant_like",
-    "operand",
-    attributes={"value": AttributeKind("a number", _decode_number, _encode_number)},
-    verify=_verify_constant_like,
-)
-declare(
-    "chlo.top_k",
-    "operand",
-    "values indices",
-    attributes={"k": kinds.I64},
-    infer=_top_k,
-    syntax="~($operand, k = $k) attr-dict : type($operand) -> (type($values), type($indices))",
+
+
+@verifies("chlo.broadcast_select", "pred on_true on_false", infer=_broadcasting("bsufcq"))
+@with_syntax(PLAIN)
+def _verify_broadcast_select(op: Operation) -> None:
+    require_kind(op, op.operands[0], "b", "a predicate")
+
+
+@verifies("chlo.constant_like", "operand")
+@with_attributes(value=AttributeKind("a number", _decode_number, _encode_number))
+def _verify_constant_like(op: Operation) -> None:
+    operand, result = op.operands[0].type, op.result.type
+    require(op, "", shapes_agree(operand.shape, result.shape), "one shape")
+    value = op["value"]
+    require(op, "", not isinstance(value, Dense) or value.is_splat, "one number as its value")
+    require(op, "", result.is_complex or not isinstance(value, tuple), "a complex result for a complex value", result)
+
+
+@infers("chlo.top_k", "operand", "values indices")
+@with_attributes(k=kinds.I64)
+@with_syntax(
+    "~($operand, k = $k) attr-dict : type($operand) -> (type($values), type($indices))",
     result_name=lambda op: op.definition.results.names,
 )
-declare(
-    "chlo.ragged_dot",
-    "lhs rhs group_sizes",
-    attributes={
-        "ragged_dot_dimension_numbers": a.structure("chlo.ragged_dot", RaggedDotDimensions),
-        "precision_config": a.precisions("chlo"),
-    },
-    infer=_ragged_dot,
-    any_element=True,
+def _top_k(op: Operation) -> list[Type]:
+    type_, k = op.operands[0].type, op["k"]
+    require(op, "", type_.rank, "an operand of rank 1 or more", type_)
+    require(op, "", k >= 0 and (type_.shape[-1] == DYNAMIC or k <= type_.shape[-1]), f"k to fit in {type_}", k)
+    values = resized(type_, type_.rank - 1, k)
+    return [values, values.with_element(i32)]
+
+
+@infers("chlo.ragged_dot", "lhs rhs group_sizes", any_element=True)
+@with_attributes(
+    ragged_dot_dimension_numbers=a.structure("chlo.ragged_dot", RaggedDotDimensions),
+    precision_config=a.precisions("chlo"),
 )
-declare(
-    "chlo.scan",
-    "inputs* inits*",
-    "results*",
-    regions="body",
-    segmented=True,
-    attributes={
-        "dimension": kinds.I64,
-        "scan_dim_size": kinds.I64.optional(),
-        "is_reverse": kinds.BOOL.optional(False),
-        "resultSegmentSizes": kinds.I32_ARRAY.optional(),
-        "is_associative": kinds.BOOL.optional(),
-    },
-    verify=_verify_scan,
-    syntax="~($inputs) inits ($inits) dimension=$dimension attr-dict-with-keyword $body : signature"
+def _ragged_dot(op: Operation) -> list[Type]:
+    lhs, rhs, sizes = op.operands
+    d: RaggedDotDimensions = op["ragged_dot_dimension_numbers"]
+    require_size(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, 1)
+    require_axes(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, lhs.type.rank)
+    require_axes(op, "", "rhs_group_dimensions", d.rhs_group_dimensions, rhs.type.rank)
+    require(op, "", sizes.type.is_integer and sizes.type.rank, "integer group sizes", sizes.type)
+    shape = dot_shape(op, d)
+    free = free_dimensions(rhs.type.rank, d.rhs_batching_dimensions, d.rhs_contracting_dimensions)
+    shape[len(shape) - len(free) :] = [rhs.shape[axis] for axis in free if axis not in d.rhs_group_dimensions]
+    groups = sizes.shape[-1:] if d.lhs_ragged_dimensions[0] in d.lhs_contracting_dimensions else ()
+    return [lhs.type.with_shape((*groups, *shape))]
+
+
+@verifies("chlo.scan", "inputs* inits*", "results*", regions="body", segmented=True)
+@with_attributes(
+    dimension=kinds.I64,
+    scan_dim_size=kinds.I64.optional(),
+    is_reverse=kinds.BOOL.optional(False),
+    resultSegmentSizes=kinds.I32_ARRAY.optional(),
+    is_associative=kinds.BOOL.optional(),
+)
+@with_syntax(
+    "~($inputs) inits ($inits) dimension=$dimension attr-dict-with-keyword $body : signature"
     "&count_results(resultSegmentSizes)",
-    directives={"count_results": Directive(_count_results, lambda *_: None)},
     argument_names=lambda op, _: ["input"] * len(op.group("inputs")) + ["carry"] * len(op.group("inits")),
 )
+@with_directives(count_results=Directive(_count_results, lambda *_: None))
+def _verify_scan(op: Operation) -> None:
+    inputs, inits, axis = op.group("inputs"), op.group("inits"), op["dimension"]
+    count = len(op.results) - len(inits)
+    require(op, "", count >= 0 and (inputs or count), "inputs or outputs to scan along, and a result for each carry")
+    scanned = types_of([*inputs, *op.results[:count]])
+    require(
+        op, "", all(0 <= axis < type_.rank for type_ in scanned), "a dimension that all inputs and outputs have", axis
+    )
+    lengths = tuple(type_.shape[axis] for type_ in scanned)
+    require(op, "", len(set(lengths) - {DYNAMIC}) <= 1, "one length along the dimension", lengths)
+    steps = [type_.with_shape((*type_.shape[:axis], *type_.shape[axis + 1 :])) for type_ in scanned]
+    carries = types_of(inits)
+    require_block(op, "", "a body", op.body, steps[: len(inputs)] + carries, steps[len(inputs) :] + carries)
+    require(op, "", all_compatible(types_of(op.results[count:]), carries), "final carries like the initial ones")

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
-from stepwell.dialects.constraints import COMPLEX, check_types
+from stepwell.dialects.constraints import check_types
+from stepwell.dialects.declarations import verifies, with_attributes, with_syntax
+from stepwell.dialects.type_sets import COMPLEX
 from stepwell.ir import Operation, Type, kinds
 from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import AttributeKind, define
@@ -40,15 +42,17 @@ for _name in ("re", "im", "abs", "angle"):
         verify=lambda op: check_types(op, "its result", op.results, _part_of_operand(op)),
     )
 
-define(
+
+@verifies(
     "complex.create",
     "real imaginary",
     "complex",
     traits="pure elementwise",
-    syntax="$real, $imaginary attr-dict : type($complex)",
     infer=lambda op: [ComplexType(op.operands[0].type)],
-    verify=lambda op: check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2),
 )
+@with_syntax("$real, $imaginary attr-dict : type($complex)")
+def _verify_create(op: Operation) -> None:
+    check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2)
 
 
 def _pair(value: Any) -> tuple[float, float]:
@@ -56,18 +60,10 @@ def _pair(value: Any) -> tuple[float, float]:
     return real, imaginary
 
 
+@verifies("complex.constant", results="complex", traits="pure constant")
+@with_attributes(value=AttributeKind("a list of two floats", _pair))
+@with_syntax("$value attr-dict : type($complex)", result_name="cst")
 def _verify_constant(op: Operation) -> None:
     part = _part(op, op.result.type)
     if any(type_of(number) is not part for number in op["value"]):
         raise op.error(f"expects two numbers of type {part}")
-
-
-define(
-    "complex.constant",
-    results="complex",
-    traits="pure constant",
-    attributes={"value": AttributeKind("a list of two floats", _pair)},
-    syntax="$value attr-dict : type($complex)",
-    verify=_verify_constant,
-    result_name="cst",
-)

@@ -3,43 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
-from stepwell.ir import DYNAMIC, Block, MemRefType, Operation, Region, TensorType, Type, Value, VectorType
-from stepwell.ir.definition import define
-from stepwell.ir.types import ComplexType, FloatType, IntegerType, i1, index
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A set of types."""
-
-    description: str
-    holds: Callable[[Type], bool]
-
-    def check(self, op: Operation, type_: Type) -> None:
-        if not self.holds(type_):
-            raise op.error(f"expects {self.description}, found {type_}")
-
-
-def _is_signless(type_: Type) -> bool:
-    return isinstance(type_, IntegerType) and type_.prefix == "i"
-
-
-def _like(description: str, holds: Callable[[Type], bool]) -> Kind:
-    """Scalars, and vectors and tensors of them."""
-    return Kind(description, lambda type_: not isinstance(type_, MemRefType) and holds(type_.element))
-
-
-FLOATS = _like("floats", lambda element: isinstance(element, FloatType))
-INTEGERS = _like("signless integers or indices", lambda element: element is index or _is_signless(element))
-SIZED_INTEGERS = _like("signless integers", _is_signless)
-NUMBERS = _like("signless integers or floats", lambda element: _is_signless(element) or element.is_float)
-BOOLEANS = _like("i1 elements", lambda element: element is i1)
-COMPLEX = Kind("a complex number", lambda type_: isinstance(type_, ComplexType))
-TENSOR = Kind("a tensor", lambda type_: isinstance(type_, TensorType))
-MEMREF = Kind("a memref", lambda type_: isinstance(type_, MemRefType))
-SHAPED = Kind("a tensor or memref", lambda type_: isinstance(type_, TensorType | MemRefType))
+from stepwell.ir import DYNAMIC, Block, Operation, Region, TensorType, Type, Value, VectorType
+from stepwell.ir.types import index
 
 
 def types_of(values: Iterable[Value]) -> list[Type]:
@@ -109,11 +75,6 @@ def inside(*parents: str) -> Callable[[Operation], None]:
             raise op.error(f"must be directly inside {' or '.join(map(repr, parents))}")
 
     return verify
-
-
-def define_yield(name: str, verify: Callable[[Operation], None]) -> None:
-    """Declare a terminator that hands its operands to the op around it."""
-    define(name, "operands*", traits="terminator", syntax="attr-dict {?$operands : type($operands)?}", verify=verify)
 
 
 def global_named(op: Operation, name: str, kind: str) -> Operation:

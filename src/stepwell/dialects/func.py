@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.constraints import define_yield, inside, types_of
+from stepwell.dialects.constraints import inside, types_of
+from stepwell.dialects.declarations import define_yield
 from stepwell.dialects.stepwell import KERNEL, verify_abi
 from stepwell.ir import Block, Builder, Operation, Region, Type, kinds, symbols
 from stepwell.ir.definition import AttributeKind, define

@@ -15,16 +15,9 @@ import numpy as np
 
 from stepwell.dialects import tensor
 from stepwell.dialects.affine import range_of
-from stepwell.dialects.constraints import (
-    FLOATS,
-    SHAPED,
-    check_compatible,
-    check_indices,
-    check_region,
-    check_types,
-    define_yield,
-    only_block,
-)
+from stepwell.dialects.constraints import check_compatible, check_indices, check_region, check_types, only_block
+from stepwell.dialects.declarations import define_yield, verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.type_sets import FLOATS, SHAPED
 from stepwell.ir import (
     DYNAMIC,
     Affine,
@@ -42,7 +35,7 @@ from stepwell.ir import (
     VectorType,
     kinds,
 )
-from stepwell.ir.definition import SEGMENTS, AttributeKind, Directive, define
+from stepwell.ir.definition import SEGMENTS, AttributeKind, Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
@@ -201,17 +194,6 @@ def result_types(op: Operation) -> list[Type]:
     return [value.type for value in outputs(op) if isinstance(value.type, TensorType)]
 
 
-def verify_structured(op: Operation) -> None:
-    _check_operands(op)
-    block = only_block(op, op.regions[0], "linalg.yield")
-    types = [scalar_type(value.type) for value in op.operands]
-    if op.name == "linalg.map" and len(block.arguments) < len(types):
-        types.pop()
-    check_region(op, op.regions[0], types, "linalg.yield", [value.type.element for value in outputs(op)])
-    _check_maps(op)
-    _check_bounds(op)
-
-
 def _check_operands(op: Operation) -> None:
     if not outputs(op):
         raise op.error("expects at least one output")
@@ -272,26 +254,9 @@ def _enclosing(op: Operation) -> Operation | None:
     return next(filter(is_structured, op.ancestors()), None)
 
 
-def _verify_index(op: Operation) -> None:
-    owner = _enclosing(op)
-    if owner is None or not 0 <= op["dim"] < len(iterator_types(owner)):
-        raise op.error(f"must be inside a Linalg op that has a loop d{op['dim']}")
-    check_indices(op, "its result", op.results, 1)
-
-
 def _verify_yield(op: Operation) -> None:
     if op.parent_op is None or not is_structured(op.parent_op):
         raise op.error("must end the body of a Linalg op")
-
-
-def _verify_softmax(op: Operation) -> None:
-    source, destination = (value.type for value in op.operands)
-    SHAPED.check(op, source)
-    FLOATS.check(op, source.element)
-    _check_operands(op)
-    check_compatible(op, source, destination)
-    if not 0 <= op["dimension"] < source.rank:
-        raise op.error(f"expects a dimension of {source}, found {op['dimension']}")
 
 
 # Syntax.
@@ -364,41 +329,50 @@ _ITERATOR = AttributeKind(
     '"parallel" or "reduction"', _iterator, lambda word: DialectAttribute("linalg.iterator_type", word)
 )
 
-define(
-    "linalg.generic",
-    "inputs* outputs*",
-    "result_tensors*",
-    regions="region",
-    traits="structured",
-    attributes={
-        "indexing_maps": MAPS,
-        "iterator_types": kinds.tuple_of(_ITERATOR),
-        "doc": kinds.STRING.optional(),
-        "library_call": kinds.STRING.optional(),
-    },
-    parse=_parse_generic,
-    print=_print_generic,
-    infer=result_types,
-    verify=verify_structured,
-    argument_names=argument_names("out"),
+
+@verifies(
+    "linalg.generic", "inputs* outputs*", "result_tensors*", regions="region", traits="structured", infer=result_types
 )
+@with_attributes(
+    indexing_maps=MAPS,
+    iterator_types=kinds.tuple_of(_ITERATOR),
+    doc=kinds.STRING.optional(),
+    library_call=kinds.STRING.optional(),
+)
+@with_syntax(parse=_parse_generic, print=_print_generic, argument_names=argument_names("out"))
+def verify_structured(op: Operation) -> None:
+    _check_operands(op)
+    block = only_block(op, op.regions[0], "linalg.yield")
+    types = [scalar_type(value.type) for value in op.operands]
+    if op.name == "linalg.map" and len(block.arguments) < len(types):
+        types.pop()
+    check_region(op, op.regions[0], types, "linalg.yield", [value.type.element for value in outputs(op)])
+    _check_maps(op)
+    _check_bounds(op)
+
+
 define_yield("linalg.yield", _verify_yield)
-define(
-    "linalg.index",
-    results="result",
-    traits="pure",
-    attributes={"dim": kinds.I64},
-    syntax="$dim attr-dict : type($result)",
-    infer=lambda _: [index],
-    verify=_verify_index,
-)
-define(
-    "linalg.softmax",
-    "input output",
-    "result*",
-    attributes={"dimension": kinds.I64},
-    syntax="attr-dict dimension($dimension)&operands()&results()",
-    directives=DIRECTIVES,
-    infer=result_types,
-    verify=_verify_softmax,
-)
+
+
+@verifies("linalg.index", results="result", traits="pure", infer=lambda _: [index])
+@with_attributes(dim=kinds.I64)
+@with_syntax("$dim attr-dict : type($result)")
+def _verify_index(op: Operation) -> None:
+    owner = _enclosing(op)
+    if owner is None or not 0 <= op["dim"] < len(iterator_types(owner)):
+        raise op.error(f"must be inside a Linalg op that has a loop d{op['dim']}")
+    check_indices(op, "its result", op.results, 1)
+
+
+@verifies("linalg.softmax", "input output", "result*", infer=result_types)
+@with_attributes(dimension=kinds.I64)
+@with_syntax("attr-dict dimension($dimension)&operands()&results()")
+@with_directives(**DIRECTIVES)
+def _verify_softmax(op: Operation) -> None:
+    source, destination = (value.type for value in op.operands)
+    SHAPED.check(op, source)
+    FLOATS.check(op, source.element)
+    _check_operands(op)
+    check_compatible(op, source, destination)
+    if not 0 <= op["dimension"] < source.rank:
+        raise op.error(f"expects a dimension of {source}, found {op['dimension']}")

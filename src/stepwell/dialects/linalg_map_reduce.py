@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from stepwell.dialects import linalg
 from stepwell.dialects.constraints import types_of
+from stepwell.dialects.declarations import verifies, with_attributes, with_syntax
 from stepwell.dialects.linalg import STRUCTURES, Maps, Structure
 from stepwell.dialects.linalg_named import check_dimensions, identity_maps, without
 from stepwell.ir import AffineMap, Block, Builder, Operation, Value, kinds
@@ -17,13 +18,6 @@ from stepwell.ir.printer import Printer
 def _reduce_maps(op: Operation) -> Maps:
     rank, count = op.operands[0].type.rank, len(op.operands) // 2
     return (AffineMap.identity(rank),) * count + (without(rank, op["dimensions"]),) * count
-
-
-def _verify_reduce(op: Operation) -> None:
-    if not op.operands:
-        raise op.error("expects at least one input")
-    check_dimensions(op, op.operands[0])
-    linalg.verify_structured(op)
 
 
 def _payload_operands(name: str, arguments: Sequence[Value], count: int) -> list[Value]:
@@ -97,18 +91,23 @@ define(
     argument_names=linalg.argument_names("init"),
 )
 STRUCTURES["linalg.reduce"] = Structure(_reduce_maps)
-define(
+
+
+@verifies(
     "linalg.reduce",
     "inputs* inits*",
     "results*",
     regions="combiner",
     traits="structured",
     segmented=False,
-    attributes={"dimensions": kinds.I64_ARRAY},
-    parse=_parse_with_body,
-    print=_print_with_body,
     infer=linalg.result_types,
-    verify=_verify_reduce,
-    result_name="reduced",
-    argument_names=linalg.argument_names("init"),
 )
+@with_attributes(dimensions=kinds.I64_ARRAY)
+@with_syntax(
+    parse=_parse_with_body, print=_print_with_body, result_name="reduced", argument_names=linalg.argument_names("init")
+)
+def _verify_reduce(op: Operation) -> None:
+    if not op.operands:
+        raise op.error("expects at least one input")
+    check_dimensions(op, op.operands[0])
+    linalg.verify_structured(op)

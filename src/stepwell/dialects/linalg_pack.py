@@ -6,7 +6,9 @@ A packed tensor has an outer dimension for each plain one, permuted by `outer_di
 from __future__ import annotations
 
 from stepwell.dialects import views
-from stepwell.dialects.constraints import TENSOR, check_same_element, check_types, shapes_agree
+from stepwell.dialects.constraints import check_same_element, check_types, shapes_agree
+from stepwell.dialects.declarations import like_operand
+from stepwell.dialects.type_sets import TENSOR
 from stepwell.ir import DYNAMIC, Operation, Value, kinds
 from stepwell.ir.definition import define
 from stepwell.sizes import ceil_div
@@ -70,7 +72,7 @@ for _name, _operand, _padding in (
         syntax=f"$source {_padding} {{?outer_dims_perm = $outer_dims_perm?}} inner_dims_pos = $inner_dims_pos"
         " inner_tiles = &mixed(inner_tiles, static_inner_tiles) into $dest attr-dict : type($source) -> type($dest)",
         directives=views.MIXED_DIRECTIVE,
-        infer=lambda op: [op.operands[1].type],
+        infer=like_operand(1),
         verify=_verify,
         result_name=_name,
     )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from stepwell.dialects.arith import FASTMATH, define_test, define_uniform, first_type
-from stepwell.dialects.constraints import FLOATS, INTEGERS, check_same_shape, check_types
+from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
+from stepwell.dialects.constraints import check_same_shape, check_types
+from stepwell.dialects.declarations import like_operand, verifies, with_attributes, with_syntax
+from stepwell.dialects.type_sets import FLOATS, INTEGERS
 from stepwell.ir import Operation
-from stepwell.ir.definition import DEFINITIONS, define
+from stepwell.ir.definition import DEFINITIONS
 
 define_uniform("math", "absf ceil floor round roundeven trunc sqrt rsqrt cbrt erf erfc", "operand", FLOATS, FASTMATH)
 define_uniform("math", "exp exp2 expm1 log log2 log10 log1p", "operand", FLOATS, FASTMATH)
@@ -20,21 +22,12 @@ for _name in ("isnan", "isinf", "isfinite", "isnormal"):
     define_test(f"math.{_name}", "operand", FLOATS, FASTMATH)
 
 
+@verifies("math.fpowi", "lhs rhs", "result", traits="pure elementwise", infer=like_operand(0))
+@with_attributes(**FASTMATH)
+@with_syntax("$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($lhs), type($rhs)")
 def _verify_integer_power(op: Operation) -> None:
     base, exponent = (operand.type for operand in op.operands)
     FLOATS.check(op, base)
     INTEGERS.check(op, exponent)
     check_same_shape(op, base, exponent)
     check_types(op, "its result", op.results, [base])
-
-
-define(
-    "math.fpowi",
-    "lhs rhs",
-    "result",
-    traits="pure elementwise",
-    attributes=FASTMATH,
-    syntax="$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($lhs), type($rhs)",
-    infer=first_type,
-    verify=_verify_integer_power,
-)

@@ -8,7 +8,6 @@ from typing import Any
 
 from stepwell.dialects import views
 from stepwell.dialects.constraints import (
-    MEMREF,
     check_compatible,
     check_indices,
     check_same_element,
@@ -16,6 +15,8 @@ from stepwell.dialects.constraints import (
     global_named,
     inside,
 )
+from stepwell.dialects.declarations import operand_element, verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.type_sets import MEMREF
 from stepwell.dialects.views import Mixed, Reassociation
 from stepwell.ir import DYNAMIC, UNIT, Builder, Dense, MemRefType, Operation, TensorType, Type, Value, kinds
 from stepwell.ir.attribute_parser import AttributeParser
@@ -147,69 +148,6 @@ def _verify_alloc(op: Operation) -> None:
     _check_alignment(op)
 
 
-def _verify_access(op: Operation) -> None:
-    views.check_access(op, MEMREF, op.operand("memref"), op.result if op.results else op.operands[0])
-    _check_alignment(op)
-
-
-def _verify_prefetch(op: Operation) -> None:
-    _check_memrefs(op, op.operands[0])
-    check_indices(op, "its indices", op.operands[1:], op.operands[0].type.rank)
-    if not 0 <= op["localityHint"] <= 3:
-        raise op.error(f"expects a locality from 0 to 3, found {op['localityHint']}")
-
-
-def _verify_copy(op: Operation) -> None:
-    _check_memrefs(op, *op.operands)
-    check_compatible(op, op.operands[0].type, op.operands[1].type)
-
-
-def _verify_subview(op: Operation) -> None:
-    _check_memrefs(op, op.operands[0], op.result)
-    source = type_of(op.operands[0])
-    views.check_slice(op, source, op.result.type)
-    _check_result_layout(op, sliced_type(source, op.attributes, op.result.shape))
-
-
-def _verify_reinterpret_cast(op: Operation) -> None:
-    _check_memrefs(op, op.operands[0], op.result)
-    result = type_of(op.result)
-    check_same_element(op, op.operands[0].type, result)
-    for name, count in zip(views.SLICE_LISTS, (1, result.rank, result.rank), strict=True):
-        views.check_mixed(op, name, f"static_{name}", count)
-    for extent, size in zip(result.shape, op["static_sizes"], strict=True):
-        if (size or 0) < 0 or extent not in (DYNAMIC, size):
-            raise op.error(f"has sizes that are not those of {result}")
-    _check_result_layout(op, MemRefType(result.shape, result.element, op["static_strides"], op["static_offsets"][0]))
-
-
-def _verify_view(op: Operation) -> None:
-    source = op.operands[0].type
-    _check_dense(op, source)
-    _check_dense(op, op.result.type)
-    if source.rank != 1 or source.element is not i8:
-        raise op.error(f"expects a flat buffer of i8, found {source}")
-    check_indices(op, "its byte shift", op.operands[1:2], 1)
-    views.check_dynamic_sizes(op, op.operands[2:])
-    if source.is_static and op.result.type.is_static and op.result.type.nbytes > source.size:
-        raise op.error(f"needs {op.result.type.nbytes} bytes, but {source} has {source.size}")
-
-
-def _verify_global(op: Operation) -> None:
-    inside("builtin.module")(op)
-    type_, value = op["type"], op["initial_value"]
-    _check_dense(op, type_)
-    _check_alignment(op)
-    if not type_.is_static:
-        raise op.error(f"expects a static shape, found {type_}")
-    if isinstance(value, Dense) and value.type is not TensorType(type_.shape, type_.element):
-        raise op.error(f"expects an initial value that fits {type_}, found {value.type}")
-
-
-def _verify_get_global(op: Operation) -> None:
-    check_types(op, "its result", op.results, [global_named(op, op["name"], "memref.global")["type"]])
-
-
 def _parse_global(p: Parser, state: ParseState) -> None:
     if p.peek('"'):
         p.named_attribute(state, "sym_visibility")
@@ -265,97 +203,110 @@ for _name in ("alloc", "alloca"):
         verify=_verify_alloc,
         result_name=_name,
     )
-define(
-    "memref.dealloc",
-    "memref",
-    syntax="$memref attr-dict : type($memref)",
-    verify=lambda op: _check_memrefs(op, *op.operands),
-)
-define(
-    "memref.load",
-    "memref indices*",
-    "result",
-    traits="reads",
-    attributes=_ACCESS,
-    syntax=_ACCESS_SYNTAX,
-    infer=lambda op: [op.operands[0].type.element],
-    verify=_verify_access,
-)
-define(
-    "memref.store",
-    "value memref indices*",
-    attributes=_ACCESS,
-    syntax=f"$value, {_ACCESS_SYNTAX}",
-    verify=_verify_access,
-)
-define(
-    "memref.prefetch",
-    "memref indices*",
-    attributes={
-        "isWrite": _choice("write", "read"),
-        "localityHint": kinds.I32,
-        "isDataCache": _choice("data", "instr"),
-    },
-    syntax="$memref[$indices], $isWrite, locality<$localityHint>, $isDataCache attr-dict : type($memref)",
-    verify=_verify_prefetch,
-)
-define(
-    "memref.copy",
-    "source target",
-    syntax="$source, $target attr-dict : type($source) to type($target)",
-    verify=_verify_copy,
-)
-define(
-    "memref.subview",
-    "source offsets* sizes* strides*",
-    "result",
-    traits="pure",
-    attributes=views.SLICE_ATTRIBUTES,
-    syntax=f"$source{views.SLICE_SYNTAX} attr-dict : type($source) to type($result)",
-    directives=views.MIXED_DIRECTIVE,
-    verify=_verify_subview,
-    result_name="subview",
-)
-define(
-    "memref.reinterpret_cast",
-    "source offsets* sizes* strides*",
-    "result",
-    traits="pure",
-    attributes=views.SLICE_ATTRIBUTES,
-    syntax="$source to offset: &mixed(offsets, static_offsets), sizes: &mixed(sizes, static_sizes),"
+
+
+@verifies("memref.dealloc", "memref")
+@with_syntax("$memref attr-dict : type($memref)")
+def _verify_dealloc(op: Operation) -> None:
+    _check_memrefs(op, *op.operands)
+
+
+@verifies("memref.load", "memref indices*", "result", traits="reads", infer=operand_element)
+@with_attributes(**_ACCESS)
+@with_syntax(_ACCESS_SYNTAX)
+@verifies("memref.store", "value memref indices*")
+@with_attributes(**_ACCESS)
+@with_syntax(f"$value, {_ACCESS_SYNTAX}")
+def _verify_access(op: Operation) -> None:
+    views.check_access(op, MEMREF, op.operand("memref"), op.result if op.results else op.operands[0])
+    _check_alignment(op)
+
+
+@verifies("memref.prefetch", "memref indices*")
+@with_attributes(isWrite=_choice("write", "read"), localityHint=kinds.I32, isDataCache=_choice("data", "instr"))
+@with_syntax("$memref[$indices], $isWrite, locality<$localityHint>, $isDataCache attr-dict : type($memref)")
+def _verify_prefetch(op: Operation) -> None:
+    _check_memrefs(op, op.operands[0])
+    check_indices(op, "its indices", op.operands[1:], op.operands[0].type.rank)
+    if not 0 <= op["localityHint"] <= 3:
+        raise op.error(f"expects a locality from 0 to 3, found {op['localityHint']}")
+
+
+@verifies("memref.copy", "source target")
+@with_syntax("$source, $target attr-dict : type($source) to type($target)")
+def _verify_copy(op: Operation) -> None:
+    _check_memrefs(op, *op.operands)
+    check_compatible(op, op.operands[0].type, op.operands[1].type)
+
+
+@verifies("memref.subview", "source offsets* sizes* strides*", "result", traits="pure")
+@with_attributes(**views.SLICE_ATTRIBUTES)
+@with_syntax(f"$source{views.SLICE_SYNTAX} attr-dict : type($source) to type($result)", result_name="subview")
+@with_directives(**views.MIXED_DIRECTIVE)
+def _verify_subview(op: Operation) -> None:
+    _check_memrefs(op, op.operands[0], op.result)
+    source = type_of(op.operands[0])
+    views.check_slice(op, source, op.result.type)
+    _check_result_layout(op, sliced_type(source, op.attributes, op.result.shape))
+
+
+@verifies("memref.reinterpret_cast", "source offsets* sizes* strides*", "result", traits="pure")
+@with_attributes(**views.SLICE_ATTRIBUTES)
+@with_syntax(
+    "$source to offset: &mixed(offsets, static_offsets), sizes: &mixed(sizes, static_sizes),"
     " strides: &mixed(strides, static_strides) attr-dict : type($source) to type($result)",
-    directives=views.MIXED_DIRECTIVE,
-    verify=_verify_reinterpret_cast,
     result_name="reinterpret_cast",
 )
-define(
-    "memref.view",
-    "source byte_shift sizes*",
-    "result",
-    traits="pure",
-    syntax="$source[$byte_shift][$sizes] attr-dict : type($source) to type($result)",
-    verify=_verify_view,
-    result_name="view",
+@with_directives(**views.MIXED_DIRECTIVE)
+def _verify_reinterpret_cast(op: Operation) -> None:
+    _check_memrefs(op, op.operands[0], op.result)
+    result = type_of(op.result)
+    check_same_element(op, op.operands[0].type, result)
+    for name, count in zip(views.SLICE_LISTS, (1, result.rank, result.rank), strict=True):
+        views.check_mixed(op, name, f"static_{name}", count)
+    for extent, size in zip(result.shape, op["static_sizes"], strict=True):
+        if (size or 0) < 0 or extent not in (DYNAMIC, size):
+            raise op.error(f"has sizes that are not those of {result}")
+    _check_result_layout(op, MemRefType(result.shape, result.element, op["static_strides"], op["static_offsets"][0]))
+
+
+@verifies("memref.view", "source byte_shift sizes*", "result", traits="pure")
+@with_syntax("$source[$byte_shift][$sizes] attr-dict : type($source) to type($result)", result_name="view")
+def _verify_view(op: Operation) -> None:
+    source = op.operands[0].type
+    _check_dense(op, source)
+    _check_dense(op, op.result.type)
+    if source.rank != 1 or source.element is not i8:
+        raise op.error(f"expects a flat buffer of i8, found {source}")
+    check_indices(op, "its byte shift", op.operands[1:2], 1)
+    views.check_dynamic_sizes(op, op.operands[2:])
+    if source.is_static and op.result.type.is_static and op.result.type.nbytes > source.size:
+        raise op.error(f"needs {op.result.type.nbytes} bytes, but {source} has {source.size}")
+
+
+@verifies("memref.global")
+@with_attributes(
+    sym_name=kinds.NAME,
+    sym_visibility=kinds.VISIBILITY,
+    type=kinds.TYPE,
+    initial_value=AttributeKind("a dense constant or unit", kinds.instance_of(Dense, type(UNIT))).optional(),
+    constant=kinds.FLAG,
+    **_ALIGNMENT,
 )
-define(
-    "memref.global",
-    attributes={
-        "sym_name": kinds.NAME,
-        "sym_visibility": kinds.VISIBILITY,
-        "type": kinds.TYPE,
-        "initial_value": AttributeKind("a dense constant or unit", kinds.instance_of(Dense, type(UNIT))).optional(),
-        "constant": kinds.FLAG,
-        **_ALIGNMENT,
-    },
-    parse=_parse_global,
-    print=_print_global,
-    verify=_verify_global,
-)
-define(
-    "memref.get_global",
-    results="result",
-    traits="pure",
-    attributes={"name": kinds.SYMBOL},
-    syntax="$name : type($result) attr-dict",
-    verify=_verify_get_global,
-)
+@with_syntax(parse=_parse_global, print=_print_global)
+def _verify_global(op: Operation) -> None:
+    inside("builtin.module")(op)
+    type_, value = op["type"], op["initial_value"]
+    _check_dense(op, type_)
+    _check_alignment(op)
+    if not type_.is_static:
+        raise op.error(f"expects a static shape, found {type_}")
+    if isinstance(value, Dense) and value.type is not TensorType(type_.shape, type_.element):
+        raise op.error(f"expects an initial value that fits {type_}, found {value.type}")
+
+
+@verifies("memref.get_global", results="result", traits="pure")
+@with_attributes(name=kinds.SYMBOL)
+@with_syntax("$name : type($result) attr-dict")
+def _verify_get_global(op: Operation) -> None:
+    check_types(op, "its result", op.results, [global_named(op, op["name"], "memref.global")["type"]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from stepwell.dialects.constraints import check_types, global_named, inside
+from stepwell.dialects.declarations import verifies, with_attributes, with_syntax
 from stepwell.ir import Dense, DialectAttribute, Operation, kinds
 from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import define
@@ -37,6 +38,19 @@ def _print_global(p: Printer, op: Operation) -> None:
     p.attribute_dict(op, op.definition.attributes)
 
 
+def _result_name(op: Operation) -> str | None:
+    return str(op["global"]) if re.fullmatch(r"[A-Za-z_]\w*", op["global"], re.ASCII) else None
+
+
+@verifies("ml_program.global")
+@with_attributes(
+    sym_name=kinds.NAME,
+    sym_visibility=kinds.VISIBILITY,
+    type=kinds.TYPE,
+    is_mutable=kinds.FLAG,
+    value=kinds.ANY.optional(),
+)
+@with_syntax(parse=_parse_global, print=_print_global)
 def _verify_global(op: Operation) -> None:
     inside("builtin.module")(op)
     type_, value = op["type"], op["value"]
@@ -49,6 +63,9 @@ def _verify_global(op: Operation) -> None:
         raise op.error(f"expects an initial value of type {type_}, found {type_of(value)}")
 
 
+@verifies("ml_program.global_store", "value")
+@with_attributes(**{"global": kinds.SYMBOL})
+@with_syntax("$global = $value : type($value) attr-dict")
 def _verify_access(op: Operation) -> None:
     definition = global_named(op, op["global"], "ml_program.global")
     check_types(op, "the value", [*op.operands, *op.results], [definition["type"]])
@@ -58,23 +75,6 @@ def _verify_access(op: Operation) -> None:
         raise op.error(f"loads {symbol_text(op['global'])} as a constant, but it is mutable")
 
 
-def _result_name(op: Operation) -> str | None:
-    return str(op["global"]) if re.fullmatch(r"[A-Za-z_]\w*", op["global"], re.ASCII) else None
-
-
-define(
-    "ml_program.global",
-    attributes={
-        "sym_name": kinds.NAME,
-        "sym_visibility": kinds.VISIBILITY,
-        "type": kinds.TYPE,
-        "is_mutable": kinds.FLAG,
-        "value": kinds.ANY.optional(),
-    },
-    parse=_parse_global,
-    print=_print_global,
-    verify=_verify_global,
-)
 for _name, _trait in (("global_load", "reads"), ("global_load_const", "pure")):
     define(
         f"ml_program.{_name}",
@@ -85,10 +85,3 @@ for _name, _trait in (("global_load", "reads"), ("global_load_const", "pure")):
         verify=_verify_access,
         result_name=_result_name,
     )
-define(
-    "ml_program.global_store",
-    "value",
-    attributes={"global": kinds.SYMBOL},
-    syntax="$global = $value : type($value) attr-dict",
-    verify=_verify_access,
-)

@@ -6,17 +6,9 @@ from collections.abc import Callable, Sequence
 
 from stepwell.dialects import views
 from stepwell.dialects.arith import as_value
-from stepwell.dialects.constraints import (
-    INTEGERS,
-    TENSOR,
-    check_indices,
-    check_region,
-    check_types,
-    define_yield,
-    inside,
-    only_block,
-    types_of,
-)
+from stepwell.dialects.constraints import check_indices, check_region, check_types, inside, only_block, types_of
+from stepwell.dialects.declarations import define_yield, verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.type_sets import INTEGERS, TENSOR
 from stepwell.ir import Block, Builder, Operation, Region, Type, Value, kinds, splat_of
 from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Argument, Parser, ParseState
@@ -151,17 +143,6 @@ def check_step(op: Operation, step: int | Value) -> None:
         raise op.error(f"expects a positive step, found {known}")
 
 
-def _verify_for(op: Operation) -> None:
-    counter, types = op.operands[0].type, types_of(op.operands[3:])
-    INTEGERS.check(op, counter)
-    check_types(op, "its bounds and step", op.operands[:3], [counter.element] * 3)
-    check_types(op, "its results", op.results, types)
-    check_region(op, op.regions[0], [counter, *types], "scf.yield", types)
-    check_step(op, op.operands[2])
-    if "unsignedCmp" in op.attributes:
-        raise op.error("with unsigned bounds is not supported: extend them with 'arith.index_castui'")
-
-
 def _parse_branches(p: Parser, state: ParseState) -> None:
     """`-> (types) {...} else {...} attr-dict`"""
     p.arrow(state)
@@ -190,11 +171,6 @@ def check_branches(op: Operation, terminator: str) -> None:
         check_region(op, region, (), terminator, types_of(op.results))
 
 
-def _verify_if(op: Operation) -> None:
-    check_types(op, "its condition", op.operands, [i1])
-    check_branches(op, "scf.yield")
-
-
 def _parse_while(p: Parser, state: ParseState) -> None:
     arguments, state.operands["inits"] = p.assignments() if p.peek("(") else ([], [])
     p.expect(":")
@@ -214,12 +190,6 @@ def _print_while(p: Printer, op: Operation) -> None:
     p.write(" do ")
     p.region(op.regions[1])
     p.attribute_dict(op, keyword=True)
-
-
-def _verify_while(op: Operation) -> None:
-    carried, passed = types_of(op.operands), types_of(op.results)
-    check_region(op, op.regions[0], carried, "scf.condition", [i1, *passed])
-    check_region(op, op.regions[1], passed, "scf.yield", carried)
 
 
 def _parse_switch(p: Parser, state: ParseState) -> None:
@@ -245,25 +215,6 @@ def _print_switch(p: Printer, op: Operation) -> None:
     for label, region in zip(labels, [*op.regions[1:], op.regions[0]], strict=True):
         p.newline()
         print_region(p, region, label)
-
-
-def _verify_switch(op: Operation) -> None:
-    check_indices(op, "its selector", op.operands, 1)
-    if not len(set(op["cases"])) == len(op["cases"]) == len(op.regions) - 1:
-        raise op.error("expects a different case for each region but the default")
-    for region in op.regions:
-        check_region(op, region, (), "scf.yield", types_of(op.results))
-
-
-def _verify_execute_region(op: Operation) -> None:
-    if not op.regions[0].blocks or op.body.arguments:
-        raise op.error("expects an entry block without arguments")
-    for block in op.regions[0].blocks:
-        end = block.terminator
-        if not end.successors:
-            if end.name != "scf.yield":
-                raise end.error("cannot end a block of 'scf.execute_region'")
-            check_types(end, "its operands", end.operands, types_of(op.results))
 
 
 def _parse_forall(p: Parser, state: ParseState) -> None:
@@ -294,6 +245,70 @@ def _print_forall(p: Printer, op: Operation) -> None:
     p.attribute_dict(op, [static for _, static in FORALL_BOUNDS])
 
 
+@verifies("scf.for", "lowerBound upperBound step initArgs*", "results*", regions="region", traits="pure")
+@with_syntax(parse=_parse_for, print=_print_for, implicit_terminator="scf.yield")
+def _verify_for(op: Operation) -> None:
+    counter, types = op.operands[0].type, types_of(op.operands[3:])
+    INTEGERS.check(op, counter)
+    check_types(op, "its bounds and step", op.operands[:3], [counter.element] * 3)
+    check_types(op, "its results", op.results, types)
+    check_region(op, op.regions[0], [counter, *types], "scf.yield", types)
+    check_step(op, op.operands[2])
+    if "unsignedCmp" in op.attributes:
+        raise op.error("with unsigned bounds is not supported: extend them with 'arith.index_castui'")
+
+
+@verifies("scf.if", "condition", "results*", regions="thenRegion elseRegion", traits="pure")
+@with_syntax("$condition&branches()", implicit_terminator="scf.yield")
+@with_directives(**BRANCHES)
+def _verify_if(op: Operation) -> None:
+    check_types(op, "its condition", op.operands, [i1])
+    check_branches(op, "scf.yield")
+
+
+@verifies("scf.while", "inits*", "results*", regions="before after", traits="pure")
+@with_syntax(parse=_parse_while, print=_print_while)
+def _verify_while(op: Operation) -> None:
+    carried, passed = types_of(op.operands), types_of(op.results)
+    check_region(op, op.regions[0], carried, "scf.condition", [i1, *passed])
+    check_region(op, op.regions[1], passed, "scf.yield", carried)
+
+
+@verifies("scf.index_switch", "arg", "results*", regions="defaultRegion caseRegions*", traits="pure")
+@with_attributes(cases=kinds.I64_ARRAY)
+@with_syntax(parse=_parse_switch, print=_print_switch, implicit_terminator="scf.yield")
+def _verify_switch(op: Operation) -> None:
+    check_indices(op, "its selector", op.operands, 1)
+    if not len(set(op["cases"])) == len(op["cases"]) == len(op.regions) - 1:
+        raise op.error("expects a different case for each region but the default")
+    for region in op.regions:
+        check_region(op, region, (), "scf.yield", types_of(op.results))
+
+
+@verifies("scf.execute_region", results="results*", regions="region", traits="pure")
+@with_attributes(no_inline=kinds.FLAG)
+@with_syntax("&results() {?no_inline$no_inline?} $region attr-dict")
+@with_directives(results=Directive(Parser.arrow, Printer.arrow))
+def _verify_execute_region(op: Operation) -> None:
+    if not op.regions[0].blocks or op.body.arguments:
+        raise op.error("expects an entry block without arguments")
+    for block in op.regions[0].blocks:
+        end = block.terminator
+        if not end.successors:
+            if end.name != "scf.yield":
+                raise end.error("cannot end a block of 'scf.execute_region'")
+            check_types(end, "its operands", end.operands, types_of(op.results))
+
+
+@verifies(
+    "scf.forall",
+    "dynamicLowerBound* dynamicUpperBound* dynamicStep* outputs*",
+    "results*",
+    regions="region",
+    traits="pure",
+)
+@with_attributes(**{static: kinds.MIXED for _, static in FORALL_BOUNDS})
+@with_syntax(parse=_parse_forall, print=_print_forall, implicit_terminator="scf.forall.in_parallel")
 def _verify_forall(op: Operation) -> None:
     rank, types = len(op["staticUpperBound"]), types_of(op.group("outputs"))
     for names in FORALL_BOUNDS:
@@ -307,6 +322,8 @@ def _verify_forall(op: Operation) -> None:
     check_types(op, "the arguments of its region", block.arguments, [*[index] * rank, *types])
 
 
+@verifies("scf.forall.in_parallel", regions="region", traits="terminator no_terminator")
+@with_syntax("$region attr-dict")
 def _verify_in_parallel(op: Operation) -> None:
     inside("scf.forall")(op)
     assert op.parent is not None
@@ -315,79 +332,6 @@ def _verify_in_parallel(op: Operation) -> None:
             raise op.error("may only hold 'tensor.parallel_insert_slice' ops, into the loop's shared outputs")
 
 
-define(
-    "scf.for",
-    "lowerBound upperBound step initArgs*",
-    "results*",
-    regions="region",
-    traits="pure",
-    parse=_parse_for,
-    print=_print_for,
-    verify=_verify_for,
-    implicit_terminator="scf.yield",
-)
-define(
-    "scf.if",
-    "condition",
-    "results*",
-    regions="thenRegion elseRegion",
-    traits="pure",
-    syntax="$condition&branches()",
-    directives=BRANCHES,
-    verify=_verify_if,
-    implicit_terminator="scf.yield",
-)
-define(
-    "scf.while",
-    "inits*",
-    "results*",
-    regions="before after",
-    traits="pure",
-    parse=_parse_while,
-    print=_print_while,
-    verify=_verify_while,
-)
-define(
-    "scf.index_switch",
-    "arg",
-    "results*",
-    regions="defaultRegion caseRegions*",
-    traits="pure",
-    attributes={"cases": kinds.I64_ARRAY},
-    parse=_parse_switch,
-    print=_print_switch,
-    verify=_verify_switch,
-    implicit_terminator="scf.yield",
-)
-define(
-    "scf.execute_region",
-    results="results*",
-    regions="region",
-    traits="pure",
-    attributes={"no_inline": kinds.FLAG},
-    syntax="&results() {?no_inline$no_inline?} $region attr-dict",
-    directives={"results": Directive(Parser.arrow, Printer.arrow)},
-    verify=_verify_execute_region,
-)
-define(
-    "scf.forall",
-    "dynamicLowerBound* dynamicUpperBound* dynamicStep* outputs*",
-    "results*",
-    regions="region",
-    traits="pure",
-    attributes={static: kinds.MIXED for _, static in FORALL_BOUNDS},
-    parse=_parse_forall,
-    print=_print_forall,
-    verify=_verify_forall,
-    implicit_terminator="scf.forall.in_parallel",
-)
-define(
-    "scf.forall.in_parallel",
-    regions="region",
-    traits="terminator no_terminator",
-    syntax="$region attr-dict",
-    verify=_verify_in_parallel,
-)
 define_yield("scf.yield", inside("scf.for", "scf.if", "scf.while", "scf.index_switch", "scf.execute_region"))
 define(
     "scf.condition",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from stepwell.dialects.constraints import check_indices, check_region, check_types, inside, only_block, types_of
+from stepwell.dialects.declarations import verifies, with_syntax
 from stepwell.dialects.scf import check_step
 from stepwell.ir import Operation
 from stepwell.ir.definition import define
@@ -36,25 +37,6 @@ def _print_parallel(p: Printer, op: Operation) -> None:
     p.attribute_dict(op)
 
 
-def _verify_parallel(op: Operation) -> None:
-    block, types = only_block(op, op.regions[0], "scf.reduce"), types_of(op.group("initVals"))
-    for name in BOUNDS:
-        check_indices(op, f"its {name}", op.group(name), len(block.arguments))
-    for step in op.group("step"):
-        check_step(op, step)
-    check_indices(op, "the arguments of its region", block.arguments, len(block.arguments) or 1)
-    check_types(op, "its results", op.results, types)
-    check_types(block.terminator, "its operands", block.terminator.operands, types)
-
-
-def _verify_reduce(op: Operation) -> None:
-    inside("scf.parallel")(op)
-    if len(op.regions) != len(op.operands):
-        raise op.error("expects a region for each operand")
-    for operand, region in zip(op.operands, op.regions, strict=True):
-        check_region(op, region, [operand.type] * 2, "scf.reduce.return", [operand.type])
-
-
 def _parse_reduce(p: Parser, state: ParseState) -> None:
     state.operands["operands"] = []
     if p.accept("("):
@@ -74,26 +56,29 @@ def _print_reduce(p: Printer, op: Operation) -> None:
     p.attribute_dict(op)
 
 
-define(
-    "scf.parallel",
-    "lowerBound* upperBound* step* initVals*",
-    "results*",
-    regions="region",
-    traits="pure",
-    parse=_parse_parallel,
-    print=_print_parallel,
-    verify=_verify_parallel,
-    implicit_terminator="scf.reduce",
-)
-define(
-    "scf.reduce",
-    "operands*",
-    regions="reductions*",
-    traits="terminator",
-    parse=_parse_reduce,
-    print=_print_reduce,
-    verify=_verify_reduce,
-)
+@verifies("scf.parallel", "lowerBound* upperBound* step* initVals*", "results*", regions="region", traits="pure")
+@with_syntax(parse=_parse_parallel, print=_print_parallel, implicit_terminator="scf.reduce")
+def _verify_parallel(op: Operation) -> None:
+    block, types = only_block(op, op.regions[0], "scf.reduce"), types_of(op.group("initVals"))
+    for name in BOUNDS:
+        check_indices(op, f"its {name}", op.group(name), len(block.arguments))
+    for step in op.group("step"):
+        check_step(op, step)
+    check_indices(op, "the arguments of its region", block.arguments, len(block.arguments) or 1)
+    check_types(op, "its results", op.results, types)
+    check_types(block.terminator, "its operands", block.terminator.operands, types)
+
+
+@verifies("scf.reduce", "operands*", regions="reductions*", traits="terminator")
+@with_syntax(parse=_parse_reduce, print=_print_reduce)
+def _verify_reduce(op: Operation) -> None:
+    inside("scf.parallel")(op)
+    if len(op.regions) != len(op.operands):
+        raise op.error("expects a region for each operand")
+    for operand, region in zip(op.operands, op.regions, strict=True):
+        check_region(op, region, [operand.type] * 2, "scf.reduce.return", [operand.type])
+
+
 define(
     "scf.reduce.return",
     "result",

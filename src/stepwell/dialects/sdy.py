@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, types_of
+from stepwell.dialects.declarations import operand_types, verifies, with_attributes, with_directives, with_syntax
 from stepwell.dialects.stablehlo.constraints import require, require_size
 from stepwell.dialects.stablehlo.declare import declare
 from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds
@@ -151,6 +152,21 @@ def local_type(op: Operation, type_: Type, sharding: Sharding, over: tuple[str, 
     return type_.with_shape(shape)
 
 
+def _parse_body(p: Parser, state: ParseState) -> None:
+    p.region(state, p.list_of(p.argument, "()"))
+
+
+def _print_body(p: Printer, op: Operation) -> None:
+    p.write(f"({p.arguments(op.body.arguments)}) ")
+    p.region(op.regions[0], arguments=False)
+
+
+_BODY = {"body": Directive(_parse_body, _print_body)}
+
+
+@verifies("sdy.mesh")
+@with_attributes(sym_name=kinds.NAME, mesh=MESH)
+@with_syntax("$sym_name = $mesh attr-dict")
 def _verify_mesh(op: Operation) -> None:
     mesh: Mesh = op["mesh"]
     require(
@@ -160,13 +176,16 @@ def _verify_mesh(op: Operation) -> None:
         require(op, "", sorted(mesh.device_ids) == list(range(mesh.size)), "each device once", mesh.device_ids)
 
 
-def _verify_body(op: Operation) -> None:
-    if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
-        raise op.error("expects one block that ends in 'sdy.return'")
-    require_size(op, "", "the region's arguments", op.body.arguments, len(op.operands))
-    require_size(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
+define("sdy.return", "results*", traits="terminator", syntax="attr-dict $operands {?: type($operands)?}")
 
 
+@verifies("sdy.manual_computation", "tensors*", "results*", regions="body", traits="pure")
+@with_attributes(in_shardings=_SHARDINGS, out_shardings=_SHARDINGS, manual_axes=_MANUAL_AXES)
+@with_syntax(
+    "~($tensors) in_shardings=$in_shardings out_shardings=$out_shardings manual_axes=$manual_axes &body()"
+    " attr-dict : signature"
+)
+@with_directives(**_BODY)
 def _verify_manual_computation(op: Operation) -> None:
     _verify_body(op)
     for name, outer, inner in (
@@ -180,54 +199,25 @@ def _verify_manual_computation(op: Operation) -> None:
             require(op, "", fits, f"{expected} as a device's part of {whole}", part)
 
 
-def _parse_body(p: Parser, state: ParseState) -> None:
-    p.region(state, p.list_of(p.argument, "()"))
-
-
-def _print_body(p: Printer, op: Operation) -> None:
-    p.write(f"({p.arguments(op.body.arguments)}) ")
-    p.region(op.regions[0], arguments=False)
-
-
-_BODY = {"body": Directive(_parse_body, _print_body)}
-
-define(
-    "sdy.mesh",
-    attributes={"sym_name": kinds.NAME, "mesh": MESH},
-    syntax="$sym_name = $mesh attr-dict",
-    verify=_verify_mesh,
+@verifies("sdy.named_computation", "operands*", "results*", regions="body", traits="pure")
+@with_attributes(name=kinds.STRING, in_shardings=_SHARDINGS.optional(), out_shardings=_SHARDINGS.optional())
+@with_syntax(
+    "~<$name>($operands) {?in_shardings=$in_shardings?} {?out_shardings=$out_shardings?} &body() attr-dict : signature"
 )
-define("sdy.return", "results*", traits="terminator", syntax="attr-dict $operands {?: type($operands)?}")
-define(
-    "sdy.manual_computation",
-    "tensors*",
-    "results*",
-    regions="body",
-    traits="pure",
-    attributes={"in_shardings": _SHARDINGS, "out_shardings": _SHARDINGS, "manual_axes": _MANUAL_AXES},
-    verify=_verify_manual_computation,
-    syntax="~($tensors) in_shardings=$in_shardings out_shardings=$out_shardings manual_axes=$manual_axes &body()"
-    " attr-dict : signature",
-    directives=_BODY,
-)
-define(
-    "sdy.named_computation",
-    "operands*",
-    "results*",
-    regions="body",
-    traits="pure",
-    attributes={"name": kinds.STRING, "in_shardings": _SHARDINGS.optional(), "out_shardings": _SHARDINGS.optional()},
-    verify=_verify_body,
-    syntax="~<$name>($operands) {?in_shardings=$in_shardings?} {?out_shardings=$out_shardings?} &body()"
-    " attr-dict : signature",
-    directives=_BODY,
-)
+@with_directives(**_BODY)
+def _verify_body(op: Operation) -> None:
+    if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
+        raise op.error("expects one block that ends in 'sdy.return'")
+    require_size(op, "", "the region's arguments", op.body.arguments, len(op.operands))
+    require_size(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
+
+
 for _name in ("sharding_constraint", "reshard"):
     declare(
         f"sdy.{_name}",
         "input",
         attributes={"sharding": ONE_SHARDING},
-        infer=lambda op: types_of(op.operands),
+        infer=operand_types,
         syntax="$input $sharding attr-dict : &same_type()",
     )
 declare(

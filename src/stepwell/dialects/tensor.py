@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from stepwell.dialects import views
 from stepwell.dialects.arith import as_value
 from stepwell.dialects.constraints import (
-    INTEGERS,
-    TENSOR,
     check_compatible,
     check_region,
     check_same_element,
@@ -16,7 +14,16 @@ from stepwell.dialects.constraints import (
     inside,
     shapes_agree,
 )
+from stepwell.dialects.declarations import (
+    like_operand,
+    operand_element,
+    verifies,
+    with_attributes,
+    with_directives,
+    with_syntax,
+)
 from stepwell.dialects.memref import sliced_type
+from stepwell.dialects.type_sets import INTEGERS, TENSOR
 from stepwell.dialects.views import Mixed, Reassociation
 from stepwell.dialects.views import mixed as mixed
 from stepwell.ir import DYNAMIC, Builder, MemRefType, Operation, TensorType, Type, Value, kinds
@@ -140,32 +147,9 @@ def _verify_sized(op: Operation, dynamic: Sequence[Value]) -> None:
     views.check_dynamic_sizes(op, dynamic)
 
 
-def _verify_splat(op: Operation) -> None:
-    _verify_sized(op, op.operands[1:])
-    check_types(op, "its input", op.operands[:1], [op.result.type.element])
-
-
 def _check_element_region(op: Operation) -> None:
     type_ = op.result.type
     check_region(op, op.regions[0], [index] * type_.rank, "tensor.yield", [type_.element])
-
-
-def _verify_generate(op: Operation) -> None:
-    _verify_sized(op, op.operands)
-    _check_element_region(op)
-
-
-def _verify_from_elements(op: Operation) -> None:
-    type_ = op.result.type
-    _verify_sized(op, ())
-    if len(op.operands) != type_.size:
-        raise op.error(f"expects {type_.size} elements for {type_}, found {len(op.operands)}")
-    check_types(op, "its operands", op.operands, [type_.element] * type_.size)
-
-
-def _verify_insert(op: Operation) -> None:
-    views.check_access(op, TENSOR, op.operands[1], op.operands[0])
-    check_types(op, "its result", op.results, [op.operands[1].type])
 
 
 def _verify_slice(op: Operation, whole: Value, part: Value) -> None:
@@ -174,6 +158,85 @@ def _verify_slice(op: Operation, whole: Value, part: Value) -> None:
     views.check_slice(op, whole.type, part.type)
 
 
+def _check_tensors(op: Operation, values: Sequence[Value]) -> None:
+    for value in (*values, op.result):
+        TENSOR.check(op, value.type)
+
+
+views.define_shared_ops("tensor", TENSOR, ("cast", "collapsed", "expanded"), lambda _: None)
+
+
+@verifies("tensor.empty", "dynamicSizes*", "result", traits="pure")
+@with_syntax("~($dynamicSizes) attr-dict : type($result)")
+def _verify_empty(op: Operation) -> None:
+    _verify_sized(op, op.operands)
+
+
+@verifies("tensor.splat", "input dynamicSizes*", "aggregate", traits="pure")
+@with_syntax("$input{?[$dynamicSizes]?} attr-dict : type($aggregate)", result_name="splat")
+def _verify_splat(op: Operation) -> None:
+    _verify_sized(op, op.operands[1:])
+    check_types(op, "its input", op.operands[:1], [op.result.type.element])
+
+
+@verifies("tensor.generate", "dynamicExtents*", "result", regions="body", traits="pure")
+@with_syntax("$dynamicExtents $body attr-dict : type($result)", result_name="generated")
+def _verify_generate(op: Operation) -> None:
+    _verify_sized(op, op.operands)
+    _check_element_region(op)
+
+
+define(
+    "tensor.yield",
+    "value",
+    traits="terminator",
+    syntax="$value attr-dict : type($value)",
+    verify=inside("tensor.generate", "tensor.pad"),
+)
+
+
+@verifies("tensor.from_elements", "elements*", "result", traits="pure")
+@with_syntax("$elements attr-dict : type($result)", result_name="from_elements")
+def _verify_from_elements(op: Operation) -> None:
+    type_ = op.result.type
+    _verify_sized(op, ())
+    if len(op.operands) != type_.size:
+        raise op.error(f"expects {type_.size} elements for {type_}, found {len(op.operands)}")
+    check_types(op, "its operands", op.operands, [type_.element] * type_.size)
+
+
+@verifies("tensor.extract", "tensor indices*", "result", traits="pure", infer=operand_element)
+@with_syntax("$tensor[$indices] attr-dict : type($tensor)", result_name="extracted")
+def _verify_extract(op: Operation) -> None:
+    views.check_access(op, TENSOR, op.operands[0], op.result)
+
+
+@verifies("tensor.insert", "scalar dest indices*", "result", traits="pure", infer=like_operand(1))
+@with_syntax("$scalar into $dest[$indices] attr-dict : type($dest)", result_name="inserted")
+def _verify_insert(op: Operation) -> None:
+    views.check_access(op, TENSOR, op.operands[1], op.operands[0])
+    check_types(op, "its result", op.results, [op.operands[1].type])
+
+
+@verifies("tensor.extract_slice", "source offsets* sizes* strides*", "result", traits="pure")
+@with_attributes(**views.SLICE_ATTRIBUTES)
+@with_syntax(f"$source{views.SLICE_SYNTAX} attr-dict : type($source) to type($result)", result_name="extracted_slice")
+@with_directives(**views.MIXED_DIRECTIVE)
+def _verify_extract_slice(op: Operation) -> None:
+    _verify_slice(op, op.operands[0], op.result)
+
+
+_INSERT_SLICE_SYNTAX = f"$source into $dest{views.SLICE_SYNTAX} attr-dict : type($source) into type($dest)"
+
+
+@verifies("tensor.insert_slice", "source dest offsets* sizes* strides*", "result", traits="pure", infer=like_operand(1))
+@with_attributes(**views.SLICE_ATTRIBUTES)
+@with_syntax(_INSERT_SLICE_SYNTAX, result_name="inserted_slice")
+@with_directives(**views.MIXED_DIRECTIVE)
+@verifies("tensor.parallel_insert_slice", "source dest offsets* sizes* strides*")
+@with_attributes(**views.SLICE_ATTRIBUTES)
+@with_syntax(_INSERT_SLICE_SYNTAX)
+@with_directives(**views.MIXED_DIRECTIVE)
 def _verify_insert_slice(op: Operation) -> None:
     _verify_slice(op, op.operands[1], op.operands[0])
     if op.results:
@@ -182,11 +245,14 @@ def _verify_insert_slice(op: Operation) -> None:
         inside("scf.forall.in_parallel")(op)
 
 
-def _check_tensors(op: Operation, values: Sequence[Value]) -> None:
-    for value in (*values, op.result):
-        TENSOR.check(op, value.type)
-
-
+@verifies("tensor.pad", "source low* high*", "result", regions="region", traits="pure")
+@with_attributes(static_low=kinds.MIXED, static_high=kinds.MIXED, nofold=kinds.FLAG)
+@with_syntax(
+    "$source {?nofold$nofold?} low&mixed(low, static_low) high&mixed(high, static_high) $region attr-dict"
+    " : type($source) to type($result)",
+    result_name="padded",
+)
+@with_directives(**views.MIXED_DIRECTIVE)
 def _verify_pad(op: Operation) -> None:
     source = op.operands[0].type
     _check_tensors(op, op.operands[:1])
@@ -200,6 +266,9 @@ def _verify_pad(op: Operation) -> None:
     _check_element_region(op)
 
 
+@verifies("tensor.concat", "inputs*", "result", traits="pure")
+@with_attributes(dim=kinds.I64)
+@with_syntax("dim($dim) $inputs attr-dict : signature", result_name="concat")
 def _verify_concat(op: Operation) -> None:
     axis, result = op["dim"], op.result.type
     _check_tensors(op, op.operands)
@@ -214,6 +283,8 @@ def _verify_concat(op: Operation) -> None:
         raise op.error(f"expects dimension {axis} of its result to be {sum(extents)}, found {result}")
 
 
+@verifies("tensor.bitcast", "source", "dest", traits="pure")
+@with_syntax("$source attr-dict : type($source) to type($dest)")
 def _verify_bitcast(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     _check_tensors(op, op.operands)
@@ -222,6 +293,8 @@ def _verify_bitcast(op: Operation) -> None:
         raise op.error(f"expects integers or floats of one width and shape, found {source} and {result}")
 
 
+@verifies("tensor.reshape", "source shape", "result", traits="pure")
+@with_syntax("$source($shape) attr-dict : signature", result_name="reshape")
 def _verify_reshape(op: Operation) -> None:
     source, shape, result = (value.type for value in (*op.operands, op.result))
     _check_tensors(op, op.operands)
@@ -231,141 +304,3 @@ def _verify_reshape(op: Operation) -> None:
         raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
     if source.is_static and result.is_static and source.size != result.size:
         raise op.error(f"expects one number of elements, found {source} and {result}")
-
-
-views.define_shared_ops("tensor", TENSOR, ("cast", "collapsed", "expanded"), lambda _: None)
-define(
-    "tensor.empty",
-    "dynamicSizes*",
-    "result",
-    traits="pure",
-    syntax="~($dynamicSizes) attr-dict : type($result)",
-    verify=lambda op: _verify_sized(op, op.operands),
-)
-define(
-    "tensor.splat",
-    "input dynamicSizes*",
-    "aggregate",
-    traits="pure",
-    syntax="$input{?[$dynamicSizes]?} attr-dict : type($aggregate)",
-    verify=_verify_splat,
-    result_name="splat",
-)
-define(
-    "tensor.generate",
-    "dynamicExtents*",
-    "result",
-    regions="body",
-    traits="pure",
-    syntax="$dynamicExtents $body attr-dict : type($result)",
-    verify=_verify_generate,
-    result_name="generated",
-)
-define(
-    "tensor.yield",
-    "value",
-    traits="terminator",
-    syntax="$value attr-dict : type($value)",
-    verify=inside("tensor.generate", "tensor.pad"),
-)
-define(
-    "tensor.from_elements",
-    "elements*",
-    "result",
-    traits="pure",
-    syntax="$elements attr-dict : type($result)",
-    verify=_verify_from_elements,
-    result_name="from_elements",
-)
-define(
-    "tensor.extract",
-    "tensor indices*",
-    "result",
-    traits="pure",
-    syntax="$tensor[$indices] attr-dict : type($tensor)",
-    infer=lambda op: [op.operands[0].type.element],
-    verify=lambda op: views.check_access(op, TENSOR, op.operands[0], op.result),
-    result_name="extracted",
-)
-define(
-    "tensor.insert",
-    "scalar dest indices*",
-    "result",
-    traits="pure",
-    syntax="$scalar into $dest[$indices] attr-dict : type($dest)",
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_insert,
-    result_name="inserted",
-)
-define(
-    "tensor.extract_slice",
-    "source offsets* sizes* strides*",
-    "result",
-    traits="pure",
-    attributes=views.SLICE_ATTRIBUTES,
-    syntax=f"$source{views.SLICE_SYNTAX} attr-dict : type($source) to type($result)",
-    directives=views.MIXED_DIRECTIVE,
-    verify=lambda op: _verify_slice(op, op.operands[0], op.result),
-    result_name="extracted_slice",
-)
-_INSERT_SLICE_SYNTAX = f"$source into $dest{views.SLICE_SYNTAX} attr-dict : type($source) into type($dest)"
-define(
-    "tensor.insert_slice",
-    "source dest offsets* sizes* strides*",
-    "result",
-    traits="pure",
-    attributes=views.SLICE_ATTRIBUTES,
-    syntax=_INSERT_SLICE_SYNTAX,
-    directives=views.MIXED_DIRECTIVE,
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_insert_slice,
-    result_name="inserted_slice",
-)
-define(
-    "tensor.parallel_insert_slice",
-    "source dest offsets* sizes* strides*",
-    attributes=views.SLICE_ATTRIBUTES,
-    syntax=_INSERT_SLICE_SYNTAX,
-    directives=views.MIXED_DIRECTIVE,
-    verify=_verify_insert_slice,
-)
-define(
-    "tensor.pad",
-    "source low* high*",
-    "result",
-    regions="region",
-    traits="pure",
-    attributes={"static_low": kinds.MIXED, "static_high": kinds.MIXED, "nofold": kinds.FLAG},
-    syntax="$source {?nofold$nofold?} low&mixed(low, static_low) high&mixed(high, static_high) $region attr-dict"
-    " : type($source) to type($result)",
-    directives=views.MIXED_DIRECTIVE,
-    verify=_verify_pad,
-    result_name="padded",
-)
-define(
-    "tensor.concat",
-    "inputs*",
-    "result",
-    traits="pure",
-    attributes={"dim": kinds.I64},
-    syntax="dim($dim) $inputs attr-dict : signature",
-    verify=_verify_concat,
-    result_name="concat",
-)
-define(
-    "tensor.bitcast",
-    "source",
-    "dest",
-    traits="pure",
-    syntax="$source attr-dict : type($source) to type($dest)",
-    verify=_verify_bitcast,
-)
-define(
-    "tensor.reshape",
-    "source shape",
-    "result",
-    traits="pure",
-    syntax="$source($shape) attr-dict : signature",
-    verify=_verify_reshape,
-    result_name="reshape",
-)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.dialects.constraints import define_yield
+from stepwell.dialects.declarations import define_yield
 from stepwell.dialects.func import FUNCTION_ATTRIBUTES, parse_function, print_function
 from stepwell.dialects.vector import PROPERTIES, property_texts
 from stepwell.ir import Operation, Type, TypedInt, Value, kinds

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stepwell.dialects import views
+from stepwell.dialects.declarations import declaring, like_operand, with_attributes, with_directives, with_syntax
 from stepwell.ir import Builder, Operation, Type, Value, VectorType, kinds
 from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
@@ -156,12 +157,6 @@ def is_broadcastable(source: Type, result: Type) -> bool:
     )
 
 
-def _verify_broadcast(op: Operation) -> None:
-    source, result = op.operands[0].type, expect_vector(op, op.result, "result")
-    if not is_broadcastable(source, result) or (op.name == "vector.splat" and source is not source.element):
-        raise op.error(f"cannot stretch {source} to {result}")
-
-
 def _part_type(op: Operation, whole: Value) -> Type:
     """The type of what an extract or insert points at."""
     type_, static = expect_vector(op, whole, "vector"), op["static_position"]
@@ -174,12 +169,6 @@ def _part_type(op: Operation, whole: Value) -> Type:
     return vector_or_scalar(dimensions(type_)[len(static) :], type_.element)
 
 
-def _verify_insert(op: Operation) -> None:
-    value, dest = op.operands[:2]
-    expect_type(op, value, "value", _part_type(op, dest))
-    expect_type(op, op.result, "result", dest.type)
-
-
 def _check_slice(op: Operation, whole: VectorType, offsets: Sequence[int], sizes: Sequence[Dimension]) -> None:
     if any(stride != 1 for stride in op["strides"]):
         raise op.error(f"expects strides of 1, found {list(op['strides'])}")
@@ -188,52 +177,6 @@ def _check_slice(op: Operation, whole: VectorType, offsets: Sequence[int], sizes
             raise op.error(f"has a slice of {size} at {offset}, outside a dimension of {full[0]}")
         if (scalable or full[1]) and (size, scalable) != full:
             raise op.error("must take the whole of a scalable dimension")
-
-
-def _slice_type(op: Operation) -> list[Type]:
-    source, sizes = expect_vector(op, op.operands[0], "source"), op["sizes"]
-    if not len(op["offsets"]) == len(sizes) == len(op["strides"]) <= source.rank:
-        raise op.error(f"expects as many offsets as sizes and strides, and at most {source.rank}")
-    sliced = list(zip(sizes, source.scalable, strict=False))
-    _check_slice(op, source, op["offsets"], sliced)
-    return [vector_of([*sliced, *dimensions(source)[len(sizes) :]], source.element)]
-
-
-def _verify_insert_slice(op: Operation) -> None:
-    value, dest = expect_vector(op, op.operands[0], "value"), expect_vector(op, op.operands[1], "destination")
-    if value.element is not dest.element or not 0 < value.rank <= dest.rank:
-        raise op.error(f"cannot put {value} into {dest}")
-    if len(op["offsets"]) != dest.rank or len(op["strides"]) != value.rank:
-        raise op.error(f"expects {dest.rank} offsets and {value.rank} strides")
-    leading = [(1, scalable) for scalable in dest.scalable[: dest.rank - value.rank]]
-    _check_slice(op, dest, op["offsets"], [*leading, *dimensions(value)])
-    expect_type(op, op.result, "result", dest)
-
-
-def _shuffle_type(op: Operation) -> list[Type]:
-    first, second = (expect_vector(op, operand, "operands") for operand in op.operands)
-    if is_scalable(first) or is_scalable(second):
-        raise op.error("cannot shuffle scalable vectors")
-    if first.rank != second.rank or first.shape[1:] != second.shape[1:] or first.element is not second.element:
-        raise op.error(f"expects operands that differ in their first size alone, found {first} and {second}")
-    count = first.shape[0] + second.shape[0] if first.rank else 2
-    if not op["mask"] or not POISON <= min(op["mask"]) <= max(op["mask"]) < count:
-        raise op.error(f"expects a mask of one or more positions below {count}")
-    return [first.with_shape((len(op["mask"]), *first.shape[1:]))]
-
-
-def _interleaved_type(op: Operation) -> list[Type]:
-    source = expect_vector(op, op.operands[0], "operands")
-    expect_type(op, op.operands[1], "second operand", source)
-    *leading, (size, scalable) = dimensions(source) or [UNIT_DIMENSION]
-    return [vector_of([*leading, (2 * size, scalable)], source.element)]
-
-
-def _halves_type(op: Operation) -> list[Type]:
-    source = expect_vector(op, op.operands[0], "source")
-    if not source.rank or source.shape[-1] % 2:
-        raise op.error(f"expects an even last dimension, found {source}")
-    return [VectorType((*source.shape[:-1], source.shape[-1] // 2), source.element, source.scalable)] * 2
 
 
 def _parse_deinterleave(p: Parser, state: ParseState) -> None:
@@ -258,12 +201,52 @@ def _element_types(op: Operation) -> list[Type]:
     return [type_.element] * type_.size
 
 
+def _verify_mask_type(op: Operation) -> VectorType:
+    type_ = expect_vector(op, op.result, "result")
+    expect_type(op, op.result, "result", type_.with_element(i1))
+    return type_
+
+
+def _verify_scalable_part(op: Operation, part: Value, whole: Value) -> None:
+    small, large = expect_vector(op, part, "part", rank=1), expect_vector(op, whole, "whole", rank=1)
+    if not is_scalable(large) or small.element is not large.element:
+        raise op.error(f"expects a scalable vector of {small.element}, found {large}")
+    if op["pos"] < 0 or op["pos"] % small.size:
+        raise op.error(f"expects its position to be a multiple of {small.size}, found {op['pos']}")
+
+
+def _define(name: str, operands: str, results: str = "result", **details: Any) -> None:
+    if "infer" in details:
+        details.setdefault("verify", verify_inferred)
+    define(f"vector.{name}", operands, results, traits="pure", **details)
+
+
+_infers, _verifies = declaring(_define, "infer"), declaring(_define, "verify")
+
+_CAST = "$source attr-dict : type($source) to type($result)"
+_SLICE = {"offsets": kinds.I64_LIST, "strides": kinds.I64_LIST}
+
+
+@_verifies("broadcast", "source")
+@with_syntax(_CAST)
+@_verifies("splat", "input")
+@with_syntax("$input attr-dict : type($result)")
+def _verify_broadcast(op: Operation) -> None:
+    source, result = op.operands[0].type, expect_vector(op, op.result, "result")
+    if not is_broadcastable(source, result) or (op.name == "vector.splat" and source is not source.element):
+        raise op.error(f"cannot stretch {source} to {result}")
+
+
+@_verifies("shape_cast", "source")
+@with_syntax(_CAST)
 def _verify_shape_cast(op: Operation) -> None:
     source, result = expect_vector(op, op.operands[0], "source"), expect_vector(op, op.result, "result")
     if (source.element, source.size, sum(source.scalable)) != (result.element, result.size, sum(result.scalable)):
         raise op.error(f"must keep the elements and the number of scalable dimensions, but casts {source} to {result}")
 
 
+@_verifies("bitcast", "source")
+@with_syntax(_CAST)
 def _verify_bitcast(op: Operation) -> None:
     def rows(type_: VectorType) -> tuple[Any, ...]:
         return type_.scalable, type_.shape[:-1], math.prod(type_.shape[-1:]) * type_.element.width
@@ -273,6 +256,108 @@ def _verify_bitcast(op: Operation) -> None:
         raise op.error(f"must keep the bits of each row, but casts {source} to {result}")
 
 
+_define(
+    "extract",
+    "source dynamic_position*",
+    syntax="$source&mixed(dynamic_position, static_position) attr-dict : type($result) from type($source)",
+    attributes={"static_position": kinds.MIXED},
+    directives=views.MIXED_DIRECTIVE,
+    infer=lambda op: [_part_type(op, op.operands[0])],
+)
+
+
+@_verifies("insert", "valueToStore dest dynamic_position*", infer=like_operand(1))
+@with_attributes(static_position=kinds.MIXED)
+@with_syntax(
+    "$valueToStore, $dest &mixed(dynamic_position, static_position) attr-dict : type($valueToStore) into type($dest)"
+)
+@with_directives(**views.MIXED_DIRECTIVE)
+def _verify_insert(op: Operation) -> None:
+    value, dest = op.operands[:2]
+    expect_type(op, value, "value", _part_type(op, dest))
+    expect_type(op, op.result, "result", dest.type)
+
+
+@_infers("extract_strided_slice", "source")
+@with_attributes(**_SLICE, sizes=kinds.I64_LIST)
+@with_syntax("$source &properties(offsets, sizes, strides) attr-dict : type($source) to type($result)")
+@with_directives(**PROPERTIES)
+def _slice_type(op: Operation) -> list[Type]:
+    source, sizes = expect_vector(op, op.operands[0], "source"), op["sizes"]
+    if not len(op["offsets"]) == len(sizes) == len(op["strides"]) <= source.rank:
+        raise op.error(f"expects as many offsets as sizes and strides, and at most {source.rank}")
+    sliced = list(zip(sizes, source.scalable, strict=False))
+    _check_slice(op, source, op["offsets"], sliced)
+    return [vector_of([*sliced, *dimensions(source)[len(sizes) :]], source.element)]
+
+
+@_verifies("insert_strided_slice", "valueToStore dest", infer=like_operand(1))
+@with_attributes(**_SLICE)
+@with_syntax("$valueToStore, $dest &properties(offsets, strides) attr-dict : type($valueToStore) into type($dest)")
+@with_directives(**PROPERTIES)
+def _verify_insert_slice(op: Operation) -> None:
+    value, dest = expect_vector(op, op.operands[0], "value"), expect_vector(op, op.operands[1], "destination")
+    if value.element is not dest.element or not 0 < value.rank <= dest.rank:
+        raise op.error(f"cannot put {value} into {dest}")
+    if len(op["offsets"]) != dest.rank or len(op["strides"]) != value.rank:
+        raise op.error(f"expects {dest.rank} offsets and {value.rank} strides")
+    leading = [(1, scalable) for scalable in dest.scalable[: dest.rank - value.rank]]
+    _check_slice(op, dest, op["offsets"], [*leading, *dimensions(value)])
+    expect_type(op, op.result, "result", dest)
+
+
+@_infers("shuffle", "v1 v2")
+@with_attributes(mask=kinds.I64_ARRAY)
+@with_syntax("$v1, $v2 $mask attr-dict : type($v1), type($v2)")
+def _shuffle_type(op: Operation) -> list[Type]:
+    first, second = (expect_vector(op, operand, "operands") for operand in op.operands)
+    if is_scalable(first) or is_scalable(second):
+        raise op.error("cannot shuffle scalable vectors")
+    if first.rank != second.rank or first.shape[1:] != second.shape[1:] or first.element is not second.element:
+        raise op.error(f"expects operands that differ in their first size alone, found {first} and {second}")
+    count = first.shape[0] + second.shape[0] if first.rank else 2
+    if not op["mask"] or not POISON <= min(op["mask"]) <= max(op["mask"]) < count:
+        raise op.error(f"expects a mask of one or more positions below {count}")
+    return [first.with_shape((len(op["mask"]), *first.shape[1:]))]
+
+
+@_infers("interleave", "lhs rhs")
+@with_syntax("$lhs, $rhs attr-dict : type($lhs) -> type($result)")
+def _interleaved_type(op: Operation) -> list[Type]:
+    source = expect_vector(op, op.operands[0], "operands")
+    expect_type(op, op.operands[1], "second operand", source)
+    *leading, (size, scalable) = dimensions(source) or [UNIT_DIMENSION]
+    return [vector_of([*leading, (2 * size, scalable)], source.element)]
+
+
+@_infers("deinterleave", "source", "resultEven resultOdd")
+@with_syntax(
+    "$source attr-dict : type($source) -> type($resultEven)",
+    parse=_parse_deinterleave,
+    result_name=lambda _: ("resultEven", "resultOdd"),
+)
+def _halves_type(op: Operation) -> list[Type]:
+    source = expect_vector(op, op.operands[0], "source")
+    if not source.rank or source.shape[-1] % 2:
+        raise op.error(f"expects an even last dimension, found {source}")
+    return [VectorType((*source.shape[:-1], source.shape[-1] // 2), source.element, source.scalable)] * 2
+
+
+@_verifies("from_elements", "elements*")
+@with_syntax("$elements attr-dict : type($result)")
+def _verify_from_elements(op: Operation) -> None:
+    _verify_elements(op, op.result, op.operands)
+
+
+@_verifies("to_elements", "source", "elements*", infer=_element_types)
+@with_syntax("$source attr-dict : type($source)")
+def _verify_to_elements(op: Operation) -> None:
+    _verify_elements(op, op.operands[0], op.results)
+
+
+@_infers("transpose", "vector")
+@with_attributes(permutation=kinds.I64_ARRAY)
+@with_syntax("$vector, $permutation attr-dict : type($vector) to type($result)")
 def _transposed_type(op: Operation) -> list[Type]:
     source = expect_vector(op, op.operands[0], "operand")
     if sorted(op["permutation"]) != list(range(source.rank)):
@@ -280,17 +365,25 @@ def _transposed_type(op: Operation) -> list[Type]:
     return [vector_of((dimensions(source)[axis] for axis in op["permutation"]), source.element)]
 
 
+@_verifies("step", "")
+@with_syntax("attr-dict : type($result)")
 def _verify_step(op: Operation) -> None:
     if not expect_vector(op, op.result, "result", rank=1).is_integer:
         raise op.error(f"expects a vector of integers, found {op.result.type}")
 
 
-def _verify_mask_type(op: Operation) -> VectorType:
-    type_ = expect_vector(op, op.result, "result")
-    expect_type(op, op.result, "result", type_.with_element(i1))
-    return type_
+_define("vscale", "", syntax="attr-dict", infer=lambda _: [index], result_name="vscale")
 
 
+@_verifies("create_mask", "operands*")
+@with_syntax("$operands attr-dict : type($result)")
+def _verify_create_mask(op: Operation) -> None:
+    expect_indices(op, op.operands, max(_verify_mask_type(op).rank, 1))
+
+
+@_verifies("constant_mask", "")
+@with_attributes(mask_dim_sizes=kinds.I64_ARRAY)
+@with_syntax("$mask_dim_sizes attr-dict : type($result)")
 def _verify_constant_mask(op: Operation) -> None:
     limits, sizes = dimensions(_verify_mask_type(op)) or [UNIT_DIMENSION], op["mask_dim_sizes"]
     if len(sizes) != len(limits):
@@ -304,131 +397,16 @@ def _verify_constant_mask(op: Operation) -> None:
         raise op.error("expects every size to be 0 if one is")
 
 
-def _verify_scalable_part(op: Operation, part: Value, whole: Value) -> None:
-    small, large = expect_vector(op, part, "part", rank=1), expect_vector(op, whole, "whole", rank=1)
-    if not is_scalable(large) or small.element is not large.element:
-        raise op.error(f"expects a scalable vector of {small.element}, found {large}")
-    if op["pos"] < 0 or op["pos"] % small.size:
-        raise op.error(f"expects its position to be a multiple of {small.size}, found {op['pos']}")
+@_verifies("scalable.extract", "source")
+@with_attributes(pos=kinds.I64)
+@with_syntax("$source[$pos] attr-dict : type($result) from type($source)")
+def _verify_extract(op: Operation) -> None:
+    _verify_scalable_part(op, op.result, op.operands[0])
 
 
-def _define(name: str, operands: str, syntax: str, results: str = "result", **details: Any) -> None:
-    if "infer" in details:
-        details.setdefault("verify", verify_inferred)
-    define(f"vector.{name}", operands, results, traits="pure", syntax=syntax, **details)
-
-
+@_verifies("scalable.insert", "valueToStore dest", infer=like_operand(1))
+@with_attributes(pos=kinds.I64)
+@with_syntax("$valueToStore, $dest[$pos] attr-dict : type($valueToStore) into type($dest)")
 def _verify_scalable_insert(op: Operation) -> None:
     _verify_scalable_part(op, *op.operands)
     expect_type(op, op.result, "result", op.operands[1].type)
-
-
-_CAST = "$source attr-dict : type($source) to type($result)"
-_SLICE = {"offsets": kinds.I64_LIST, "strides": kinds.I64_LIST}
-
-_define("broadcast", "source", _CAST, verify=_verify_broadcast)
-_define("splat", "input", "$input attr-dict : type($result)", verify=_verify_broadcast)
-_define("shape_cast", "source", _CAST, verify=_verify_shape_cast)
-_define("bitcast", "source", _CAST, verify=_verify_bitcast)
-_define(
-    "extract",
-    "source dynamic_position*",
-    "$source&mixed(dynamic_position, static_position) attr-dict : type($result) from type($source)",
-    attributes={"static_position": kinds.MIXED},
-    directives=views.MIXED_DIRECTIVE,
-    infer=lambda op: [_part_type(op, op.operands[0])],
-)
-_define(
-    "insert",
-    "valueToStore dest dynamic_position*",
-    "$valueToStore, $dest &mixed(dynamic_position, static_position) attr-dict : type($valueToStore) into type($dest)",
-    attributes={"static_position": kinds.MIXED},
-    directives=views.MIXED_DIRECTIVE,
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_insert,
-)
-_define(
-    "extract_strided_slice",
-    "source",
-    "$source &properties(offsets, sizes, strides) attr-dict : type($source) to type($result)",
-    attributes={**_SLICE, "sizes": kinds.I64_LIST},
-    directives=PROPERTIES,
-    infer=_slice_type,
-)
-_define(
-    "insert_strided_slice",
-    "valueToStore dest",
-    "$valueToStore, $dest &properties(offsets, strides) attr-dict : type($valueToStore) into type($dest)",
-    attributes=_SLICE,
-    directives=PROPERTIES,
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_insert_slice,
-)
-_define(
-    "shuffle",
-    "v1 v2",
-    "$v1, $v2 $mask attr-dict : type($v1), type($v2)",
-    attributes={"mask": kinds.I64_ARRAY},
-    infer=_shuffle_type,
-)
-_define("interleave", "lhs rhs", "$lhs, $rhs attr-dict : type($lhs) -> type($result)", infer=_interleaved_type)
-_define(
-    "deinterleave",
-    "source",
-    "$source attr-dict : type($source) -> type($resultEven)",
-    "resultEven resultOdd",
-    parse=_parse_deinterleave,
-    infer=_halves_type,
-    result_name=lambda _: ("resultEven", "resultOdd"),
-)
-_define(
-    "from_elements",
-    "elements*",
-    "$elements attr-dict : type($result)",
-    verify=lambda op: _verify_elements(op, op.result, op.operands),
-)
-_define(
-    "to_elements",
-    "source",
-    "$source attr-dict : type($source)",
-    "elements*",
-    infer=_element_types,
-    verify=lambda op: _verify_elements(op, op.operands[0], op.results),
-)
-_define(
-    "transpose",
-    "vector",
-    "$vector, $permutation attr-dict : type($vector) to type($result)",
-    attributes={"permutation": kinds.I64_ARRAY},
-    infer=_transposed_type,
-)
-_define("step", "", "attr-dict : type($result)", verify=_verify_step)
-_define("vscale", "", "attr-dict", infer=lambda _: [index], result_name="vscale")
-_define(
-    "create_mask",
-    "operands*",
-    "$operands attr-dict : type($result)",
-    verify=lambda op: expect_indices(op, op.operands, max(_verify_mask_type(op).rank, 1)),
-)
-_define(
-    "constant_mask",
-    "",
-    "$mask_dim_sizes attr-dict : type($result)",
-    attributes={"mask_dim_sizes": kinds.I64_ARRAY},
-    verify=_verify_constant_mask,
-)
-_define(
-    "scalable.extract",
-    "source",
-    "$source[$pos] attr-dict : type($result) from type($source)",
-    attributes={"pos": kinds.I64},
-    verify=lambda op: _verify_scalable_part(op, op.result, op.operands[0]),
-)
-_define(
-    "scalable.insert",
-    "valueToStore dest",
-    "$valueToStore, $dest[$pos] attr-dict : type($valueToStore) into type($dest)",
-    attributes={"pos": kinds.I64},
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_scalable_insert,
-)

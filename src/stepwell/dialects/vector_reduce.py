@@ -6,7 +6,17 @@ import math
 from collections.abc import Sequence
 
 from stepwell.dialects.arith import FASTMATH
-from stepwell.dialects.constraints import define_yield, inside
+from stepwell.dialects.constraints import inside
+from stepwell.dialects.declarations import (
+    define_yield,
+    like_operand,
+    operand_element,
+    operand_types,
+    verifies,
+    with_attributes,
+    with_directives,
+    with_syntax,
+)
 from stepwell.dialects.vector import (
     PROPERTIES,
     Dimension,
@@ -20,7 +30,7 @@ from stepwell.dialects.vector import (
 from stepwell.dialects.vector_memory import TRANSFERS, transfer_mask_type
 from stepwell.dtypes import float_info
 from stepwell.ir import Block, Builder, DialectAttribute, Operation, Region, Type, Value, VectorType, kinds, syntax
-from stepwell.ir.definition import AttributeKind, Directive, define
+from stepwell.ir.definition import AttributeKind, Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import i1
@@ -165,6 +175,24 @@ def _verify_kind(op: Operation, type_: Type) -> None:
         raise op.error(f"cannot combine {type_.element} by '{op['kind']}'")
 
 
+def _without(op: Operation, axes: Sequence[int]) -> list[Dimension]:
+    source = expect_vector(op, op.operands[0], "source")
+    if len(set(axes)) != len(axes) or not all(0 <= axis < source.rank for axis in axes):
+        raise op.error(f"expects distinct dimensions of {source}, found {list(axes)}")
+    _verify_kind(op, source)
+    return [size for axis, size in enumerate(dimensions(source)) if axis not in axes]
+
+
+def _outer_type(op: Operation) -> list[Type]:
+    lhs, rhs = expect_vector(op, op.operands[0], "first operand", rank=1), op.operands[1].type
+    if rhs is not lhs.element and (len(dimensions(rhs)) != 1 or rhs.element is not lhs.element):
+        raise op.error(f"expects its second operand to be {lhs.element} or a 1-D vector of it, found {rhs}")
+    return [vector_of([*dimensions(lhs), *dimensions(rhs)], lhs.element)]
+
+
+@verifies("vector.reduction", "vector acc?", "dest", traits="pure", infer=operand_element)
+@with_attributes(kind=_KIND, **FASTMATH)
+@with_syntax("$kind, $vector{?, $acc?} {?fastmath$fastmath?} attr-dict : type($vector) into type($dest)")
 def _verify_reduction(op: Operation) -> None:
     source = expect_vector(op, op.operands[0], "operand")
     if source.rank > 1:
@@ -174,26 +202,41 @@ def _verify_reduction(op: Operation) -> None:
     _verify_kind(op, source)
 
 
-def _without(op: Operation, axes: Sequence[int]) -> list[Dimension]:
-    source = expect_vector(op, op.operands[0], "source")
-    if len(set(axes)) != len(axes) or not all(0 <= axis < source.rank for axis in axes):
-        raise op.error(f"expects distinct dimensions of {source}, found {list(axes)}")
-    _verify_kind(op, source)
-    return [size for axis, size in enumerate(dimensions(source)) if axis not in axes]
-
-
+@verifies("vector.multi_reduction", "source acc", "dest", traits="pure", infer=like_operand(1))
+@with_attributes(kind=_KIND, reduction_dims=kinds.I64_ARRAY, **FASTMATH)
+@with_syntax("$kind, $source, $acc attr-dict $reduction_dims {?fastmath$fastmath?} : type($source) to type($dest)")
 def _verify_multi_reduction(op: Operation) -> None:
     expected = vector_or_scalar(_without(op, op["reduction_dims"]), op.operands[0].type.element)
     for value in (op.operand("acc"), op.result):
         expect_type(op, value, "accumulator and result", expected)
 
 
+@verifies("vector.scan", "source initial_value", "dest accumulated_value", traits="pure", infer=operand_types)
+@with_attributes(kind=_KIND, reduction_dim=kinds.I64, inclusive=kinds.BOOL)
+@with_syntax(
+    "$kind, $source, $initial_value &properties(reduction_dim, inclusive) attr-dict"
+    " : type($source), type($initial_value)",
+    result_name=lambda _: ("result", "accumulated_value"),
+)
+@with_directives(**PROPERTIES)
 def _verify_scan(op: Operation) -> None:
     expected = vector_of(_without(op, [op["reduction_dim"]]), op.operands[0].type.element)
     expect_type(op, op.operand("initial_value"), "initial value", expected)
     verify_inferred(op)
 
 
+@verifies("vector.contract", "lhs rhs acc", "result", traits="pure", infer=like_operand(2))
+@with_attributes(
+    indexing_maps=kinds.tuple_of(kinds.MAP),
+    iterator_types=kinds.tuple_of(_iterator()),
+    kind=_KIND.optional("add"),
+    **FASTMATH,
+)
+@with_syntax(
+    "&contraction(indexing_maps, iterator_types, kind) $lhs, $rhs, $acc attr-dict"
+    " : type($lhs), type($rhs) into type($result)"
+)
+@with_directives(contraction=Directive(lambda p, state, *_: p.leading_dictionary(state), _print_contraction))
 def _verify_contract(op: Operation) -> None:
     lhs, rhs, acc = op.operands
     maps, iterators = op["indexing_maps"], op["iterator_types"]
@@ -219,13 +262,10 @@ def _verify_contract(op: Operation) -> None:
     verify_inferred(op)
 
 
-def _outer_type(op: Operation) -> list[Type]:
-    lhs, rhs = expect_vector(op, op.operands[0], "first operand", rank=1), op.operands[1].type
-    if rhs is not lhs.element and (len(dimensions(rhs)) != 1 or rhs.element is not lhs.element):
-        raise op.error(f"expects its second operand to be {lhs.element} or a 1-D vector of it, found {rhs}")
-    return [vector_of([*dimensions(lhs), *dimensions(rhs)], lhs.element)]
-
-
+@verifies("vector.outerproduct", "lhs rhs acc?", "result", traits="pure", infer=_outer_type)
+@with_attributes(kind=_KIND.optional("add"))
+@with_syntax("$lhs, $rhs{?, $acc?}&kind() : type($lhs), type($rhs)")
+@with_directives(kind=Directive(lambda p, state: p.attribute_dict(state), _print_outer_attributes))
 def _verify_outer(op: Operation) -> None:
     verify_inferred(op)
     for acc in op.group("acc"):
@@ -233,6 +273,8 @@ def _verify_outer(op: Operation) -> None:
     _verify_kind(op, op.result.type)
 
 
+@verifies("vector.fma", "lhs rhs acc", "result", traits="pure elementwise", infer=like_operand(0))
+@with_syntax("$lhs, $rhs, $acc attr-dict : type($lhs)")
 def _verify_fma(op: Operation) -> None:
     if not expect_vector(op, op.result, "result").is_float:
         raise op.error(f"expects floats, found {op.result.type}")
@@ -240,6 +282,9 @@ def _verify_fma(op: Operation) -> None:
         expect_type(op, operand, "operands", op.result.type)
 
 
+# The op inside means something else than it would outside, so it is never merged with another, moved or rewritten.
+@verifies("vector.mask", "mask passthru?", "results*", regions="maskRegion", traits="pure")
+@with_syntax(parse=_parse_mask, print=_print_mask, implicit_terminator="vector.yield")
 def _verify_mask(op: Operation) -> None:
     if len(op.regions[0].blocks) != 1 or op.body.arguments or len(op.body.ops) > 2:
         raise op.error("expects one op to mask")
@@ -263,87 +308,4 @@ def _verify_mask(op: Operation) -> None:
         expect_type(op, passthru, "passthru", op.result.type)
 
 
-define(
-    "vector.reduction",
-    "vector acc?",
-    "dest",
-    traits="pure",
-    attributes={"kind": _KIND, **FASTMATH},
-    syntax="$kind, $vector{?, $acc?} {?fastmath$fastmath?} attr-dict : type($vector) into type($dest)",
-    infer=lambda op: [op.operands[0].type.element],
-    verify=_verify_reduction,
-)
-define(
-    "vector.multi_reduction",
-    "source acc",
-    "dest",
-    traits="pure",
-    attributes={"kind": _KIND, "reduction_dims": kinds.I64_ARRAY, **FASTMATH},
-    syntax="$kind, $source, $acc attr-dict $reduction_dims {?fastmath$fastmath?} : type($source) to type($dest)",
-    infer=lambda op: [op.operands[1].type],
-    verify=_verify_multi_reduction,
-)
-define(
-    "vector.scan",
-    "source initial_value",
-    "dest accumulated_value",
-    traits="pure",
-    attributes={"kind": _KIND, "reduction_dim": kinds.I64, "inclusive": kinds.BOOL},
-    directives=PROPERTIES,
-    syntax="$kind, $source, $initial_value &properties(reduction_dim, inclusive) attr-dict"
-    " : type($source), type($initial_value)",
-    infer=lambda op: [operand.type for operand in op.operands],
-    verify=_verify_scan,
-    result_name=lambda _: ("result", "accumulated_value"),
-)
-define(
-    "vector.contract",
-    "lhs rhs acc",
-    "result",
-    traits="pure",
-    attributes={
-        "indexing_maps": kinds.tuple_of(kinds.MAP),
-        "iterator_types": kinds.tuple_of(_iterator()),
-        "kind": _KIND.optional("add"),
-        **FASTMATH,
-    },
-    directives={"contraction": Directive(lambda p, state, *_: p.leading_dictionary(state), _print_contraction)},
-    syntax="&contraction(indexing_maps, iterator_types, kind) $lhs, $rhs, $acc attr-dict"
-    " : type($lhs), type($rhs) into type($result)",
-    infer=lambda op: [op.operands[2].type],
-    verify=_verify_contract,
-)
-define(
-    "vector.outerproduct",
-    "lhs rhs acc?",
-    "result",
-    traits="pure",
-    attributes={"kind": _KIND.optional("add")},
-    directives={"kind": Directive(lambda p, state: p.attribute_dict(state), _print_outer_attributes)},
-    syntax="$lhs, $rhs{?, $acc?}&kind() : type($lhs), type($rhs)",
-    infer=_outer_type,
-    verify=_verify_outer,
-)
-define(
-    "vector.fma",
-    "lhs rhs acc",
-    "result",
-    traits="pure elementwise",
-    syntax="$lhs, $rhs, $acc attr-dict : type($lhs)",
-    infer=lambda op: [op.operands[0].type],
-    verify=_verify_fma,
-)
-
-# The op inside means something else than it would outside, so it is never merged with another, moved or rewritten.
-define(
-    "vector.mask",
-    "mask passthru?",
-    "results*",
-    regions="maskRegion",
-    traits="pure",
-    parse=_parse_mask,
-    print=_print_mask,
-    verify=_verify_mask,
-    implicit_terminator="vector.yield",
-)
 define_yield("vector.yield", inside("vector.mask"))

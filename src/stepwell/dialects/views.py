@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.constraints import Kind, check_compatible, check_indices, check_same_element, check_types
+from stepwell.dialects.constraints import check_compatible, check_indices, check_same_element, check_types
+from stepwell.dialects.type_sets import TypeSet
 from stepwell.ir import DYNAMIC, Operation, Type, Value, kinds, splat_of
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
@@ -118,7 +119,7 @@ def check_slice(op: Operation, whole: Type, part: Type) -> None:
         raise op.error(f"expects a slice of type {part.with_shape(shape_of(op['static_sizes']))}, found {part}")
 
 
-def check_access(op: Operation, kind: Kind, container: Value, element: Value) -> None:
+def check_access(op: Operation, kind: TypeSet, container: Value, element: Value) -> None:
     """Check a read or write of one element."""
     kind.check(op, container.type)
     check_indices(op, "its indices", op.group("indices"), container.type.rank)
@@ -134,7 +135,7 @@ def collapsed_shape(shape: Sequence[int], groups: Reassociation) -> tuple[int, .
     return tuple(DYNAMIC if DYNAMIC in sizes else math.prod(sizes) for sizes in parts)
 
 
-def _check_regrouping(op: Operation, kind: Kind, expanded: Type, collapsed: Type) -> None:
+def _check_regrouping(op: Operation, kind: TypeSet, expanded: Type, collapsed: Type) -> None:
     kind.check(op, expanded)
     kind.check(op, collapsed)
     check_same_element(op, expanded, collapsed)
@@ -163,7 +164,7 @@ _REASSOCIATION = AttributeKind(
 
 
 def define_shared_ops(
-    dialect: str, kind: Kind, names: Sequence[str], check_layout: Callable[[Operation], None]
+    dialect: str, kind: TypeSet, names: Sequence[str], check_layout: Callable[[Operation], None]
 ) -> None:
     """Declare cast, collapse_shape and expand_shape, whose results have the `names`, and dim and rank."""
 

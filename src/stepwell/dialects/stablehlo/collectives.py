@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from stepwell.dialects.constraints import types_of
+from stepwell.dialects.declarations import with_attributes
 from stepwell.dialects.stablehlo.attributes import CHANNEL, GROUPS, PAIRS
 from stepwell.dialects.stablehlo.constraints import accumulators, axis_of, require, require_unique, resized, returned
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.types import IntegerType, OpaqueType, token
 
@@ -56,16 +57,32 @@ def _require_divisible(op: Operation, label: str, size: int, parts: int) -> None
     require(op, label, DYNAMIC in (size, parts) or size % parts == 0, f"a size that divides into {parts} parts", size)
 
 
+def _require_members(op: Operation) -> None:
+    members = [member for group in replica_groups(op) for member in group]
+    require_unique(op, "C1", "replica_groups", members)
+    require(op, "C2", all(member >= 0 for member in members), "no negative replica_groups", tuple(members))
+
+
+for _name in ("replica_id", "partition_id"):
+    declare(_name, infer=lambda op: [TensorType((), IntegerType(32, "ui"))], syntax="attr-dict : type($result)")
+
+
+@infers("all_gather", "operands*", "results*", traits="", result="C6")
+@with_attributes(all_gather_dim=kinds.I64, **_GLOBAL)
 def _all_gather(op: Operation) -> list[Type]:
     _require_groups(op, 2)
     return [_scaled(x.type, axis_of(op, "C1", "all_gather_dim", x.type.rank), _group_size(op)) for x in op.operands]
 
 
+@infers("all_reduce", "operands*", "results*", regions="computation", traits="", result="C6, C7")
+@with_attributes(**_GLOBAL)
 def _all_reduce(op: Operation) -> list[Type]:
     _require_groups(op, 1)
     return [x.type.with_element(*accumulators(op, "C5", op.regions[0], [x])) for x in op.operands]
 
 
+@infers("reduce_scatter", "operand", regions="computation", traits="", result="C8, C9")
+@with_attributes(scatter_dimension=kinds.I64, **_GLOBAL)
 def _reduce_scatter(op: Operation) -> list[Type]:
     _require_groups(op, 3)
     type_ = op.operands[0].type.with_element(*accumulators(op, "C7", op.regions[0], op.operands))
@@ -74,6 +91,8 @@ def _reduce_scatter(op: Operation) -> list[Type]:
     return [_scaled(type_, axis, 1, parts)]
 
 
+@infers("all_to_all", "operands*", "results*", traits="", result="C9")
+@with_attributes(split_dimension=kinds.I64, concat_dimension=kinds.I64, split_count=kinds.I64, **_GROUPED)
 def _all_to_all(op: Operation) -> list[Type]:
     parts = op["split_count"]
     require(op, "C4", parts > 0, "a positive split_count", parts)
@@ -89,6 +108,8 @@ def _all_to_all(op: Operation) -> list[Type]:
     return results
 
 
+@infers("collective_permute", "operand", traits="", result="C5")
+@with_attributes(source_target_pairs=PAIRS, channel_handle=CHANNEL.optional())
 def _collective_permute(op: Operation) -> list[Type]:
     pairs = op["source_target_pairs"]
     require_unique(op, "C2", "the sources", [source for source, _ in pairs])
@@ -97,28 +118,30 @@ def _collective_permute(op: Operation) -> list[Type]:
     return types_of(op.operands)
 
 
-def _require_members(op: Operation) -> None:
-    members = [member for group in replica_groups(op) for member in group]
-    require_unique(op, "C1", "replica_groups", members)
-    require(op, "C2", all(member >= 0 for member in members), "no negative replica_groups", tuple(members))
-
-
+@infers("collective_broadcast", "operands*", "results*", traits="", result="C3")
+@with_attributes(**_GROUPED, has_dynamic_root=kinds.FLAG)
 def _collective_broadcast(op: Operation) -> list[Type]:
     _require_members(op)
     return types_of(op.operands[: len(op.operands) - op["has_dynamic_root"]])
 
 
+@infers("collective_reduce", "operands*", "results*", regions="computation", traits="")
+@with_attributes(**_GLOBAL, has_dynamic_root=kinds.FLAG)
 def _collective_reduce(op: Operation) -> list[Type]:
     operands = op.operands[: len(op.operands) - op["has_dynamic_root"]]
     _require_members(op)
     return [x.type.with_element(*accumulators(op, "", op.regions[0], [x])) for x in operands]
 
 
+@infers("cross-replica-sum", "operand", traits="", attributes={"replica_groups": GROUPS})
 def _cross_replica_sum(op: Operation) -> list[Type]:
     _require_members(op)
     return types_of(op.operands)
 
 
+@infers("send", "inputs* token", traits="", tensors=False, attributes=_TRANSFER)
+@infers("outfeed", "inputs* token", traits="", tensors=False)
+@with_attributes(outfeed_config=kinds.STRING.optional(""))
 def _sends(op: Operation) -> list[Type]:
     require(op, "", op.operands[-1].type is token, "a token as its last operand", op.operands[-1].type)
     for operand in op.operands[:-1]:
@@ -126,6 +149,9 @@ def _sends(op: Operation) -> list[Type]:
     return [token]
 
 
+@verifies("recv", "token", "results*", traits="", tensors=False, attributes=_TRANSFER)
+@verifies("infeed", "token", "results*", traits="", tensors=False)
+@with_attributes(infeed_config=kinds.STRING.optional(""), layout=kinds.ANY.optional())
 def _verify_receives(op: Operation) -> None:
     require(op, "I1", op.operands[0].type is token, "a token", op.operands[0].type)
     require(op, "", op.results and op.results[-1].type is token, "a token as its last result")
@@ -133,99 +159,12 @@ def _verify_receives(op: Operation) -> None:
         require(op, "", isinstance(result.type, TensorType), "tensors to receive", result.type)
 
 
+@infers("async_start", "operands*", regions="body", traits="", tensors=False)
 def _async_start(op: Operation) -> list[Type]:
     return [OpaqueType(f"!stablehlo.future<{type_}>") for type_ in returned(op.regions[0])]
 
 
+@verifies("async_done", "operand", traits="", tensors=False)
 def _verify_async_done(op: Operation) -> None:
     future = f"!stablehlo.future<{op.result.type}>"
     require(op, "", op.operands[0].type.text == future, f"an operand of {future}", op.operands[0].type)
-
-
-for _name in ("replica_id", "partition_id"):
-    declare(_name, infer=lambda op: [TensorType((), IntegerType(32, "ui"))], syntax="attr-dict : type($result)")
-declare(
-    "all_gather",
-    "operands*",
-    "results*",
-    traits="",
-    attributes={"all_gather_dim": kinds.I64, **_GLOBAL},
-    infer=_all_gather,
-    result="C6",
-)
-declare(
-    "all_reduce",
-    "operands*",
-    "results*",
-    regions="computation",
-    traits="",
-    attributes=_GLOBAL,
-    infer=_all_reduce,
-    result="C6, C7",
-)
-declare(
-    "reduce_scatter",
-    "operand",
-    regions="computation",
-    traits="",
-    attributes={"scatter_dimension": kinds.I64, **_GLOBAL},
-    infer=_reduce_scatter,
-    result="C8, C9",
-)
-declare(
-    "all_to_all",
-    "operands*",
-    "results*",
-    traits="",
-    attributes={"split_dimension": kinds.I64, "concat_dimension": kinds.I64, "split_count": kinds.I64, **_GROUPED},
-    infer=_all_to_all,
-    result="C9",
-)
-declare(
-    "collective_permute",
-    "operand",
-    traits="",
-    attributes={"source_target_pairs": PAIRS, "channel_handle": CHANNEL.optional()},
-    infer=_collective_permute,
-    result="C5",
-)
-declare(
-    "collective_broadcast",
-    "operands*",
-    "results*",
-    traits="",
-    attributes={**_GROUPED, "has_dynamic_root": kinds.FLAG},
-    infer=_collective_broadcast,
-    result="C3",
-)
-declare(
-    "collective_reduce",
-    "operands*",
-    "results*",
-    regions="computation",
-    traits="",
-    attributes={**_GLOBAL, "has_dynamic_root": kinds.FLAG},
-    infer=_collective_reduce,
-)
-declare("cross-replica-sum", "operand", traits="", attributes={"replica_groups": GROUPS}, infer=_cross_replica_sum)
-declare("send", "inputs* token", traits="", tensors=False, attributes=_TRANSFER, infer=_sends)
-declare("recv", "token", "results*", traits="", tensors=False, attributes=_TRANSFER, verify=_verify_receives)
-declare(
-    "outfeed",
-    "inputs* token",
-    traits="",
-    tensors=False,
-    attributes={"outfeed_config": kinds.STRING.optional("")},
-    infer=_sends,
-)
-declare(
-    "infeed",
-    "token",
-    "results*",
-    traits="",
-    tensors=False,
-    attributes={"infeed_config": kinds.STRING.optional(""), "layout": kinds.ANY.optional()},
-    verify=_verify_receives,
-)
-declare("async_start", "operands*", regions="body", traits="", tensors=False, infer=_async_start)
-declare("async_done", "operand", traits="", tensors=False, verify=_verify_async_done)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
+from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
     kind_of,
@@ -15,7 +16,7 @@ from stepwell.dialects.stablehlo.constraints import (
     require_size,
     require_unique,
 )
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import declare, infers
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import DYNAMIC, Operation, Type, kinds
 from stepwell.ir.types import QuantizedType
@@ -56,10 +57,6 @@ def dot_shape(op: Operation, d: a.DotDimensions) -> list[int]:
     ]
 
 
-def _dot_general(op: Operation) -> list[Type]:
-    return [op.operands[0].type.with_shape(dot_shape(op, op["dot_dimension_numbers"]))]
-
-
 def _verify_dot_general(op: Operation) -> None:
     _require_quantized_together(op, "C14")
     if op["algorithm"] is not None:
@@ -71,15 +68,6 @@ def _require_quantized_together(op: Operation, label: str) -> None:
     """Nothing is quantized, or everything, or the weights alone."""
     lhs, rhs, result = (kind_of(value.type) == "q" for value in (*op.operands[:2], op.result))
     require(op, label, lhs <= rhs and result == lhs, "a quantized lhs to go with a quantized rhs and result")
-
-
-def _dot(op: Operation) -> list[Type]:
-    for operand in op.operands:
-        require(op, "", operand.type.rank in (1, 2), "vectors or matrices", operand.type)
-    lhs, rhs = op.operands
-    require(op, "", sizes_agree(lhs.shape[-1], rhs.shape[0]), f"{lhs.shape[-1]} rows in rhs", rhs.type)
-    _require_precisions(op, "")
-    return [lhs.type.with_shape((*lhs.shape[:-1], *rhs.shape[1:]))]
 
 
 def einsum_labels(op: Operation) -> tuple[list[str], str]:
@@ -131,30 +119,6 @@ def _require_groups(op: Operation, batch: int, features: int, inputs: int, outpu
     require(op, "C14", sizes_agree(each, inputs), f"a kernel of {each} input features", inputs)
 
 
-def _convolution(op: Operation) -> list[Type]:
-    lhs, rhs = op.operands[:2]
-    d: a.ConvDimensions = op["dimension_numbers"]
-    rank = lhs.type.rank
-    require(op, "C1", rhs.type.rank == rank, f"a kernel of rank {rank}", rhs.type)
-    _require_layouts(op, d, rank)
-    is_dynamic = op.name == "stablehlo.dynamic_conv"
-    strides = op["window_strides"]
-    # Older versions of JAX give a dynamic_conv spare strides, which upstream accepts.
-    sliding = len(strides) if is_dynamic and strides and len(strides) > rank - 2 else rank - 2
-    require_window(op, sliding, window_strides=2)
-    require_window(op, rank - 2, padding=4, lhs_dilation=5, rhs_dilation=7, window_reversal=9)
-    batch, *spatial, features = (lhs.shape[axis] for axis in d.input_order)
-    inputs, outputs = (rhs.shape[axis] for axis in d.kernel_order[-2:])
-    _require_groups(op, batch, features, inputs, outputs)
-    _require_precisions(op, "C24")
-    if is_dynamic:
-        padding = op.operands[2].type
-        require(op, "C4", padding.shape == (rank - 2, 2) and padding.is_integer, f"{rank - 2}x2 paddings", padding)
-        spatial = [DYNAMIC] * len(spatial)
-    sizes = batch if batch == DYNAMIC else batch // op["batch_group_count"], *window(op).positions(spatial), outputs
-    return [lhs.type.with_shape(size for _, size in sorted(zip(d.output_order, sizes, strict=True)))]
-
-
 def _verify_convolution(op: Operation) -> None:
     _require_quantized_together(op, "C28")
     lhs, rhs = (operand.type.element for operand in op.operands[:2])
@@ -179,25 +143,29 @@ _CONVOLUTION = {
     "precision_config": a.PRECISIONS,
 }
 
-declare(
-    "dot_general",
-    "lhs rhs",
-    attributes={"dot_dimension_numbers": a.DOT, "precision_config": a.PRECISIONS, "algorithm": a.ALGORITHM},
-    infer=_dot_general,
-    result="C12",
-    any_element=True,
-    verify=_verify_dot_general,
-    syntax="$lhs, $rhs, &dot_dimensions(dot_dimension_numbers){?, precision = $precision_config?}"
-    "{?, algorithm = $algorithm?} attr-dict : signature",
+
+@infers("dot_general", "lhs rhs", result="C12", any_element=True, verify=_verify_dot_general)
+@with_attributes(dot_dimension_numbers=a.DOT, precision_config=a.PRECISIONS, algorithm=a.ALGORITHM)
+@with_syntax(
+    "$lhs, $rhs, &dot_dimensions(dot_dimension_numbers){?, precision = $precision_config?}"
+    "{?, algorithm = $algorithm?} attr-dict : signature"
 )
-declare(
-    "dot",
-    "lhs rhs",
-    attributes={"precision_config": a.PRECISIONS},
-    infer=_dot,
-    any_element=True,
-    syntax="$lhs, $rhs{?, precision = $precision_config?} attr-dict : signature",
-)
+def _dot_general(op: Operation) -> list[Type]:
+    return [op.operands[0].type.with_shape(dot_shape(op, op["dot_dimension_numbers"]))]
+
+
+@infers("dot", "lhs rhs", any_element=True)
+@with_attributes(precision_config=a.PRECISIONS)
+@with_syntax("$lhs, $rhs{?, precision = $precision_config?} attr-dict : signature")
+def _dot(op: Operation) -> list[Type]:
+    for operand in op.operands:
+        require(op, "", operand.type.rank in (1, 2), "vectors or matrices", operand.type)
+    lhs, rhs = op.operands
+    require(op, "", sizes_agree(lhs.shape[-1], rhs.shape[0]), f"{lhs.shape[-1]} rows in rhs", rhs.type)
+    _require_precisions(op, "")
+    return [lhs.type.with_shape((*lhs.shape[:-1], *rhs.shape[1:]))]
+
+
 for _name, _operands in (("einsum", "lhs rhs"), ("unary_einsum", "operand")):
     declare(
         _name,
@@ -207,23 +175,35 @@ for _name, _operands in (("einsum", "lhs rhs"), ("unary_einsum", "operand")):
         any_element=True,
         syntax="$operands, config = $einsum_config attr-dict : signature",
     )
-declare(
-    "convolution",
-    "lhs rhs",
-    attributes={**_CONVOLUTION, "padding": a.PAIRS.optional()},
-    infer=_convolution,
-    result="C25, C26",
-    any_element=True,
-    verify=_verify_convolution,
-    syntax="~($operands) dim_numbers = $dimension_numbers, window = "
-    "&window(window_strides, padding, lhs_dilation, rhs_dilation, window_reversal) attr-dict : signature",
+
+
+@infers("convolution", "lhs rhs", result="C25, C26", any_element=True, verify=_verify_convolution)
+@with_attributes(**_CONVOLUTION, padding=a.PAIRS.optional())
+@with_syntax(
+    "~($operands) dim_numbers = $dimension_numbers, window = "
+    "&window(window_strides, padding, lhs_dilation, rhs_dilation, window_reversal) attr-dict : signature"
 )
-declare(
-    "dynamic_conv",
-    "lhs rhs padding",
-    attributes=_CONVOLUTION,
-    infer=_convolution,
-    result="C25, C26",
-    any_element=True,
-    verify=_verify_convolution,
-)
+@infers("dynamic_conv", "lhs rhs padding", result="C25, C26", any_element=True, verify=_verify_convolution)
+@with_attributes(**_CONVOLUTION)
+def _convolution(op: Operation) -> list[Type]:
+    lhs, rhs = op.operands[:2]
+    d: a.ConvDimensions = op["dimension_numbers"]
+    rank = lhs.type.rank
+    require(op, "C1", rhs.type.rank == rank, f"a kernel of rank {rank}", rhs.type)
+    _require_layouts(op, d, rank)
+    is_dynamic = op.name == "stablehlo.dynamic_conv"
+    strides = op["window_strides"]
+    # Older versions of JAX give a dynamic_conv spare strides, which upstream accepts.
+    sliding = len(strides) if is_dynamic and strides and len(strides) > rank - 2 else rank - 2
+    require_window(op, sliding, window_strides=2)
+    require_window(op, rank - 2, padding=4, lhs_dilation=5, rhs_dilation=7, window_reversal=9)
+    batch, *spatial, features = (lhs.shape[axis] for axis in d.input_order)
+    inputs, outputs = (rhs.shape[axis] for axis in d.kernel_order[-2:])
+    _require_groups(op, batch, features, inputs, outputs)
+    _require_precisions(op, "C24")
+    if is_dynamic:
+        padding = op.operands[2].type
+        require(op, "C4", padding.shape == (rank - 2, 2) and padding.is_integer, f"{rank - 2}x2 paddings", padding)
+        spatial = [DYNAMIC] * len(spatial)
+    sizes = batch if batch == DYNAMIC else batch // op["batch_group_count"], *window(op).positions(spatial), outputs
+    return [lhs.type.with_shape(size for _, size in sorted(zip(d.output_order, sizes, strict=True)))]

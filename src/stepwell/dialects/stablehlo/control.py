@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stepwell.dialects.constraints import types_of
+from stepwell.dialects.declarations import operand_types, with_attributes, with_syntax
 from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS
 from stepwell.dialects.stablehlo.constraints import all_compatible, listed, require, require_block, returned
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import SAME_TYPE
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import define
@@ -43,17 +44,6 @@ def _branches(op: Operation, selector: Type, no_arguments: str, agree: str) -> l
     return [_least_specific(column) for column in zip(*results, strict=True)]
 
 
-def _case(op: Operation) -> list[Type]:
-    require(op, "C1", op.regions, "one or more branches")
-    return _branches(op, TensorType((), i32), "C2", "C3")
-
-
-def _verify_while(op: Operation) -> None:
-    types = types_of(op.operands)
-    require_block(op, "C1", "a condition", op.regions[0].entry, types, [_PREDICATE])
-    require_block(op, "C2", "a body", op.regions[1].entry, types, types)
-
-
 def _parse_while(p: Parser, state: ParseState) -> None:
     arguments, values = p.assignments()
     state.operands["operands"] = values
@@ -76,29 +66,6 @@ def _print_while(p: Printer, op: Operation) -> None:
     p.region(op.regions[0], arguments=False)
     p.write(" do ")
     p.region(op.regions[1], arguments=False)
-
-
-def _get_tuple_element(op: Operation) -> list[Type]:
-    type_ = op.operands[0].type
-    if not isinstance(type_, TupleType):
-        raise op.error(f"expects a tuple, found {type_}")
-    require(op, "C1", 0 <= op["index"] < len(type_.members), f"an index in [0, {len(type_.members)})", op["index"])
-    return [type_.members[op["index"]]]
-
-
-def _after_all(op: Operation) -> list[Type]:
-    require(op, "I1", all(operand.type is token for operand in op.operands), "tokens", listed(types_of(op.operands)))
-    return [token]
-
-
-def _verify_composite(op: Operation) -> None:
-    require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
-    function = op.lookup(op["decomposition"], "func.func")
-    if function is None:
-        raise op.error(f"expects its decomposition @{op['decomposition']} to be a function of this module (C2)")
-    type_ = function["function_type"]
-    require(op, "C3", tuple(types_of(op.operands)) == type_.inputs, f"operands that suit {type_}")
-    require(op, "C4", tuple(types_of(op.results)) == type_.results, f"results that suit {type_}")
 
 
 def _leaves_at(op: Operation, type_: Type, path: Sequence[int]) -> range:
@@ -127,19 +94,6 @@ def aliased_tensors(op: Operation) -> dict[int, int]:
     return found
 
 
-def _verify_custom_call(op: Operation) -> None:
-    aliased_tensors(op)
-    config = op["backend_config"]
-    require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
-    if op["operand_layouts"] is not None:
-        count = len(op["operand_layouts"])
-        require(op, "", count == len(op.operands), "a layout for each operand", count)
-
-
-def _operand_types(op: Operation) -> list[Type]:
-    return types_of(op.operands)
-
-
 define("stablehlo.return", "results*", traits="terminator", syntax="$operands attr-dict {?: type($operands)?}")
 declare(
     "if",
@@ -150,27 +104,31 @@ declare(
     infer=lambda op: _branches(op, _PREDICATE, "C1", "C2"),
     result="C3",
 )
-declare("case", "index", "results*", regions="branches*", tensors=False, infer=_case, result="C4")
-declare(
-    "while",
-    "operand*",
-    "results*",
-    regions="cond body",
-    tensors=False,
-    infer=_operand_types,
-    result="C3",
-    verify=_verify_while,
-    parse=_parse_while,
-    print=_print_while,
-    argument_names=lambda op, block: ["iterArg"] * len(block.arguments),
+
+
+@infers("case", "index", "results*", regions="branches*", tensors=False, result="C4")
+def _case(op: Operation) -> list[Type]:
+    require(op, "C1", op.regions, "one or more branches")
+    return _branches(op, TensorType((), i32), "C2", "C3")
+
+
+@verifies("while", "operand*", "results*", regions="cond body", tensors=False, infer=operand_types, result="C3")
+@with_syntax(
+    parse=_parse_while, print=_print_while, argument_names=lambda op, block: ["iterArg"] * len(block.arguments)
 )
+def _verify_while(op: Operation) -> None:
+    types = types_of(op.operands)
+    require_block(op, "C1", "a condition", op.regions[0].entry, types, [_PREDICATE])
+    require_block(op, "C2", "a body", op.regions[1].entry, types, types)
+
+
 declare(
     "optimization_barrier",
     "operand*",
     "result*",
     traits="reads",
     tensors=False,
-    infer=_operand_types,
+    infer=operand_types,
     result="C1",
     syntax="~attr-dict&pairwise()",
 )
@@ -182,48 +140,62 @@ declare(
     result="C1",
     syntax="$val attr-dict : &tuple_type()",
 )
-declare(
-    "get_tuple_element",
-    "operand",
-    tensors=False,
-    attributes={"index": kinds.I32},
-    infer=_get_tuple_element,
-    result="C2",
-    syntax="$operand[$index] attr-dict : signature",
+
+
+@infers("get_tuple_element", "operand", tensors=False, result="C2")
+@with_attributes(index=kinds.I32)
+@with_syntax("$operand[$index] attr-dict : signature")
+def _get_tuple_element(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    if not isinstance(type_, TupleType):
+        raise op.error(f"expects a tuple, found {type_}")
+    require(op, "C1", 0 <= op["index"] < len(type_.members), f"an index in [0, {len(type_.members)})", op["index"])
+    return [type_.members[op["index"]]]
+
+
+@infers("after_all", "inputs*", tensors=False)
+@with_syntax(SAME_TYPE)
+@infers("create_token", results="output", tensors=False)
+@with_syntax("attr-dict : type($output)")
+def _after_all(op: Operation) -> list[Type]:
+    require(op, "I1", all(operand.type is token for operand in op.operands), "tokens", listed(types_of(op.operands)))
+    return [token]
+
+
+@verifies("composite", "inputs*", "results*", traits="", tensors=False)
+@with_attributes(
+    name=kinds.STRING,
+    composite_attributes=kinds.DICT.optional(),
+    decomposition=kinds.SYMBOL,
+    version=kinds.I32.optional(0),
 )
-declare("after_all", "inputs*", tensors=False, infer=_after_all, syntax=SAME_TYPE)
-declare("create_token", results="output", tensors=False, infer=_after_all, syntax="attr-dict : type($output)")
-declare(
-    "composite",
-    "inputs*",
-    "results*",
-    traits="",
-    tensors=False,
-    attributes={
-        "name": kinds.STRING,
-        "composite_attributes": kinds.DICT.optional(),
-        "decomposition": kinds.SYMBOL,
-        "version": kinds.I32.optional(0),
-    },
-    verify=_verify_composite,
-    syntax="$name $inputs attr-dict : signature",
+@with_syntax("$name $inputs attr-dict : signature")
+def _verify_composite(op: Operation) -> None:
+    require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
+    function = op.lookup(op["decomposition"], "func.func")
+    if function is None:
+        raise op.error(f"expects its decomposition @{op['decomposition']} to be a function of this module (C2)")
+    type_ = function["function_type"]
+    require(op, "C3", tuple(types_of(op.operands)) == type_.inputs, f"operands that suit {type_}")
+    require(op, "C4", tuple(types_of(op.results)) == type_.results, f"results that suit {type_}")
+
+
+@verifies("custom_call", "inputs*", "results*", traits="", tensors=False)
+@with_attributes(
+    call_target_name=kinds.NAME,
+    has_side_effect=kinds.BOOL.optional(False),
+    backend_config=kinds.ANY.optional(),
+    api_version=kinds.I32.optional(1),
+    called_computations=kinds.tuple_of(kinds.SYMBOL).optional(()),
+    operand_layouts=kinds.tuple_of(kinds.DENSE).optional(),
+    result_layouts=kinds.tuple_of(kinds.DENSE).optional(),
+    output_operand_aliases=kinds.tuple_of(kinds.ANY).optional(()),
 )
-declare(
-    "custom_call",
-    "inputs*",
-    "results*",
-    traits="",
-    tensors=False,
-    attributes={
-        "call_target_name": kinds.NAME,
-        "has_side_effect": kinds.BOOL.optional(False),
-        "backend_config": kinds.ANY.optional(),
-        "api_version": kinds.I32.optional(1),
-        "called_computations": kinds.tuple_of(kinds.SYMBOL).optional(()),
-        "operand_layouts": kinds.tuple_of(kinds.DENSE).optional(),
-        "result_layouts": kinds.tuple_of(kinds.DENSE).optional(),
-        "output_operand_aliases": kinds.tuple_of(kinds.ANY).optional(()),
-    },
-    verify=_verify_custom_call,
-    syntax="$call_target_name($inputs) attr-dict : signature",
-)
+@with_syntax("$call_target_name($inputs) attr-dict : signature")
+def _verify_custom_call(op: Operation) -> None:
+    aliased_tensors(op)
+    config = op["backend_config"]
+    require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
+    if op["operand_layouts"] is not None:
+        count = len(op["operand_layouts"])
+        require(op, "", count == len(op.operands), "a layout for each operand", count)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.dialects.constraints import types_of
+from stepwell.dialects.declarations import declaring
 from stepwell.dialects.stablehlo.constraints import all_compatible, kind_of, listed, require, same_element
 from stepwell.dialects.stablehlo.syntax import DIRECTIVES
 from stepwell.ir import Operation, TensorType, Type
@@ -61,6 +62,10 @@ def declare(
     details.setdefault("segmented", False)
     details.setdefault("directives", DIRECTIVES)
     define(name, operands, results, traits=traits, infer=infer, verify=verify_all, **details)
+
+
+infers, verifies = declaring(declare, "infer"), declaring(declare, "verify")
+"""`declare` as a decorator of the function that is its `infer`, or its `verify`."""
 
 
 def _require_one_quantization(op: Operation) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from stepwell.dialects.constraints import shapes_agree
+from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
 from stepwell.dialects.stablehlo.constraints import (
     common_shape,
@@ -13,7 +14,7 @@ from stepwell.dialects.stablehlo.constraints import (
     require_kind,
     require_same_elements,
 )
-from stepwell.dialects.stablehlo.declare import Infer, declare
+from stepwell.dialects.stablehlo.declare import Infer, declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import PLAIN, SAME_TYPE
 from stepwell.ir import Operation, TensorType, Type, kinds
 from stepwell.ir.definition import AttributeKind
@@ -71,29 +72,6 @@ def _real_of(elements: str) -> Infer:
     return infer
 
 
-def _complex(op: Operation) -> list[Type]:
-    type_ = common_type(op, "C1", op.operands)
-    require(op, "I1", type_.element in (f32, f64), "parts of f32 or f64", type_)
-    return [type_.with_element(ComplexType(type_.element))]
-
-
-def _compare(op: Operation) -> list[Type]:
-    require_same_elements(op, "C1", op.operands)
-    allowed = _COMPARISON_TYPES.get(kind_of(op.operands[0].type))
-    if allowed and op["compare_type"] not in (None, "NOTYPE", *allowed):
-        require(op, "C3", False, f"the type {' or '.join(allowed)} for {op.operands[0].type}", op["compare_type"])
-    return [TensorType(common_shape(op, "C2", op.operands), i1)]
-
-
-def _select(op: Operation) -> list[Type]:
-    predicate, *choices = op.operands
-    require_kind(op, predicate, "b", "a predicate")
-    type_ = common_type(op, "C2", choices, "choices")
-    if predicate.shape in ((), type_.shape):
-        return [type_]
-    return [type_.with_shape(common_shape(op, "C1", op.operands))]
-
-
 def _clamp(op: Operation) -> list[Type]:
     low, operand, high = op.operands
     for label, bound in (("C1", low), ("C2", high)):
@@ -101,34 +79,6 @@ def _clamp(op: Operation) -> list[Type]:
         require(op, label, fits, f"a bound that is a scalar or has the shape of {operand.type}", bound.type)
     require_same_elements(op, "C3", op.operands)
     return [operand.type]
-
-
-def _reduce_precision(op: Operation) -> list[Type]:
-    require(op, "C2", op["exponent_bits"] >= 1, "1 or more exponent bits", op["exponent_bits"])
-    require(op, "C3", op["mantissa_bits"] >= 0, "0 or more mantissa bits", op["mantissa_bits"])
-    return list(same_as_operands("fq")(op))
-
-
-def _verify_convert(op: Operation) -> None:
-    common_shape(op, "C1", [op.operands[0], op.result], "an operand and a result")
-
-
-def _verify_bitcast(op: Operation) -> None:
-    source, target = op.operands[0].type, op.result.type
-    require(op, "C2", source.is_complex == target.is_complex, "complex numbers on both sides or on neither")
-    narrow, wide = sorted((source, target), key=lambda type_: type_.element.width)
-    parts, rest = divmod(wide.element.width, narrow.element.width)
-    fits = not rest and shapes_agree(narrow.shape, wide.shape if parts == 1 else (*wide.shape, parts))
-    require(op, "C1", fits, "the same bits on both sides, a wider element being a last axis", f"{source} and {target}")
-
-
-def _verify_quantize(op: Operation) -> None:
-    require_kind(op, op.operands[0], "fq")
-    require_kind(op, op.result, "q", "a result")
-    _verify_convert(op)
-    source, target = _expressed(op.operands[0].type), _expressed(op.result.type)
-    require(op, "C2", source is target, f"a result that expresses {source}", op.result.type)
-    _verify_parameters(op, op.result.type)
 
 
 def _dequantize(op: Operation) -> list[Type]:
@@ -167,29 +117,75 @@ _declare_plain("imag", "operand", _real_of("fc"), "C1, C2")
 _declare_plain("clamp", "min operand max", _clamp, "C4")
 _declare_plain("uniform_dequantize", "operand", _dequantize, "C1, C2")
 
-declare("convert", "operand", verify=_verify_convert, syntax=SAME_TYPE)
-declare("uniform_quantize", "operand", verify=_verify_quantize, syntax=SAME_TYPE)
-declare("bitcast_convert", "operand", verify=_verify_bitcast, syntax=PLAIN)
+
+@verifies("convert", "operand")
+@with_syntax(SAME_TYPE)
+def _verify_convert(op: Operation) -> None:
+    common_shape(op, "C1", [op.operands[0], op.result], "an operand and a result")
+
+
+@verifies("uniform_quantize", "operand")
+@with_syntax(SAME_TYPE)
+def _verify_quantize(op: Operation) -> None:
+    require_kind(op, op.operands[0], "fq")
+    require_kind(op, op.result, "q", "a result")
+    _verify_convert(op)
+    source, target = _expressed(op.operands[0].type), _expressed(op.result.type)
+    require(op, "C2", source is target, f"a result that expresses {source}", op.result.type)
+    _verify_parameters(op, op.result.type)
+
+
+@verifies("bitcast_convert", "operand")
+@with_syntax(PLAIN)
+def _verify_bitcast(op: Operation) -> None:
+    source, target = op.operands[0].type, op.result.type
+    require(op, "C2", source.is_complex == target.is_complex, "complex numbers on both sides or on neither")
+    narrow, wide = sorted((source, target), key=lambda type_: type_.element.width)
+    parts, rest = divmod(wide.element.width, narrow.element.width)
+    fits = not rest and shapes_agree(narrow.shape, wide.shape if parts == 1 else (*wide.shape, parts))
+    require(op, "C1", fits, "the same bits on both sides, a wider element being a last axis", f"{source} and {target}")
+
+
 declare("is_finite", "x", "y", infer=predicate_of("fq"), result="C1", syntax=PLAIN)
-declare("complex", "lhs rhs", infer=_complex, result="C2, C3", syntax="$operands attr-dict : &complex_type()")
-declare(
-    "compare",
-    "lhs rhs",
-    infer=_compare,
-    result="C2",
-    attributes={
-        "comparison_direction": a.enumeration("comparison_direction", a.DIRECTIONS),
-        "compare_type": a.enumeration("comparison_type", a.COMPARISON_TYPES).optional(),
-    },
-    syntax="$comparison_direction, $lhs, $rhs{?, $compare_type?} attr-dict : signature",
+
+
+@infers("complex", "lhs rhs", result="C2, C3")
+@with_syntax("$operands attr-dict : &complex_type()")
+def _complex(op: Operation) -> list[Type]:
+    type_ = common_type(op, "C1", op.operands)
+    require(op, "I1", type_.element in (f32, f64), "parts of f32 or f64", type_)
+    return [type_.with_element(ComplexType(type_.element))]
+
+
+@infers("compare", "lhs rhs", result="C2")
+@with_attributes(
+    comparison_direction=a.enumeration("comparison_direction", a.DIRECTIONS),
+    compare_type=a.enumeration("comparison_type", a.COMPARISON_TYPES).optional(),
 )
-declare("select", "pred on_true on_false", infer=_select, result="C2", syntax="$operands attr-dict : &select_type()")
-declare(
-    "reduce_precision",
-    "operand",
-    "output",
-    infer=_reduce_precision,
-    result="C1",
-    attributes={"exponent_bits": kinds.I32, "mantissa_bits": kinds.I32},
-    syntax="$operand, format = &format(exponent_bits, mantissa_bits) attr-dict : &same_type()",
-)
+@with_syntax("$comparison_direction, $lhs, $rhs{?, $compare_type?} attr-dict : signature")
+def _compare(op: Operation) -> list[Type]:
+    require_same_elements(op, "C1", op.operands)
+    allowed = _COMPARISON_TYPES.get(kind_of(op.operands[0].type))
+    if allowed and op["compare_type"] not in (None, "NOTYPE", *allowed):
+        require(op, "C3", False, f"the type {' or '.join(allowed)} for {op.operands[0].type}", op["compare_type"])
+    return [TensorType(common_shape(op, "C2", op.operands), i1)]
+
+
+@infers("select", "pred on_true on_false", result="C2")
+@with_syntax("$operands attr-dict : &select_type()")
+def _select(op: Operation) -> list[Type]:
+    predicate, *choices = op.operands
+    require_kind(op, predicate, "b", "a predicate")
+    type_ = common_type(op, "C2", choices, "choices")
+    if predicate.shape in ((), type_.shape):
+        return [type_]
+    return [type_.with_shape(common_shape(op, "C1", op.operands))]
+
+
+@infers("reduce_precision", "operand", "output", result="C1")
+@with_attributes(exponent_bits=kinds.I32, mantissa_bits=kinds.I32)
+@with_syntax("$operand, format = &format(exponent_bits, mantissa_bits) attr-dict : &same_type()")
+def _reduce_precision(op: Operation) -> list[Type]:
+    require(op, "C2", op["exponent_bits"] >= 1, "1 or more exponent bits", op["exponent_bits"])
+    require(op, "C3", op["mantissa_bits"] >= 0, "0 or more mantissa bits", op["mantissa_bits"])
+    return list(same_as_operands("fq")(op))

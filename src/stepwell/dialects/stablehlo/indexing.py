@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
+from stepwell.dialects.declarations import with_attributes
 from stepwell.dialects.stablehlo.attributes import AXES, GATHER, SCATTER, Axes, GatherDimensions, ScatterDimensions
 from stepwell.dialects.stablehlo.constraints import (
     Shape,
@@ -21,7 +22,7 @@ from stepwell.dialects.stablehlo.constraints import (
     require_sorted,
     require_unique,
 )
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import infers
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, Value, kinds
 
 _FALSE = kinds.BOOL.optional(False)
@@ -81,6 +82,8 @@ def _gather_type(op: Operation, sizes: Shape) -> list[Type]:
     return [operand.type.with_shape(shape)]
 
 
+@infers("gather", "operand start_indices", result="C22, C23")
+@with_attributes(dimension_numbers=GATHER, slice_sizes=AXES, indices_are_sorted=_FALSE)
 def _gather(op: Operation) -> list[Type]:
     type_, sizes = op.operands[0].type, op["slice_sizes"]
     require_size(op, "C20", "slice_sizes", sizes, type_.rank)
@@ -88,12 +91,16 @@ def _gather(op: Operation) -> list[Type]:
     return _gather_type(op, sizes)
 
 
+@infers("dynamic_gather", "operand start_indices slice_sizes")
+@with_attributes(dimension_numbers=GATHER, indices_are_sorted=_FALSE)
 def _dynamic_gather(op: Operation) -> list[Type]:
     rank = op.operands[0].type.rank
     require_sizes_operand(op, "", "slice_sizes", rank)
     return _gather_type(op, (DYNAMIC,) * rank)
 
 
+@infers("scatter", "inputs* scatter_indices updates*", "results*", regions="update_computation", result="C24, C25")
+@with_attributes(scatter_dimension_numbers=SCATTER, indices_are_sorted=_FALSE, unique_indices=_FALSE)
 def _scatter(op: Operation) -> list[Type]:
     inputs, indices, updates = op.group("inputs"), op.operand("scatter_indices"), op.group("updates")
     d: ScatterDimensions = op["scatter_dimension_numbers"]
@@ -125,6 +132,8 @@ def _scatter(op: Operation) -> list[Type]:
     return [TensorType(shape, element) for element in accumulators(op, "C23", op.regions[0], inputs)]
 
 
+@infers("torch_index_select", "operand index")
+@with_attributes(dim=kinds.I64, batch_dims=kinds.I64)
 def _torch_index_select(op: Operation) -> list[Type]:
     operand, index = op.operands
     require_kind(op, index, "su", "an index")
@@ -134,33 +143,3 @@ def _torch_index_select(op: Operation) -> list[Type]:
     require(op, "", 0 <= batch <= min(axis, index.type.rank), "batch_dims to be at most dim", op["batch_dims"])
     require(op, "", shapes_agree(operand.shape[:batch], index.shape[:batch]), "one batch shape", index.type)
     return [operand.type.with_shape((*operand.shape[:axis], *index.shape[batch:], *operand.shape[axis + 1 :]))]
-
-
-declare(
-    "gather",
-    "operand start_indices",
-    attributes={"dimension_numbers": GATHER, "slice_sizes": AXES, "indices_are_sorted": _FALSE},
-    infer=_gather,
-    result="C22, C23",
-)
-declare(
-    "dynamic_gather",
-    "operand start_indices slice_sizes",
-    attributes={"dimension_numbers": GATHER, "indices_are_sorted": _FALSE},
-    infer=_dynamic_gather,
-)
-declare(
-    "scatter",
-    "inputs* scatter_indices updates*",
-    "results*",
-    regions="update_computation",
-    attributes={"scatter_dimension_numbers": SCATTER, "indices_are_sorted": _FALSE, "unique_indices": _FALSE},
-    infer=_scatter,
-    result="C24, C25",
-)
-declare(
-    "torch_index_select",
-    "operand index",
-    attributes={"dim": kinds.I64, "batch_dims": kinds.I64},
-    infer=_torch_index_select,
-)

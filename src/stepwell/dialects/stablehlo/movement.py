@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
+from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo.attributes import AXES
 from stepwell.dialects.stablehlo.constraints import (
     axis_of,
@@ -23,7 +24,7 @@ from stepwell.dialects.stablehlo.constraints import (
     require_unique,
     resized,
 )
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import PLAIN, constant_name
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import QuantizedType, i32
@@ -47,16 +48,6 @@ def _verify_constant(op: Operation) -> None:
 def _verify_iota(op: Operation) -> None:
     require_kind(op, op.result, "sufcq", "a result")
     axis_of(op, "C1", "iota_dimension", op.result.type.rank)
-
-
-def _verify_static_iota(op: Operation) -> None:
-    _verify_iota(op)
-    _require_static(op)
-
-
-def _verify_dynamic_iota(op: Operation) -> None:
-    _verify_iota(op)
-    require_sizes_operand(op, "C2", "output_shape", op.result.type.rank)
 
 
 def _require_static(op: Operation) -> None:
@@ -88,81 +79,11 @@ def _verify_broadcast(op: Operation) -> None:
             require(op, "C5", False, f"the size 1 or {target.shape[axis]} for the result's axis {axis}", size)
 
 
-def _verify_static_broadcast(op: Operation) -> None:
-    _verify_broadcast(op)
-    _require_static(op)
-
-
-def _verify_dynamic_broadcast(op: Operation) -> None:
-    _verify_broadcast(op)
-    require_sizes_operand(op, "C7", "output_dimensions", op.result.type.rank)
-    known = (*(op["known_expanding_dimensions"] or ()), *(op["known_nonexpanding_dimensions"] or ()))
-    require_unique(op, "C8", "the known dimensions", known)
-    require_axes(op, "C9, C10", "the known dimensions", known, op.operands[0].type.rank)
-
-
-def _leading_broadcast(op: Operation) -> list[Type]:
-    sizes, type_ = op["broadcast_sizes"], op.operands[0].type
-    require(op, "", all(size >= 0 for size in sizes), "no negative broadcast_sizes", sizes)
-    return [type_.with_shape((*sizes, *type_.shape))]
-
-
 def _verify_reshape(op: Operation) -> None:
     source, target = op.operands[0].type, op.result.type
     _require_element_kept(op)
     if source.is_static and target.is_static:
         require(op, "C2", source.size == target.size, f"a result of {source.size} elements", target)
-
-
-def _verify_static_reshape(op: Operation) -> None:
-    _verify_reshape(op)
-    _require_static(op)
-
-
-def _verify_dynamic_reshape(op: Operation) -> None:
-    _verify_reshape(op)
-    require_sizes_operand(op, "C4", "output_shape", op.result.type.rank)
-
-
-def _transpose(op: Operation) -> list[Type]:
-    type_, permutation = op.operands[0].type, op["permutation"]
-    if sorted(permutation) != list(range(type_.rank)):
-        require(op, "C2", False, f"a permutation of {type_.rank} axes", permutation)
-    return [type_.with_shape(type_.shape[axis] for axis in permutation)]
-
-
-def _reverse(op: Operation) -> list[Type]:
-    require_unique(op, "C2", "dimensions", op["dimensions"])
-    require_axes(op, "C3", "dimensions", op["dimensions"], op.operands[0].type.rank)
-    return [op.operands[0].type]
-
-
-def _concatenate(op: Operation) -> list[Type]:
-    require(op, "C3", op.operands, "one or more operands")
-    require_same_elements(op, "C1", op.operands)
-    axis = axis_of(op, "C4", "dimension", op.operands[0].type.rank)
-    shape = resized(op.operands[0].type, axis, DYNAMIC).shape
-    for operand in op.operands:
-        if not shapes_agree(operand.shape, shape):
-            require(op, "C2", False, f"operands that differ in axis {axis} alone", listed(types_of(op.operands)))
-        shape = tuple(
-            DYNAMIC if i == axis else max(pair) for i, pair in enumerate(zip(shape, operand.shape, strict=True))
-        )
-    sizes = [operand.shape[axis] for operand in op.operands]
-    return [resized(op.operands[0].type.with_shape(shape), axis, DYNAMIC if DYNAMIC in sizes else sum(sizes))]
-
-
-def _slice(op: Operation) -> list[Type]:
-    type_ = op.operands[0].type
-    for name in _SLICE:
-        require_size(op, "C2", name, op[name], type_.rank)
-    require_positive(op, "C4", "strides", op["strides"])
-    shape = []
-    for size, start, limit, stride in zip(type_.shape, *(op[name] for name in _SLICE), strict=True):
-        if not 0 <= start <= limit or (size != DYNAMIC and limit > size):
-            require(op, "C3", False, f"0 <= start <= limit <= size in {type_}", f"{start}:{limit}")
-        shape.append(-((start - limit) // stride))
-    return [type_.with_shape(shape)]
 
 
 def _require_start_indices(op: Operation, count_label: str, type_label: str) -> None:
@@ -173,56 +94,9 @@ def _require_start_indices(op: Operation, count_label: str, type_label: str) -> 
     require_same_elements(op, type_label, indices, "start_indices")
 
 
-def _dynamic_slice(op: Operation) -> list[Type]:
-    type_, sizes = op.operands[0].type, op["slice_sizes"]
-    _require_start_indices(op, "C2", "C3")
-    require_size(op, "C2", "slice_sizes", sizes, type_.rank)
-    require_slice_sizes(op, "C4", type_)
-    return [type_.with_shape(sizes)]
-
-
-def _dynamic_update_slice(op: Operation) -> list[Type]:
-    operand, update = op.operands[:2]
-    require_same_elements(op, "C2", [operand, update], "an operand and an update")
-    require_rank(op, update, operand.type.rank, "an update", "C3")
-    _require_start_indices(op, "C4", "C5")
-    fits = all(whole == DYNAMIC or size <= whole for size, whole in zip(update.shape, operand.shape, strict=True))
-    require(op, "C6", fits, f"an update that fits in {operand.type}", update.type)
-    return [operand.type]
-
-
-def _real_dynamic_slice(op: Operation) -> list[Type]:
-    type_ = op.operands[0].type
-    for name in _SLICE:
-        require_sizes_operand(op, "", name, type_.rank)
-    return [type_.with_shape([DYNAMIC] * type_.rank)]
-
-
 def _require_padding_value(op: Operation) -> None:
     require_same_elements(op, "C1", op.operands[:2], "an operand and a padding value")
     require_rank(op, op.operands[1], 0, "a padding value", "I2")
-
-
-def _pad(op: Operation) -> list[Type]:
-    type_ = op.operands[0].type
-    _require_padding_value(op)
-    for name in _PAD:
-        require_size(op, "C2", name, op[name], type_.rank)
-    shape = []
-    for size, low, high, interior in zip(type_.shape, *(op[name] for name in _PAD), strict=True):
-        require(op, "C3", interior >= 0, "no negative interior padding", interior)
-        padded = low + size + max(size - 1, 0) * interior + high
-        require(op, "C4", size == DYNAMIC or padded >= 0, "padding that leaves no negative size", padded)
-        shape.append(DYNAMIC if size == DYNAMIC else padded)
-    return [type_.with_shape(shape)]
-
-
-def _dynamic_pad(op: Operation) -> list[Type]:
-    type_ = op.operands[0].type
-    _require_padding_value(op)
-    for name in _PAD:
-        require_sizes_operand(op, "C2", name, type_.rank)
-    return [type_.with_shape([DYNAMIC] * type_.rank)]
 
 
 def _get_dimension_size(op: Operation) -> list[Type]:
@@ -249,100 +123,187 @@ for _name in ("stablehlo.constant", "chlo.constant", "sdy.constant"):
         syntax="attr-dict &constant(value)",
         result_name=constant_name if _name == "stablehlo.constant" else None,
     )
-declare(
-    "iota",
-    results="output",
-    attributes={"iota_dimension": kinds.I64},
-    verify=_verify_static_iota,
-    syntax="dim = $iota_dimension attr-dict : type($output)",
+
+
+@verifies("iota", results="output")
+@with_attributes(iota_dimension=kinds.I64)
+@with_syntax("dim = $iota_dimension attr-dict : type($output)")
+def _verify_static_iota(op: Operation) -> None:
+    _verify_iota(op)
+    _require_static(op)
+
+
+@verifies("dynamic_iota", "output_shape")
+@with_attributes(iota_dimension=kinds.I64)
+@with_syntax("$output_shape, dim = $iota_dimension attr-dict : signature")
+def _verify_dynamic_iota(op: Operation) -> None:
+    _verify_iota(op)
+    require_sizes_operand(op, "C2", "output_shape", op.result.type.rank)
+
+
+@verifies("broadcast_in_dim", "operand")
+@with_attributes(broadcast_dimensions=AXES)
+@with_syntax("$operand, dims = $broadcast_dimensions attr-dict : signature")
+def _verify_static_broadcast(op: Operation) -> None:
+    _verify_broadcast(op)
+    _require_static(op)
+
+
+@verifies("dynamic_broadcast_in_dim", "operand output_dimensions")
+@with_attributes(
+    broadcast_dimensions=AXES, known_expanding_dimensions=AXES.optional(), known_nonexpanding_dimensions=AXES.optional()
 )
-declare(
-    "dynamic_iota",
-    "output_shape",
-    attributes={"iota_dimension": kinds.I64},
-    verify=_verify_dynamic_iota,
-    syntax="$output_shape, dim = $iota_dimension attr-dict : signature",
-)
-declare(
-    "broadcast_in_dim",
-    "operand",
-    attributes={"broadcast_dimensions": AXES},
-    verify=_verify_static_broadcast,
-    syntax="$operand, dims = $broadcast_dimensions attr-dict : signature",
-)
-declare(
-    "dynamic_broadcast_in_dim",
-    "operand output_dimensions",
-    attributes={
-        "broadcast_dimensions": AXES,
-        "known_expanding_dimensions": AXES.optional(),
-        "known_nonexpanding_dimensions": AXES.optional(),
-    },
-    verify=_verify_dynamic_broadcast,
-    syntax="$operands, dims = $broadcast_dimensions attr-dict : signature",
-)
-declare(
-    "broadcast",
-    "operand",
-    attributes={"broadcast_sizes": AXES},
-    infer=_leading_broadcast,
-    syntax="$operand, sizes = $broadcast_sizes attr-dict : signature",
-)
-declare("reshape", "operand", verify=_verify_static_reshape, syntax=PLAIN)
-declare("dynamic_reshape", "operand output_shape", verify=_verify_dynamic_reshape, syntax=PLAIN)
-declare(
+@with_syntax("$operands, dims = $broadcast_dimensions attr-dict : signature")
+def _verify_dynamic_broadcast(op: Operation) -> None:
+    _verify_broadcast(op)
+    require_sizes_operand(op, "C7", "output_dimensions", op.result.type.rank)
+    known = (*(op["known_expanding_dimensions"] or ()), *(op["known_nonexpanding_dimensions"] or ()))
+    require_unique(op, "C8", "the known dimensions", known)
+    require_axes(op, "C9, C10", "the known dimensions", known, op.operands[0].type.rank)
+
+
+@infers("broadcast", "operand")
+@with_attributes(broadcast_sizes=AXES)
+@with_syntax("$operand, sizes = $broadcast_sizes attr-dict : signature")
+def _leading_broadcast(op: Operation) -> list[Type]:
+    sizes, type_ = op["broadcast_sizes"], op.operands[0].type
+    require(op, "", all(size >= 0 for size in sizes), "no negative broadcast_sizes", sizes)
+    return [type_.with_shape((*sizes, *type_.shape))]
+
+
+@verifies("reshape", "operand")
+@with_syntax(PLAIN)
+def _verify_static_reshape(op: Operation) -> None:
+    _verify_reshape(op)
+    _require_static(op)
+
+
+@verifies("dynamic_reshape", "operand output_shape")
+@with_syntax(PLAIN)
+def _verify_dynamic_reshape(op: Operation) -> None:
+    _verify_reshape(op)
+    require_sizes_operand(op, "C4", "output_shape", op.result.type.rank)
+
+
+@infers(
     "transpose",
     "operand",
-    attributes={"permutation": AXES},
-    infer=_transpose,
     result="C1, C3",
     verify=lambda op: _require_quantized_axis(op, "C4", op["permutation"].index),
-    syntax="$operand, dims = $permutation attr-dict : signature",
 )
-declare(
-    "reverse",
-    "operand",
-    attributes={"dimensions": AXES},
-    infer=_reverse,
-    result="C1",
-    syntax="$operand, dims = $dimensions attr-dict : &same_type()",
+@with_attributes(permutation=AXES)
+@with_syntax("$operand, dims = $permutation attr-dict : signature")
+def _transpose(op: Operation) -> list[Type]:
+    type_, permutation = op.operands[0].type, op["permutation"]
+    if sorted(permutation) != list(range(type_.rank)):
+        require(op, "C2", False, f"a permutation of {type_.rank} axes", permutation)
+    return [type_.with_shape(type_.shape[axis] for axis in permutation)]
+
+
+@infers("reverse", "operand", result="C1")
+@with_attributes(dimensions=AXES)
+@with_syntax("$operand, dims = $dimensions attr-dict : &same_type()")
+def _reverse(op: Operation) -> list[Type]:
+    require_unique(op, "C2", "dimensions", op["dimensions"])
+    require_axes(op, "C3", "dimensions", op["dimensions"], op.operands[0].type.rank)
+    return [op.operands[0].type]
+
+
+@infers("concatenate", "inputs*", result="C5, C6")
+@with_attributes(dimension=kinds.I64)
+@with_syntax("$inputs, dim = $dimension attr-dict : signature")
+def _concatenate(op: Operation) -> list[Type]:
+    require(op, "C3", op.operands, "one or more operands")
+    require_same_elements(op, "C1", op.operands)
+    axis = axis_of(op, "C4", "dimension", op.operands[0].type.rank)
+    shape = resized(op.operands[0].type, axis, DYNAMIC).shape
+    for operand in op.operands:
+        if not shapes_agree(operand.shape, shape):
+            require(op, "C2", False, f"operands that differ in axis {axis} alone", listed(types_of(op.operands)))
+        shape = tuple(
+            DYNAMIC if i == axis else max(pair) for i, pair in enumerate(zip(shape, operand.shape, strict=True))
+        )
+    sizes = [operand.shape[axis] for operand in op.operands]
+    return [resized(op.operands[0].type.with_shape(shape), axis, DYNAMIC if DYNAMIC in sizes else sum(sizes))]
+
+
+@infers("slice", "operand", result="C1, C5")
+@with_attributes(**dict.fromkeys(_SLICE, AXES))
+@with_syntax("$operand &ranges(start_indices, limit_indices, strides) attr-dict : signature")
+def _slice(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    for name in _SLICE:
+        require_size(op, "C2", name, op[name], type_.rank)
+    require_positive(op, "C4", "strides", op["strides"])
+    shape = []
+    for size, start, limit, stride in zip(type_.shape, *(op[name] for name in _SLICE), strict=True):
+        if not 0 <= start <= limit or (size != DYNAMIC and limit > size):
+            require(op, "C3", False, f"0 <= start <= limit <= size in {type_}", f"{start}:{limit}")
+        shape.append(-((start - limit) // stride))
+    return [type_.with_shape(shape)]
+
+
+@infers("dynamic_slice", "operand start_indices*", result="C1, C5")
+@with_attributes(slice_sizes=AXES)
+@with_syntax("$operands, sizes = $slice_sizes attr-dict : signature")
+def _dynamic_slice(op: Operation) -> list[Type]:
+    type_, sizes = op.operands[0].type, op["slice_sizes"]
+    _require_start_indices(op, "C2", "C3")
+    require_size(op, "C2", "slice_sizes", sizes, type_.rank)
+    require_slice_sizes(op, "C4", type_)
+    return [type_.with_shape(sizes)]
+
+
+@infers("dynamic_update_slice", "operand update start_indices*", result="C1")
+@with_syntax(PLAIN)
+def _dynamic_update_slice(op: Operation) -> list[Type]:
+    operand, update = op.operands[:2]
+    require_same_elements(op, "C2", [operand, update], "an operand and an update")
+    require_rank(op, update, operand.type.rank, "an update", "C3")
+    _require_start_indices(op, "C4", "C5")
+    fits = all(whole == DYNAMIC or size <= whole for size, whole in zip(update.shape, operand.shape, strict=True))
+    require(op, "C6", fits, f"an update that fits in {operand.type}", update.type)
+    return [operand.type]
+
+
+@infers("real_dynamic_slice", f"operand {' '.join(_SLICE)}")
+@with_syntax(PLAIN)
+def _real_dynamic_slice(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    for name in _SLICE:
+        require_sizes_operand(op, "", name, type_.rank)
+    return [type_.with_shape([DYNAMIC] * type_.rank)]
+
+
+@infers("pad", "operand padding_value", result="C1, C4")
+@with_attributes(**dict.fromkeys(_PAD, AXES))
+@with_syntax(
+    "$operands, low = $edge_padding_low, high = $edge_padding_high, interior = $interior_padding attr-dict : signature"
 )
-declare(
-    "concatenate",
-    "inputs*",
-    attributes={"dimension": kinds.I64},
-    infer=_concatenate,
-    result="C5, C6",
-    syntax="$inputs, dim = $dimension attr-dict : signature",
-)
-declare(
-    "slice",
-    "operand",
-    attributes=dict.fromkeys(_SLICE, AXES),
-    infer=_slice,
-    result="C1, C5",
-    syntax="$operand &ranges(start_indices, limit_indices, strides) attr-dict : signature",
-)
-declare(
-    "dynamic_slice",
-    "operand start_indices*",
-    attributes={"slice_sizes": AXES},
-    infer=_dynamic_slice,
-    result="C1, C5",
-    syntax="$operands, sizes = $slice_sizes attr-dict : signature",
-)
-declare("dynamic_update_slice", "operand update start_indices*", infer=_dynamic_update_slice, result="C1", syntax=PLAIN)
-declare("real_dynamic_slice", f"operand {' '.join(_SLICE)}", infer=_real_dynamic_slice, syntax=PLAIN)
-declare(
-    "pad",
-    "operand padding_value",
-    attributes=dict.fromkeys(_PAD, AXES),
-    infer=_pad,
-    result="C1, C4",
-    syntax="$operands, low = $edge_padding_low, high = $edge_padding_high, interior = $interior_padding"
-    " attr-dict : signature",
-)
-declare("dynamic_pad", f"operand padding_value {' '.join(_PAD)}", infer=_dynamic_pad, result="C1, C4", syntax=PLAIN)
+def _pad(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    _require_padding_value(op)
+    for name in _PAD:
+        require_size(op, "C2", name, op[name], type_.rank)
+    shape = []
+    for size, low, high, interior in zip(type_.shape, *(op[name] for name in _PAD), strict=True):
+        require(op, "C3", interior >= 0, "no negative interior padding", interior)
+        padded = low + size + max(size - 1, 0) * interior + high
+        require(op, "C4", size == DYNAMIC or padded >= 0, "padding that leaves no negative size", padded)
+        shape.append(DYNAMIC if size == DYNAMIC else padded)
+    return [type_.with_shape(shape)]
+
+
+@infers("dynamic_pad", f"operand padding_value {' '.join(_PAD)}", result="C1, C4")
+@with_syntax(PLAIN)
+def _dynamic_pad(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    _require_padding_value(op)
+    for name in _PAD:
+        require_sizes_operand(op, "C2", name, type_.rank)
+    return [type_.with_shape([DYNAMIC] * type_.rank)]
+
+
 for _name, _operands, _infer in (
     ("get_dimension_size", "operand", _get_dimension_size),
     ("set_dimension_size", "operand size", _set_dimension_size),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
+from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo.attributes import AXES, enumeration
 from stepwell.dialects.stablehlo.constraints import (
     axis_of,
@@ -14,11 +15,34 @@ from stepwell.dialects.stablehlo.constraints import (
     require_same_elements,
     require_sizes_operand,
 )
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.ir import Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import ComplexType, f32, f64
 
 
+def _require_square(op: Operation, matrices: Value) -> None:
+    require_kind(op, matrices, "fcq")
+    require(op, "C2", matrices.type.rank >= 2, "matrices", matrices.type)
+    require(op, "C3", sizes_agree(*matrices.shape[-2:]), "square matrices", matrices.type)
+
+
+def _batch_norm(op: Operation) -> list[Type]:
+    operand, *others = op.operands
+    require_kind(op, operand, "fq")
+    features = operand.shape[axis_of(op, "C1", "feature_index", operand.type.rank)]
+    require_same_elements(op, "C2", op.operands)
+    is_gradient = op.name == "stablehlo.batch_norm_grad"
+    if is_gradient:
+        common_shape(op, "C3", [operand, others.pop()], "an operand and a gradient")
+    for number, vector in enumerate(others, 3):
+        label = "C4, C5" if is_gradient else f"C{number}"
+        require(op, label, shapes_agree(vector.shape, (features,)), f"vectors of {features} features", vector.type)
+    return [operand.type, *[others[0].type] * (len(op.definition.results.names) - 1)]
+
+
+@infers("fft", "operand", result="C2, C5")
+@with_attributes(fft_type=enumeration("fft_type", "FFT IFFT RFFT IRFFT"), fft_length=AXES)
+@with_syntax("$operand, type = $fft_type, length = $fft_length attr-dict : signature")
 def _fft(op: Operation) -> list[Type]:
     type_, kind, lengths = op.operands[0].type, op["fft_type"], op["fft_length"]
     require(op, "C3", 1 <= len(lengths) <= 3 and min(lengths) >= 0, "1 to 3 lengths", lengths)
@@ -37,17 +61,21 @@ def _fft(op: Operation) -> list[Type]:
     return [TensorType((*batch, *lengths), part)]
 
 
-def _require_square(op: Operation, matrices: Value) -> None:
-    require_kind(op, matrices, "fcq")
-    require(op, "C2", matrices.type.rank >= 2, "matrices", matrices.type)
-    require(op, "C3", sizes_agree(*matrices.shape[-2:]), "square matrices", matrices.type)
-
-
+@infers("cholesky", "a", result="C1")
+@with_attributes(lower=kinds.BOOL.optional(False))
+@with_syntax("$a{?, lower = $lower?} attr-dict : &same_type()")
 def _cholesky(op: Operation) -> list[Type]:
     _require_square(op, op.operands[0])
     return [op.operands[0].type]
 
 
+@infers("triangular_solve", "a b", result="C4")
+@with_attributes(
+    left_side=kinds.BOOL,
+    lower=kinds.BOOL,
+    unit_diagonal=kinds.BOOL,
+    transpose_a=enumeration("transpose", "TRANSPOSE_INVALID NO_TRANSPOSE TRANSPOSE ADJOINT"),
+)
 def _triangular_solve(op: Operation) -> list[Type]:
     a, b = op.operands
     require_same_elements(op, "C1", op.operands)
@@ -59,65 +87,6 @@ def _triangular_solve(op: Operation) -> list[Type]:
     return [b.type]
 
 
-def _batch_norm(op: Operation) -> list[Type]:
-    operand, *others = op.operands
-    require_kind(op, operand, "fq")
-    features = operand.shape[axis_of(op, "C1", "feature_index", operand.type.rank)]
-    require_same_elements(op, "C2", op.operands)
-    is_gradient = op.name == "stablehlo.batch_norm_grad"
-    if is_gradient:
-        common_shape(op, "C3", [operand, others.pop()], "an operand and a gradient")
-    for number, vector in enumerate(others, 3):
-        label = "C4, C5" if is_gradient else f"C{number}"
-        require(op, label, shapes_agree(vector.shape, (features,)), f"vectors of {features} features", vector.type)
-    return [operand.type, *[others[0].type] * (len(op.definition.results.names) - 1)]
-
-
-def _verify_rng(op: Operation) -> None:
-    low, high, _ = op.operands
-    require_kind(op, low, "f" if op["rng_distribution"] == "NORMAL" else "bsuf")
-    require_same_elements(op, "C1", [low, high, op.result], "bounds and a result")
-    require_rank(op, low, 0, "a", "I1")
-    require_rank(op, high, 0, "b", "I2")
-    require_sizes_operand(op, "C3", "shape", op.result.type.rank)
-
-
-def _verify_rng_bit_generator(op: Operation) -> None:
-    states = [op.operands[0], op.results[0]]
-    require_kind(op, states[0], "suf", "a state")
-    require_kind(op, op.results[1], "suf", "an output")
-    require_same_elements(op, "C1", states, "states")
-    common_shape(op, "C1", states, "states")
-
-
-declare(
-    "fft",
-    "operand",
-    attributes={"fft_type": enumeration("fft_type", "FFT IFFT RFFT IRFFT"), "fft_length": AXES},
-    infer=_fft,
-    result="C2, C5",
-    syntax="$operand, type = $fft_type, length = $fft_length attr-dict : signature",
-)
-declare(
-    "cholesky",
-    "a",
-    attributes={"lower": kinds.BOOL.optional(False)},
-    infer=_cholesky,
-    result="C1",
-    syntax="$a{?, lower = $lower?} attr-dict : &same_type()",
-)
-declare(
-    "triangular_solve",
-    "a b",
-    attributes={
-        "left_side": kinds.BOOL,
-        "lower": kinds.BOOL,
-        "unit_diagonal": kinds.BOOL,
-        "transpose_a": enumeration("transpose", "TRANSPOSE_INVALID NO_TRANSPOSE TRANSPOSE ADJOINT"),
-    },
-    infer=_triangular_solve,
-    result="C4",
-)
 for _name, _operands, _results, _label in (
     ("batch_norm_inference", "operand scale offset mean variance", "result", "C7"),
     ("batch_norm_training", "operand scale offset", "output batch_mean batch_var", "C5-C7"),
@@ -132,20 +101,29 @@ for _name, _operands, _results, _label in (
         result=_label,
         result_name=lambda op: op.definition.results.names if len(op.results) > 1 else None,
     )
-declare(
-    "rng",
-    "a b shape",
-    traits="reads",
-    attributes={"rng_distribution": enumeration("rng_distribution", "UNIFORM NORMAL")},
-    verify=_verify_rng,
-    syntax="$operands, distribution = $rng_distribution attr-dict : signature",
-)
-declare(
-    "rng_bit_generator",
-    "initial_state",
-    "output_state output",
-    attributes={"rng_algorithm": enumeration("rng_algorithm", "DEFAULT THREE_FRY PHILOX")},
-    verify=_verify_rng_bit_generator,
-    syntax="$initial_state, algorithm = $rng_algorithm attr-dict : signature",
+
+
+@verifies("rng", "a b shape", traits="reads")
+@with_attributes(rng_distribution=enumeration("rng_distribution", "UNIFORM NORMAL"))
+@with_syntax("$operands, distribution = $rng_distribution attr-dict : signature")
+def _verify_rng(op: Operation) -> None:
+    low, high, _ = op.operands
+    require_kind(op, low, "f" if op["rng_distribution"] == "NORMAL" else "bsuf")
+    require_same_elements(op, "C1", [low, high, op.result], "bounds and a result")
+    require_rank(op, low, 0, "a", "I1")
+    require_rank(op, high, 0, "b", "I2")
+    require_sizes_operand(op, "C3", "shape", op.result.type.rank)
+
+
+@verifies("rng_bit_generator", "initial_state", "output_state output")
+@with_attributes(rng_algorithm=enumeration("rng_algorithm", "DEFAULT THREE_FRY PHILOX"))
+@with_syntax(
+    "$initial_state, algorithm = $rng_algorithm attr-dict : signature",
     result_name=lambda op: op.definition.results.names,
 )
+def _verify_rng_bit_generator(op: Operation) -> None:
+    states = [op.operands[0], op.results[0]]
+    require_kind(op, states[0], "suf", "a state")
+    require_kind(op, op.results[1], "suf", "an output")
+    require_same_elements(op, "C1", states, "states")
+    common_shape(op, "C1", states, "states")
