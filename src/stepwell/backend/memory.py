@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -225,7 +226,7 @@ def _collapse(f: Function, op: Operation) -> Sequence[str]:
     source, shape = descriptor(f, op.operands[0]), op.operands[0].shape
     sizes, strides = [], []
     for group in op["reassociation"]:
-        *_, size = itertools.accumulate((source.sizes[axis] for axis in group), Index.__mul__)
+        size = math.prod((source.sizes[axis] for axis in group), start=Index(f, "1"))
         sizes.append(size)
         outer, *inner = [axis for axis in group if shape[axis] != 1] or group[-1:]
         strides.append(source.strides[outer])

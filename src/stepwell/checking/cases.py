@@ -69,7 +69,7 @@ def make_case(source: Operation, name: str) -> Case:
 
 
 def inline_calls(module: Operation, function: Operation) -> None:
-    """One level for each function is enough for any program that does not recurse."""
+    """Each round inlines one level of calls. Without recursion, calls nest no deeper than there are functions."""
     table = symbols(module)
     for _ in table:
         for call in function.walk("func.call"):

@@ -61,7 +61,7 @@ def criterion_of(op: Operation) -> Criterion | None:
 
 
 def ulp_distance(x: Array, y: Array, type_: Type) -> Array:
-    """How many floats lie from one to the other. The zeros are one float, and so are all NaNs."""
+    """The distance in units in the last place. -0 and +0 count as equal, and so do all NaNs."""
     element = type_.element
     if isinstance(element, ComplexType):
         parts = ulp_distance(x.real, y.real, element.part), ulp_distance(x.imag, y.imag, element.part)

@@ -24,7 +24,7 @@ from stepwell.dialects.stablehlo.constraints import (
 )
 from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
 from stepwell.dialects.stablehlo.declare import Infer, declare, infers, verifies
-from stepwell.dialects.stablehlo.elementwise import predicate_of, same_as_operands
+from stepwell.dialects.stablehlo.elementwise import BINARY, predicate_of, same_as_operands
 from stepwell.dialects.stablehlo.syntax import PLAIN
 from stepwell.ir import DYNAMIC, Dense, DialectAttribute, Operation, TensorType, Type, TypedFloat, Value, kinds
 from stepwell.ir.definition import AttributeKind, Directive
@@ -37,14 +37,7 @@ _UNARY = {
     "f": "bessel_i1e digamma erf erf_inv erfc lgamma",
 }
 _BINARY = {"next_after": ("x y", "f"), "polygamma": ("n x", "f"), "zeta": ("x q", "f"), "mulhi": ("lhs rhs", "su")}
-_BROADCASTING = {
-    "bsufcq": "add maximum minimum multiply",
-    "sufcq": "divide power remainder subtract",
-    "bsu": "and or xor",
-    "su": "shift_left shift_right_arithmetic shift_right_logical",
-    "fcq": "atan2",
-    "f": "next_after polygamma zeta",
-}
+_BROADCASTING = BINARY | {"f": "next_after polygamma zeta complex"}
 _UNARY_SYNTAX = "$operands attr-dict : type($operands) -> type($result)"
 _COMPLEX_NUMBER = re.compile(r"#complex\.number<:\s*(f32|f64)\s+(\S+)\s*,\s*(\S+)>")
 _BROADCAST_DIMENSIONS = {"broadcast_dimensions": a.AXES.optional()}
@@ -119,7 +112,7 @@ for _name in ("is_inf", "is_neg_inf", "is_pos_inf"):
     declare(f"chlo.{_name}", "operand", infer=predicate_of("f"), syntax=_UNARY_SYNTAX)
 for _name, (_operands, _elements) in _BINARY.items():
     declare(f"chlo.{_name}", _operands, infer=same_as_operands(_elements), syntax=_UNARY_SYNTAX)
-for _elements, _names in (*_BROADCASTING.items(), ("f", "complex")):
+for _elements, _names in _BROADCASTING.items():
     for _name in _names.split():
         declare(
             f"chlo.broadcast_{_name}",
@@ -131,11 +124,7 @@ for _elements, _names in (*_BROADCASTING.items(), ("f", "complex")):
 declare(
     "chlo.broadcast_compare",
     "lhs rhs",
-    attributes={
-        **_BROADCAST_DIMENSIONS,
-        "comparison_direction": a.enumeration("comparison_direction", a.DIRECTIONS, "chlo"),
-        "compare_type": a.enumeration("comparison_type", a.COMPARISON_TYPES, "chlo").optional(),
-    },
+    attributes=_BROADCAST_DIMENSIONS | a.comparison("chlo"),
     infer=_broadcasting("bsufcq"),
     syntax=PLAIN,
 )
@@ -209,9 +198,8 @@ def _verify_scan(op: Operation) -> None:
     count = len(op.results) - len(inits)
     require(op, "", count >= 0 and (inputs or count), "inputs or outputs to scan along, and a result for each carry")
     scanned = types_of([*inputs, *op.results[:count]])
-    require(
-        op, "", all(0 <= axis < type_.rank for type_ in scanned), "a dimension that all inputs and outputs have", axis
-    )
+    has_axis = all(0 <= axis < type_.rank for type_ in scanned)
+    require(op, "", has_axis, "a dimension that all inputs and outputs have", axis)
     lengths = tuple(type_.shape[axis] for type_ in scanned)
     require(op, "", len(set(lengths) - {DYNAMIC}) <= 1, "one length along the dimension", lengths)
     steps = [type_.with_shape((*type_.shape[:axis], *type_.shape[axis + 1 :])) for type_ in scanned]

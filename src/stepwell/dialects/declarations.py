@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+from stepwell.dialects.constraints import inside
 from stepwell.ir import Operation, Type
 from stepwell.ir.definition import AttributeKind, Directive, define
 
@@ -64,6 +65,12 @@ verifies = declaring(define, "verify")
 def define_yield(name: str, verify: Callable[[Operation], None]) -> None:
     """Declare a terminator that hands its operands to the op around it."""
     define(name, "operands*", traits="terminator", syntax="attr-dict {?$operands : type($operands)?}", verify=verify)
+
+
+def define_return(name: str, operand: str, *parents: str) -> None:
+    """Declare a terminator of one operand, which belongs directly in one of the `parents`."""
+    syntax = f"${operand} attr-dict : type(${operand})"
+    define(name, operand, traits="terminator", syntax=syntax, verify=inside(*parents))
 
 
 def operand_types(op: Operation) -> list[Type]:

@@ -18,27 +18,11 @@ from stepwell.dialects.affine import range_of
 from stepwell.dialects.constraints import check_compatible, check_indices, check_region, check_types, only_block
 from stepwell.dialects.declarations import define_yield, verifies, with_attributes, with_directives, with_syntax
 from stepwell.dialects.type_sets import FLOATS, SHAPED
-from stepwell.ir import (
-    DYNAMIC,
-    Affine,
-    AffineMap,
-    Block,
-    Builder,
-    Declined,
-    DialectAttribute,
-    MemRefType,
-    Operation,
-    Region,
-    TensorType,
-    Type,
-    Value,
-    VectorType,
-    kinds,
-)
+from stepwell.ir import Affine, AffineMap, Block, Builder, Declined, DialectAttribute, Operation, Region, Value, kinds
 from stepwell.ir.definition import SEGMENTS, AttributeKind, Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
-from stepwell.ir.types import index
+from stepwell.ir.types import DYNAMIC, MemRefType, TensorType, Type, VectorType, index
 
 PARALLEL, REDUCTION = "parallel", "reduction"
 _MOST_POINTS_TRIED = 1 << 22

@@ -42,7 +42,7 @@ def reinterpret_cast(b: Builder, source: Value, offset: int | Value, sizes: Mixe
 
 
 def prefetch(b: Builder, source: Value, indices: Sequence[Value], locality: int) -> None:
-    """Ask for data that will be read. A `locality` of 3 brings it nearest."""
+    """Prefetch data for reading. A `locality` of 3 brings it into L1."""
     b.op("memref.prefetch", [source, indices], isWrite=False, localityHint=locality, isDataCache=True)
 
 
@@ -100,7 +100,7 @@ def _layout_pairs(first: MemRefType, second: MemRefType) -> list[tuple[Stride, S
 
 
 def _check_result_layout(op: Operation, expected: MemRefType) -> None:
-    """The result may know less than `expected` does, but nothing else."""
+    """The result's offset and strides are those of `expected`, or dynamic."""
     if any(found not in (None, wanted) for wanted, found in _layout_pairs(expected, type_of(op.result))):
         raise op.error(f"expects the result type {expected}, found {op.result.type}")
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from stepwell.dialects.constraints import check_indices, check_region, check_types, inside, only_block, types_of
-from stepwell.dialects.declarations import verifies, with_syntax
+from stepwell.dialects.declarations import define_return, verifies, with_syntax
 from stepwell.dialects.scf import check_step
 from stepwell.ir import Operation
-from stepwell.ir.definition import define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
@@ -79,10 +78,4 @@ def _verify_reduce(op: Operation) -> None:
         check_region(op, region, [operand.type] * 2, "scf.reduce.return", [operand.type])
 
 
-define(
-    "scf.reduce.return",
-    "result",
-    traits="terminator",
-    syntax="$result attr-dict : type($result)",
-    verify=inside("scf.reduce"),
-)
+define_return("scf.reduce.return", "result", "scf.reduce")

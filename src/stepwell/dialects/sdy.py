@@ -56,7 +56,7 @@ class Sharding:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it uses whole mesh axes only, and leaves no sum pending."""
+        """Whether it uses whole mesh axes only, and has no unreduced axes."""
         return ":(" not in self.text and "unreduced" not in self.text
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 
 from stepwell.dialects import views
@@ -15,6 +17,7 @@ from stepwell.dialects.constraints import (
     shapes_agree,
 )
 from stepwell.dialects.declarations import (
+    define_return,
     like_operand,
     operand_element,
     verifies,
@@ -27,7 +30,6 @@ from stepwell.dialects.type_sets import INTEGERS, TENSOR
 from stepwell.dialects.views import Mixed, Reassociation
 from stepwell.dialects.views import mixed as mixed
 from stepwell.ir import DYNAMIC, Builder, MemRefType, Operation, TensorType, Type, Value, kinds
-from stepwell.ir.definition import define
 from stepwell.ir.types import index
 
 
@@ -116,14 +118,8 @@ def grouping(expanded: Sequence[int], collapsed: Sequence[int]) -> Reassociation
 
 def _common_shape(first: Sequence[int], second: Sequence[int]) -> list[int]:
     """The finest shape that both collapse to."""
-    cuts = []
-    for shape in (first, second):
-        products = [1]
-        for extent in shape:
-            products.append(products[-1] * extent)
-        cuts.append(set(products))
-    common = sorted(cuts[0] & cuts[1])
-    return [common[i + 1] // common[i] for i in range(len(common) - 1)]
+    ours, theirs = (set(itertools.accumulate(shape, operator.mul, initial=1)) for shape in (first, second))
+    return [larger // smaller for smaller, larger in itertools.pairwise(sorted(ours & theirs))]
 
 
 def reshape(b: Builder, value: Value, shape: Sequence[int]) -> Value:
@@ -186,13 +182,7 @@ def _verify_generate(op: Operation) -> None:
     _check_element_region(op)
 
 
-define(
-    "tensor.yield",
-    "value",
-    traits="terminator",
-    syntax="$value attr-dict : type($value)",
-    verify=inside("tensor.generate", "tensor.pad"),
-)
+define_return("tensor.yield", "value", "tensor.generate", "tensor.pad")
 
 
 @verifies("tensor.from_elements", "elements*", "result", traits="pure")

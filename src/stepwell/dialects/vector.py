@@ -400,7 +400,7 @@ def _verify_constant_mask(op: Operation) -> None:
 @_verifies("scalable.extract", "source")
 @with_attributes(pos=kinds.I64)
 @with_syntax("$source[$pos] attr-dict : type($result) from type($source)")
-def _verify_extract(op: Operation) -> None:
+def _verify_scalable_extract(op: Operation) -> None:
     _verify_scalable_part(op, op.result, op.operands[0])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from stepwell.dialects.arith import FASTMATH
 from stepwell.dialects.constraints import inside
@@ -37,6 +38,8 @@ from stepwell.ir.types import i1
 
 _FLOAT_KINDS = ("add", "mul", "minimumf", "maximumf", "minnumf", "maxnumf")
 _INTEGER_KINDS = ("add", "mul", "minsi", "maxsi", "minui", "maxui", "and", "or", "xor")
+_KINDS = (*_FLOAT_KINDS, *_INTEGER_KINDS[2:])
+_ITERATORS = ("parallel", "reduction")
 
 
 def combiner(kind: str, type_: Type) -> str:
@@ -113,25 +116,18 @@ def under_mask(op: Operation, mask: Value | None) -> Operation:
 def _parse_kind(p: Parser) -> str:
     p.accept("#vector.kind")
     p.expect("<")
-    kind = p.one_of((*_FLOAT_KINDS, *_INTEGER_KINDS[2:]))
+    kind = p.one_of(_KINDS)
     p.expect(">")
     return kind
 
 
-def _kind() -> AttributeKind:
-    cases = " ".join((*_FLOAT_KINDS, *_INTEGER_KINDS[2:]))
-    plain = kinds.enumeration(cases, lambda word: DialectAttribute("vector.kind", word))
-    return AttributeKind(plain.description, plain.decode, plain.encode, _parse_kind, "<{}>".format)
+def _enumeration(name: str, cases: Sequence[str]) -> AttributeKind:
+    return kinds.enumeration(" ".join(cases), lambda word: DialectAttribute(f"vector.{name}", word))
 
 
-def _iterator() -> AttributeKind:
-    plain = kinds.enumeration("parallel reduction", lambda word: DialectAttribute("vector.iterator_type", word))
-    return AttributeKind(
-        plain.description, lambda v: v if v in ("parallel", "reduction") else plain.decode(v), plain.encode
-    )
-
-
-_KIND = _kind()
+_KIND = replace(_enumeration("kind", _KINDS), parse=_parse_kind, show="<{}>".format)
+_ITERATOR = _enumeration("iterator_type", _ITERATORS)
+_ITERATOR_OR_STRING = replace(_ITERATOR, decode=lambda value: value if value in _ITERATORS else _ITERATOR.decode(value))
 
 
 def _print_contraction(p: Printer, op: Operation, *names: str) -> None:
@@ -228,7 +224,7 @@ def _verify_scan(op: Operation) -> None:
 @verifies("vector.contract", "lhs rhs acc", "result", traits="pure", infer=like_operand(2))
 @with_attributes(
     indexing_maps=kinds.tuple_of(kinds.MAP),
-    iterator_types=kinds.tuple_of(_iterator()),
+    iterator_types=kinds.tuple_of(_ITERATOR_OR_STRING),
     kind=_KIND.optional("add"),
     **FASTMATH,
 )
@@ -282,7 +278,7 @@ def _verify_fma(op: Operation) -> None:
         expect_type(op, operand, "operands", op.result.type)
 
 
-# The op inside means something else than it would outside, so it is never merged with another, moved or rewritten.
+# The mask changes what the op inside computes, so that op is never merged with another, moved or rewritten.
 @verifies("vector.mask", "mask passthru?", "results*", regions="maskRegion", traits="pure")
 @with_syntax(parse=_parse_mask, print=_print_mask, implicit_terminator="vector.yield")
 def _verify_mask(op: Operation) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from stepwell.dialects.constraints import check_compatible, check_indices, check_same_element, check_types
+from stepwell.dialects.declarations import verifies, with_attributes, with_directives, with_syntax
 from stepwell.dialects.type_sets import TypeSet
 from stepwell.ir import DYNAMIC, Operation, Type, Value, kinds, splat_of
-from stepwell.ir.definition import AttributeKind, Directive, define
+from stepwell.ir.definition import Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
@@ -156,11 +158,8 @@ def _check_output_shape(op: Operation) -> None:
             raise op.error(f"has an 'output_shape' that is not that of {op.result.type}")
 
 
-_REASSOCIATION = AttributeKind(
-    "a list of lists of integers",
-    kinds.tuple_of(kinds.I64_LIST).decode,
-    kinds.tuple_of(kinds.I64_LIST).encode,
-)
+_REASSOCIATION = replace(kinds.tuple_of(kinds.I64_LIST), description="a list of lists of integers")
+_RESHAPE_TYPES = "attr-dict : type($src) into type($result)"
 
 
 def define_shared_ops(
@@ -168,21 +167,35 @@ def define_shared_ops(
 ) -> None:
     """Declare cast, collapse_shape and expand_shape, whose results have the `names`, and dim and rank."""
 
+    @verifies(f"{dialect}.cast", "source", "dest", traits="pure")
+    @with_syntax("$source attr-dict : type($source) to type($dest)", result_name=names[0])
     def verify_cast(op: Operation) -> None:
         kind.check(op, op.operands[0].type)
         kind.check(op, op.result.type)
         check_compatible(op, op.operands[0].type, op.result.type)
         check_layout(op)
 
+    @verifies(f"{dialect}.collapse_shape", "src", "result", traits="pure")
+    @with_attributes(reassociation=_REASSOCIATION)
+    @with_syntax(f"$src $reassociation {_RESHAPE_TYPES}", result_name=names[1])
     def verify_collapse(op: Operation) -> None:
         _check_regrouping(op, kind, op.operands[0].type, op.result.type)
         check_layout(op)
 
+    @verifies(f"{dialect}.expand_shape", "src output_shape*", "result", traits="pure")
+    @with_attributes(reassociation=_REASSOCIATION, static_output_shape=kinds.MIXED)
+    @with_syntax(
+        f"$src $reassociation output_shape &mixed(output_shape, static_output_shape) {_RESHAPE_TYPES}",
+        result_name=names[2],
+    )
+    @with_directives(**MIXED_DIRECTIVE)
     def verify_expand(op: Operation) -> None:
         _check_regrouping(op, kind, op.result.type, op.operands[0].type)
         _check_output_shape(op)
         check_layout(op)
 
+    @verifies(f"{dialect}.dim", "source index", "result", traits="pure", infer=lambda _: [index])
+    @with_syntax("attr-dict $source, $index : type($source)", result_name="dim")
     def verify_dim(op: Operation) -> None:
         source, axis = op.operands
         kind.check(op, source.type)
@@ -191,58 +204,8 @@ def define_shared_ops(
         if not 0 <= (number if isinstance(number, int) else 0) < source.type.rank:
             raise op.error(f"asks for a dimension that {source.type} does not have")
 
+    @verifies(f"{dialect}.rank", dialect, "result", traits="pure", infer=lambda _: [index])
+    @with_syntax(f"${dialect} attr-dict : type(${dialect})", result_name="rank")
     def verify_rank(op: Operation) -> None:
         kind.check(op, op.operands[0].type)
         check_indices(op, "its result", op.results, 1)
-
-    define(
-        f"{dialect}.cast",
-        "source",
-        "dest",
-        traits="pure",
-        syntax="$source attr-dict : type($source) to type($dest)",
-        verify=verify_cast,
-        result_name=names[0],
-    )
-    define(
-        f"{dialect}.collapse_shape",
-        "src",
-        "result",
-        traits="pure",
-        attributes={"reassociation": _REASSOCIATION},
-        syntax="$src $reassociation attr-dict : type($src) into type($result)",
-        verify=verify_collapse,
-        result_name=names[1],
-    )
-    define(
-        f"{dialect}.expand_shape",
-        "src output_shape*",
-        "result",
-        traits="pure",
-        attributes={"reassociation": _REASSOCIATION, "static_output_shape": kinds.MIXED},
-        syntax="$src $reassociation output_shape &mixed(output_shape, static_output_shape) attr-dict"
-        " : type($src) into type($result)",
-        directives=MIXED_DIRECTIVE,
-        verify=verify_expand,
-        result_name=names[2],
-    )
-    define(
-        f"{dialect}.dim",
-        "source index",
-        "result",
-        traits="pure",
-        syntax="attr-dict $source, $index : type($source)",
-        infer=lambda _: [index],
-        verify=verify_dim,
-        result_name="dim",
-    )
-    define(
-        f"{dialect}.rank",
-        dialect,
-        "result",
-        traits="pure",
-        syntax=f"${dialect} attr-dict : type(${dialect})",
-        infer=lambda _: [index],
-        verify=verify_rank,
-        result_name="rank",
-    )

@@ -111,7 +111,7 @@ def _parallel(m: Machine, op: Operation, *operands: Any) -> list[Any]:
 
 @meaning("scf.forall")
 def _forall(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    """The iterations run last to first, so that one that depends on an earlier one shows."""
+    """The iterations run last to first, which exposes any that depends on an earlier one."""
     bounds = (mixed(m, op, f"static{name}", f"dynamic{name}") for name in ("LowerBound", "UpperBound", "Step"))
     ranges = [reversed(range(*each)) for each in zip(*bounds, strict=True)]
     shared = m.group(op, "outputs")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects import func
+from stepwell.dialects.stablehlo.control import leaf_types
 from stepwell.dialects.stepwell import ENCODING, OUTPUT, RESULT
 from stepwell.errors import ArgumentError, RunError
 from stepwell.ir import DYNAMIC, MemRefType, Operation, Type
@@ -27,14 +28,8 @@ def find_function(module: Operation, name: str | None) -> Operation:
     return functions[wanted]
 
 
-def _leaves(type_: Type) -> list[Type]:
-    """Callers pass the members of a tuple one by one, and no tokens."""
-    if isinstance(type_, TupleType):
-        return [leaf for member in type_.members for leaf in _leaves(member)]
-    return [] if type_ is token else [type_]
-
-
 def _flattened(x: Any, type_: Type) -> list[Any]:
+    """Callers pass and get the members of a tuple one by one, and no tokens."""
     if isinstance(type_, TupleType):
         return [leaf for pair in zip(x, type_.members, strict=True) for leaf in _flattened(*pair)]
     return [] if type_ is token else [x]
@@ -82,7 +77,7 @@ def call(m: Machine, function: Operation, arrays: Sequence[Any]) -> list[Array]:
     """The results. A memref argument that the function changes is changed in the caller's array too."""
     signature = function["function_type"]
     parameters = list(zip(signature.inputs, func.argument_attributes(function), strict=True))
-    count = sum(len(_leaves(type_)) for type_, attributes in parameters if RESULT not in attributes)
+    count = sum(len(leaf_types(type_)) for type_, attributes in parameters if RESULT not in attributes)
     if len(arrays) != count:
         raise ArgumentError(f"@{function['sym_name']} takes {count} arguments, but got {len(arrays)}")
     given = enumerate(arrays)
@@ -99,7 +94,7 @@ def call(m: Machine, function: Operation, arrays: Sequence[Any]) -> list[Array]:
     results = [
         _result(m, leaf, leaf_type, each.get(ENCODING, leaf_type))
         for x, type_, each in zip(returned, signature.results, func.result_attributes(function), strict=True)
-        for leaf, leaf_type in zip(_flattened(x, type_), _leaves(type_), strict=True)
+        for leaf, leaf_type in zip(_flattened(x, type_), leaf_types(type_), strict=True)
     ]
     placed, position = {}, 0
     for x, (type_, each) in zip(arguments, parameters, strict=True):
@@ -109,7 +104,7 @@ def call(m: Machine, function: Operation, arrays: Sequence[Any]) -> list[Array]:
                 placed[int(each[RESULT] if RESULT in each else each[OUTPUT])] = value
             else:
                 _write_back(position, arrays[position], value)
-        position += len(_leaves(type_))
+        position += len(leaf_types(type_))
     for number in sorted(placed):
         results.insert(number, placed[number])
     return results

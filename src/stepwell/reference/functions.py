@@ -157,7 +157,7 @@ def _fused(x: Array, y: Array, z: Array) -> Array:
 
 
 def fma(width: int, x: Array, y: Array, z: Array) -> Array:
-    """The product of two narrower floats is exact in f64. The sum is rounded to odd, which a second rounding mends."""
+    """The product of two narrower floats is exact in f64. The sum is rounded to odd, to avoid double rounding."""
     if width == 64:
         return _fused(x, y, z)
     product = x * y

@@ -60,7 +60,7 @@ class Rounding:
     """Up to this many terms, a plain sum is rounded after each, in order. Any other sum is a `total`."""
 
     boldness = 1
-    """How many times the usual error it makes."""
+    """The factor by which its errors exceed the usual ones."""
 
     def hold(self, x: Array, type_: Type) -> Array:
         """A value that is exactly of its type: an argument, a constant or the result of a conversion."""
@@ -174,7 +174,7 @@ class Machine:
 
     def is_lanewise(self, region: Region) -> bool:
         if region not in self._lanewise:
-            self._lanewise[region] = False  # What a recursive call finds.
+            self._lanewise[region] = False  # A recursive call sees this, so it is not lanewise.
             self._lanewise[region] = len(region.blocks) <= 1 and all(
                 self._is_lanewise(op) for block in region.blocks for op in block.ops[:-1]
             )

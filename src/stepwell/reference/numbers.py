@@ -195,6 +195,6 @@ def complex_from(real: Array, imaginary: Array) -> Array:
 
 
 def undefined(shape: tuple[int, ...], type_: Type) -> Array:
-    """Memory that nothing has written. Its floats are NaN, so that a value made from them shows."""
+    """Memory that nothing has written. Its floats are NaN, so that a read of them is noticed."""
     element = type_.element
     return np.full(shape, np.nan if element.is_float or element.is_complex else -1).astype(element.dtype)

@@ -58,7 +58,7 @@ class Noisy(Rounding):
         self.anything = (np.nan, 0.0, np.inf)[seed % 3]
 
     def _moved(self, exact: Array, error: Array, type_: Type) -> Array:
-        """`exact`, give or take `error`. Where the error is not finite, anything may come out."""
+        """`exact`, give or take `error`. Where the error is not finite, the seed picks NaN, 0 or infinity."""
 
         def part(x: Array) -> Array:
             sign = self.random.choice([-1.0, 1.0], np.shape(exact))
@@ -94,13 +94,15 @@ class Noisy(Rounding):
             return narrow(exact, type_)
         exact, size = np.asarray(exact), np.broadcast_to(magnitude(), np.shape(exact))
         info, summed_in = float_info(type_), np.finfo(type_.dtype if type_.element.width >= 32 else "f4")
-        underflow = float(info.smallest_subnormal) + terms * float(summed_in.smallest_subnormal) / 8  # Of each product.
+        underflow = (
+            float(info.smallest_subnormal) + terms * float(summed_in.smallest_subnormal) / 8
+        )  # Products may underflow.
         repeats = min(terms, _run_length(factors.x), _run_length(factors.y)) if factors else 1
         error = (size + math.sqrt(terms * repeats) * np.abs(exact)) * float(summed_in.eps) / 2
         error += np.abs(exact) * float(info.eps) / 2 + np.where(size > 0, underflow, 0)
         small_integers = (size == np.rint(size)) & (exact == np.rint(exact)) & (size * float(summed_in.eps) < 2.0**-8)
         if factors and not all((z == np.rint(z)).all() for z in map(finite_size, (factors.x, factors.y))):
-            small_integers &= size == 0  # Any other whole total is chance.
+            small_integers &= size == 0  # Fractional terms that sum to an integer may still have been rounded.
         error = np.where(small_integers & _is_exact(exact, type_, ()) & (not type_.is_complex), 0, error)
         if self.activation_step:
             error += self.activation_step * (_leverage(factors) if factors else 2 * size / math.sqrt(max(terms, 1)))
@@ -113,7 +115,7 @@ class Noisy(Rounding):
 
 
 class Snapping(Noisy):
-    """Nothing moves, but a result that is within its error of zero, or else of a whole number, is that number."""
+    """Adds no noise, but a result within its error of zero, or else of an integer, becomes that number."""
 
     def __init__(self) -> None:
         super().__init__(0)

@@ -165,7 +165,7 @@ def _adjoint(x: Array) -> Array:
 
 
 def _matrix_result(m: Machine, op: Operation, x: Array) -> Array:
-    """The error of each element of a solution goes with the largest of them."""
+    """The error of each element of a solution is proportional to the largest element."""
     size = max(x.shape[-2:])
     return m.rounding.total(x, op.result.type, lambda: np.abs(x).max((-2, -1), keepdims=True, initial=0) * size, size)
 

@@ -89,13 +89,8 @@ for _name, _function in (_EXACT | _APPROXIMATE).items():
 
 @meaning(" ".join(_BITWISE), lanewise=True)
 def _bitwise(m: Machine, op: Operation, *operands: Array) -> Array:
-    type_ = op.result.type
-    return narrow(
-        _BITWISE[op.name.replace("chlo.broadcast_", "stablehlo.")](
-            type_.element.width, *(unsigned(x, type_) for x in operands)
-        ),
-        type_,
-    )
+    function, type_ = _BITWISE[op.name.replace("chlo.broadcast_", "stablehlo.")], op.result.type
+    return narrow(function(type_.element.width, *(unsigned(x, type_) for x in operands)), type_)
 
 
 @meaning("stablehlo.shift_right_arithmetic", lanewise=True)

@@ -22,7 +22,7 @@ _TRIES = 5
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is for all the threads together, and for a second."""
+    """Each is a rate per second, summed over all the threads."""
 
     flops: float
     """In f32, where a multiply-add is two."""
@@ -62,7 +62,7 @@ def _rate(text: str, size: int, work: int, threads: int) -> float:
     calls: list[Callable[[], object]] = []
     for _ in range(threads):
         data = allocate(4 * size).view(np.float32)
-        data[:] = 0  # Until it is written, every page is the same one.
+        data[:] = 0  # Pages that were never written all map to the kernel's one page of zeros.
         calls.append(partial(module, data))
     times = []
     with ThreadPoolExecutor(threads) as pool:

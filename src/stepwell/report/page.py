@@ -86,7 +86,7 @@ def _kernels(profile: Profile) -> Element:
 
 
 def _remarks(remarks: Sequence[Remark]) -> Element:
-    """Alike remarks share a row."""
+    """Remarks with the same rewrite, op and reason share a row."""
     groups: dict[tuple[str, ...], list[Location | None]] = {}
     for remark in remarks:
         groups.setdefault((remark.rewrite, remark.op, *filter(None, [remark.reason])), []).append(remark.location)

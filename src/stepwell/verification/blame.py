@@ -15,19 +15,8 @@ from stepwell import files, pipeline
 from stepwell.dialects import func
 from stepwell.errors import Location, RunError, StepwellError
 from stepwell.frontends.weights import write_array
-from stepwell.ir import (
-    Block,
-    Builder,
-    Context,
-    Dense,
-    Operation,
-    Pass,
-    TensorType,
-    constant_of,
-    symbols,
-    to_text,
-    verify,
-)
+from stepwell.ir import Block, Builder, Dense, Operation, TensorType, constant_of, symbols, to_text, verify
+from stepwell.ir.passes import Context, Pass
 from stepwell.reference.numbers import Array
 from stepwell.runtime.arrays import dense_copy
 from stepwell.runtime.function import Program

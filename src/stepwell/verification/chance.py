@@ -12,7 +12,7 @@ from stepwell.verification.reduce import can_be_cut
 
 
 def certain_difference(expectation: Expectation, outputs: Sequence[Array]) -> Difference | None:
-    """The first output that neither rounding nor chance explains."""
+    """The first output that neither rounding nor random numbers explain."""
     compared = list(outputs)
     for number in _left_to_chance(expectation.call, len(outputs)):
         compared[number] = expectation.outputs[number]

@@ -24,11 +24,11 @@ from stepwell.reference.roundings import Noisy, Snapping, Widened
 from stepwell.runtime import externs
 
 SAMPLES = 24
-"""The runs that are made before a difference counts, if activations are not rounded."""
+"""How many disturbed runs must fail to explain a difference before it is reported."""
 _MARGIN = 6
 _BOLDNESS, _BOLD_SAMPLES = 4, 8
 """Rounded activations can err by several standard deviations, and so cross a threshold that other runs do not reach.
-Further runs make errors this much larger, and what they move counts for that much less."""
+So further runs make their errors `_BOLDNESS` times larger, and the distances that they find are divided by that."""
 _LAST_PLACES = 2
 _ACTIVATION_STEPS = {None: 0.0, "i16": 2.0**-15, "i8": 2.0**-7}
 """For each choice of `quantize_activations`, the step that activations are rounded to, over the largest of them."""
@@ -120,7 +120,7 @@ class Expectation:
             return False
         try:
             sample = self.call.interpret(rounding=rounding)
-        except RunError:  # Disturbed values took the program somewhere that it does not go.
+        except RunError:  # The disturbed values led to an error that the real values do not, so skip this run.
             return True
         with np.errstate(all="ignore"):
             for spread, x, expected in zip(self._spreads, sample, self.outputs, strict=True):
@@ -134,7 +134,7 @@ def _wide(x: Array) -> Array:
 
 
 def _distance(x: Array, y: Array) -> Array:
-    """A NaN or an infinity is at no distance from its like, and infinitely far from anything else."""
+    """Two NaNs, or two equal infinities, are at distance 0. Either is infinitely far from anything else."""
     if x.dtype.kind in "iuO":
         return np.asarray(x != y, np.float64)
     x, y = _wide(x), _wide(y)

@@ -1,7 +1,7 @@
 """Cuts a call down to the few ops that still show a fault, by delta debugging.
 
 Any subset of a function's ops is a program: what the other ops gave it become arguments, with the values that they had,
-and what it gave them become results. So is one turn of a loop's body, or a branch.
+and what it gave them become results. So is one iteration of a loop's body, or a branch.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ import numpy as np
 
 from stepwell.checking.cases import inline_calls
 from stepwell.dialects import func
+from stepwell.dialects.stepwell import ALIAS, OUTPUT
 from stepwell.ir import Block, Builder, MemRefType, Operation, Region, TypedInt, Value, erase_dead, symbols
 from stepwell.ir.types import TupleType, token
 from stepwell.verification.expectation import Call
 
 MOST_TRIALS = 200
-_DONATIONS = ("tf.aliasing_output", "stepwell.abi.output")
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case", "scf.for", "scf.if", "scf.while")
 _Item = TypeVar("_Item")
 
@@ -85,7 +85,7 @@ def _with_fewest_effects(call: Call, fails: Callable[[Call], bool]) -> Call | No
 
 
 def _fewest(items: list[_Item], suffice: Callable[[list[_Item]], bool]) -> list[_Item]:
-    """Drop runs of items, from halves down to single ones, and the later ones first, while the rest suffice."""
+    """Delta debugging: try to drop each half, each quarter and so on, last first, while the rest `suffice`."""
     size = len(items)
     while size > 1:
         size = (size + 1) // 2
@@ -115,7 +115,7 @@ class _Cutter:
                     yield self.cut(block.ops[:-1], block.terminator.operands)
 
     def _arguments_of(self, block: Block) -> list[list[Any]]:
-        """The reference shows only results, so for one run the arguments pass through an op that changes nothing."""
+        """The reference reports only the results of ops, so the arguments pass through a temporary identity op."""
         b, runs = Builder(block, block.first), itertools.count(1)
         shown = [b.constant(0), *block.arguments]  # A branch has no arguments.
         probe = b.op("stablehlo.optimization_barrier", shown, [value.type for value in shown])
@@ -168,7 +168,7 @@ class _Cutter:
             func.argument_attributes(self.function)[value.position] if value in self.function.body.arguments else {}
         )
         returned = self.function.body.terminator.operands
-        for name in set(_DONATIONS).intersection(attributes):
+        for name in {ALIAS, OUTPUT}.intersection(attributes):
             number = attributes[name]
             if returned[number] in results and returned.index(returned[number]) == number:
                 place = list(results).index(returned[number])

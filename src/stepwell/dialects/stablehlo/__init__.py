@@ -1,22 +1,7 @@
 """The StableHLO ops. A constraint's label in a message, such as (C3), is its number in the StableHLO specification."""
 
-from stepwell.dialects.stablehlo import (
-    collectives,
-    contractions,
-    control,
-    elementwise,
-    indexing,
-    movement,
-    numerics,
-    reductions,
-)
-from stepwell.dialects.stablehlo.attributes import (
-    ChannelHandle,
-    ConvDimensions,
-    DotDimensions,
-    GatherDimensions,
-    ScatterDimensions,
-)
+from stepwell.dialects.stablehlo import collectives, control, indexing, numerics
+from stepwell.dialects.stablehlo.attributes import ConvDimensions, DotDimensions, GatherDimensions, ScatterDimensions
 from stepwell.dialects.stablehlo.contractions import einsum_labels
 from stepwell.dialects.stablehlo.elementwise import ELEMENTWISE
 from stepwell.dialects.stablehlo.movement import constant
@@ -24,7 +9,6 @@ from stepwell.dialects.stablehlo.reductions import applying, calling, single_op
 from stepwell.dialects.stablehlo.windows import Window, window
 
 __all__ = [
-    "ELEMENTWISE", "ChannelHandle", "ConvDimensions", "DotDimensions", "GatherDimensions", "ScatterDimensions",
-    "Window", "applying", "calling", "collectives", "constant", "contractions", "control", "einsum_labels",
-    "elementwise", "indexing", "movement", "numerics", "reductions", "single_op", "window",
+    "ELEMENTWISE", "ConvDimensions", "DotDimensions", "GatherDimensions", "ScatterDimensions", "Window", "applying",
+    "calling", "collectives", "constant", "control", "einsum_labels", "indexing", "numerics", "single_op", "window",
 ]  # fmt: skip

@@ -201,12 +201,16 @@ def precisions(dialect: str = "stablehlo") -> AttributeKind:
     )
 
 
-def _parse_algorithm(parser: Parser) -> DialectAttribute:
-    return DialectAttribute("stablehlo.dot_algorithm", " ".join(parser.bracketed_text().split()))
+def _algorithm(text: str) -> DialectAttribute:
+    return DialectAttribute("stablehlo.dot_algorithm", " ".join(text.split()))
 
 
-DIRECTIONS = "EQ NE GE GT LE LT"
-COMPARISON_TYPES = "NOTYPE FLOAT TOTALORDER SIGNED UNSIGNED"
+def comparison(dialect: str) -> dict[str, AttributeKind]:
+    return {
+        "comparison_direction": enumeration("comparison_direction", "EQ NE GE GT LE LT", dialect),
+        "compare_type": enumeration("comparison_type", "NOTYPE FLOAT TOTALORDER SIGNED UNSIGNED", dialect).optional(),
+    }
+
 
 AXES = kinds.I64_ARRAY
 PAIRS = _table("a list of pairs of integers", 2)
@@ -227,10 +231,8 @@ CONVOLUTION = AttributeKind(
 REVERSAL = dataclasses.replace(kinds.BOOL_ARRAY, parse=lambda p: tuple(p.list_of(p.boolean)), show=kinds.show_list)
 ALGORITHM = AttributeKind(
     "a #stablehlo.dot_algorithm<...>",
-    lambda value: DialectAttribute(
-        "stablehlo.dot_algorithm", " ".join(_body(value, "stablehlo.dot_algorithm").split())
-    ),
-    parse=_parse_algorithm,
+    lambda value: _algorithm(_body(value, "stablehlo.dot_algorithm")),
+    parse=lambda p: _algorithm(p.bracketed_text()),
     show=lambda value: f"<{value.body}>",
     default=None,
 )

@@ -1,4 +1,4 @@
-"""The words in which constraints are written."""
+"""Checks and questions about types that the StableHLO verifiers share."""
 
 from __future__ import annotations
 

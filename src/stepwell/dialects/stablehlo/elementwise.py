@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
@@ -30,7 +32,7 @@ _UNARY = {
 }
 _APPROXIMATE = """cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic rsqrt sine sqrt tan
     tanh"""
-_BINARY = {
+BINARY = {
     "bsufcq": "add maximum minimum multiply",
     "sufcq": "divide power remainder subtract",
     "bsu": "and or xor",
@@ -42,7 +44,7 @@ _OTHERS = "abs clamp compare complex convert fma imag is_finite real reduce_prec
 _COMPARISON_TYPES = {"b": ("UNSIGNED",), "u": ("UNSIGNED",), "s": ("SIGNED",), "f": ("FLOAT", "TOTALORDER")}
 
 ELEMENTWISE = frozenset(
-    f"stablehlo.{name}" for name in " ".join([*_UNARY.values(), _APPROXIMATE, *_BINARY.values(), _OTHERS]).split()
+    f"stablehlo.{name}" for name in " ".join([*_UNARY.values(), _APPROXIMATE, *BINARY.values(), _OTHERS]).split()
 )
 """Their results have the shape of their operands, but for the scalars that `select` and `clamp` allow."""
 
@@ -56,18 +58,14 @@ def same_as_operands(elements: str) -> Infer:
 
 
 def predicate_of(elements: str) -> Infer:
-    def infer(op: Operation) -> list[Type]:
-        require_kind(op, op.operands[0], elements)
-        return [op.operands[0].type.with_element(i1)]
-
-    return infer
+    return _with_element(elements, lambda _: i1)
 
 
-def _real_of(elements: str) -> Infer:
+def _with_element(elements: str, result_element: Callable[[Type], Type]) -> Infer:
     def infer(op: Operation) -> list[Type]:
         require_kind(op, op.operands[0], elements)
         type_ = op.operands[0].type
-        return [type_.with_element(real_part(type_.element))]
+        return [type_.with_element(result_element(type_.element))]
 
     return infer
 
@@ -104,16 +102,16 @@ def _declare_plain(name: str, operands: str, infer: Infer, result: str = "C1", *
     declare(name, operands, infer=infer, result=result, traits=traits, attributes=attributes, syntax=SAME_TYPE)
 
 
-for _operands, _table in (("operand", _UNARY), ("lhs rhs", _BINARY)):
+for _operands, _table in (("operand", _UNARY), ("lhs rhs", BINARY)):
     for _elements, _names in _table.items():
         for _name in _names.split():
             _declare_plain(_name, _operands, same_as_operands(_elements))
 for _name in _APPROXIMATE.split():
     _declare_plain(_name, "operand", same_as_operands("fcq"), result_accuracy=kinds.ANY.optional())
 _declare_plain("fma", "a b c", same_as_operands("f"))
-_declare_plain("abs", "operand", _real_of("sfcq"), "C1, C2")
-_declare_plain("real", "operand", _real_of("fc"), "C1, C2")
-_declare_plain("imag", "operand", _real_of("fc"), "C1, C2")
+_declare_plain("abs", "operand", _with_element("sfcq", real_part), "C1, C2")
+_declare_plain("real", "operand", _with_element("fc", real_part), "C1, C2")
+_declare_plain("imag", "operand", _with_element("fc", real_part), "C1, C2")
 _declare_plain("clamp", "min operand max", _clamp, "C4")
 _declare_plain("uniform_dequantize", "operand", _dequantize, "C1, C2")
 
@@ -158,10 +156,7 @@ def _complex(op: Operation) -> list[Type]:
 
 
 @infers("compare", "lhs rhs", result="C2")
-@with_attributes(
-    comparison_direction=a.enumeration("comparison_direction", a.DIRECTIONS),
-    compare_type=a.enumeration("comparison_type", a.COMPARISON_TYPES).optional(),
-)
+@with_attributes(**a.comparison("stablehlo"))
 @with_syntax("$comparison_direction, $lhs, $rhs{?, $compare_type?} attr-dict : signature")
 def _compare(op: Operation) -> list[Type]:
     require_same_elements(op, "C1", op.operands)

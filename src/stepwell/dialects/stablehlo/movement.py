@@ -28,8 +28,10 @@ from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import PLAIN, constant_name
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import QuantizedType, i32
+from stepwell.sizes import ceil_div
 
 _SLICE = ("start_indices", "limit_indices", "strides")
+_KNOWN = ("known_expanding_dimensions", "known_nonexpanding_dimensions")
 _PAD = ("edge_padding_low", "edge_padding_high", "interior_padding")
 
 
@@ -45,15 +47,13 @@ def _verify_constant(op: Operation) -> None:
     require(op, "C1", type_.element is stored or is_stored, f"a value of {stored}", type_)
 
 
-def _verify_iota(op: Operation) -> None:
-    require_kind(op, op.result, "sufcq", "a result")
-    axis_of(op, "C1", "iota_dimension", op.result.type.rank)
-
-
-def _require_static(op: Operation) -> None:
-    """A dynamic size is allowed only with a bound."""
+def _require_result_shape(op: Operation, label: str) -> None:
+    """The dynamic form of an op takes its result's shape as its last operand. The static form has none."""
     type_ = op.result.type
-    require(op, "", type_.is_static or getattr(type_, "encoding", None), "a result of static shape", type_)
+    if op.name.startswith("stablehlo.dynamic_"):
+        require_sizes_operand(op, label, op.definition.operands.names[-1], type_.rank)
+    else:  # A dynamic size is allowed only with a bound.
+        require(op, "", type_.is_static or getattr(type_, "encoding", None), "a result of static shape", type_)
 
 
 def _require_element_kept(op: Operation) -> None:
@@ -67,25 +67,6 @@ def _require_quantized_axis(op: Operation, label: str, moved: Callable[[int], in
         require(op, label, after == moved(before), f"a result quantized along axis {moved(before)}", op.result.type)
 
 
-def _verify_broadcast(op: Operation) -> None:
-    source, target, axes = op.operands[0].type, op.result.type, op["broadcast_dimensions"]
-    _require_element_kept(op)
-    require_size(op, "C2", "broadcast_dimensions", axes, source.rank)
-    require_axes(op, "C3", "broadcast_dimensions", axes, target.rank)
-    require_unique(op, "C4", "broadcast_dimensions", axes)
-    _require_quantized_axis(op, "C6", axes.__getitem__)
-    for size, axis in zip(source.shape, axes, strict=True):
-        if size != 1 and not sizes_agree(size, target.shape[axis]):
-            require(op, "C5", False, f"the size 1 or {target.shape[axis]} for the result's axis {axis}", size)
-
-
-def _verify_reshape(op: Operation) -> None:
-    source, target = op.operands[0].type, op.result.type
-    _require_element_kept(op)
-    if source.is_static and target.is_static:
-        require(op, "C2", source.size == target.size, f"a result of {source.size} elements", target)
-
-
 def _require_start_indices(op: Operation, count_label: str, type_label: str) -> None:
     indices = op.group("start_indices")
     require_size(op, count_label, "start_indices", indices, op.operands[0].type.rank)
@@ -97,17 +78,6 @@ def _require_start_indices(op: Operation, count_label: str, type_label: str) -> 
 def _require_padding_value(op: Operation) -> None:
     require_same_elements(op, "C1", op.operands[:2], "an operand and a padding value")
     require_rank(op, op.operands[1], 0, "a padding value", "I2")
-
-
-def _get_dimension_size(op: Operation) -> list[Type]:
-    axis_of(op, "C1", "dimension", op.operands[0].type.rank)
-    return [TensorType((), i32)]
-
-
-def _set_dimension_size(op: Operation) -> list[Type]:
-    operand, size = op.operands
-    require(op, "", size.type is TensorType((), i32), "a size of tensor<i32>", size.type)
-    return [resized(operand.type, axis_of(op, "", "dimension", operand.type.rank), DYNAMIC)]
 
 
 for _name in ("stablehlo.constant", "chlo.constant", "sdy.constant"):
@@ -128,36 +98,33 @@ for _name in ("stablehlo.constant", "chlo.constant", "sdy.constant"):
 @verifies("iota", results="output")
 @with_attributes(iota_dimension=kinds.I64)
 @with_syntax("dim = $iota_dimension attr-dict : type($output)")
-def _verify_static_iota(op: Operation) -> None:
-    _verify_iota(op)
-    _require_static(op)
-
-
 @verifies("dynamic_iota", "output_shape")
 @with_attributes(iota_dimension=kinds.I64)
 @with_syntax("$output_shape, dim = $iota_dimension attr-dict : signature")
-def _verify_dynamic_iota(op: Operation) -> None:
-    _verify_iota(op)
-    require_sizes_operand(op, "C2", "output_shape", op.result.type.rank)
+def _verify_iota(op: Operation) -> None:
+    require_kind(op, op.result, "sufcq", "a result")
+    axis_of(op, "C1", "iota_dimension", op.result.type.rank)
+    _require_result_shape(op, "C2")
 
 
 @verifies("broadcast_in_dim", "operand")
 @with_attributes(broadcast_dimensions=AXES)
 @with_syntax("$operand, dims = $broadcast_dimensions attr-dict : signature")
-def _verify_static_broadcast(op: Operation) -> None:
-    _verify_broadcast(op)
-    _require_static(op)
-
-
 @verifies("dynamic_broadcast_in_dim", "operand output_dimensions")
-@with_attributes(
-    broadcast_dimensions=AXES, known_expanding_dimensions=AXES.optional(), known_nonexpanding_dimensions=AXES.optional()
-)
+@with_attributes(broadcast_dimensions=AXES, **dict.fromkeys(_KNOWN, AXES.optional()))
 @with_syntax("$operands, dims = $broadcast_dimensions attr-dict : signature")
-def _verify_dynamic_broadcast(op: Operation) -> None:
-    _verify_broadcast(op)
-    require_sizes_operand(op, "C7", "output_dimensions", op.result.type.rank)
-    known = (*(op["known_expanding_dimensions"] or ()), *(op["known_nonexpanding_dimensions"] or ()))
+def _verify_broadcast(op: Operation) -> None:
+    source, target, axes = op.operands[0].type, op.result.type, op["broadcast_dimensions"]
+    _require_element_kept(op)
+    require_size(op, "C2", "broadcast_dimensions", axes, source.rank)
+    require_axes(op, "C3", "broadcast_dimensions", axes, target.rank)
+    require_unique(op, "C4", "broadcast_dimensions", axes)
+    _require_quantized_axis(op, "C6", axes.__getitem__)
+    for size, axis in zip(source.shape, axes, strict=True):
+        if size != 1 and not sizes_agree(size, target.shape[axis]):
+            require(op, "C5", False, f"the size 1 or {target.shape[axis]} for the result's axis {axis}", size)
+    _require_result_shape(op, "C7")
+    known = [axis for name in _KNOWN for axis in op.attributes.get(name) or ()]
     require_unique(op, "C8", "the known dimensions", known)
     require_axes(op, "C9, C10", "the known dimensions", known, op.operands[0].type.rank)
 
@@ -173,16 +140,14 @@ def _leading_broadcast(op: Operation) -> list[Type]:
 
 @verifies("reshape", "operand")
 @with_syntax(PLAIN)
-def _verify_static_reshape(op: Operation) -> None:
-    _verify_reshape(op)
-    _require_static(op)
-
-
 @verifies("dynamic_reshape", "operand output_shape")
 @with_syntax(PLAIN)
-def _verify_dynamic_reshape(op: Operation) -> None:
-    _verify_reshape(op)
-    require_sizes_operand(op, "C4", "output_shape", op.result.type.rank)
+def _verify_reshape(op: Operation) -> None:
+    source, target = op.operands[0].type, op.result.type
+    _require_element_kept(op)
+    if source.is_static and target.is_static:
+        require(op, "C2", source.size == target.size, f"a result of {source.size} elements", target)
+    _require_result_shape(op, "C4")
 
 
 @infers(
@@ -239,7 +204,7 @@ def _slice(op: Operation) -> list[Type]:
     for size, start, limit, stride in zip(type_.shape, *(op[name] for name in _SLICE), strict=True):
         if not 0 <= start <= limit or (size != DYNAMIC and limit > size):
             require(op, "C3", False, f"0 <= start <= limit <= size in {type_}", f"{start}:{limit}")
-        shape.append(-((start - limit) // stride))
+        shape.append(ceil_div(limit - start, stride))
     return [type_.with_shape(shape)]
 
 
@@ -304,14 +269,18 @@ def _dynamic_pad(op: Operation) -> list[Type]:
     return [type_.with_shape([DYNAMIC] * type_.rank)]
 
 
-for _name, _operands, _infer in (
-    ("get_dimension_size", "operand", _get_dimension_size),
-    ("set_dimension_size", "operand size", _set_dimension_size),
-):
-    declare(
-        _name,
-        _operands,
-        attributes={"dimension": kinds.I64},
-        infer=_infer,
-        syntax="$operands, dim = $dimension attr-dict : signature",
-    )
+@infers("get_dimension_size", "operand")
+@with_attributes(dimension=kinds.I64)
+@with_syntax("$operands, dim = $dimension attr-dict : signature")
+def _get_dimension_size(op: Operation) -> list[Type]:
+    axis_of(op, "C1", "dimension", op.operands[0].type.rank)
+    return [TensorType((), i32)]
+
+
+@infers("set_dimension_size", "operand size")
+@with_attributes(dimension=kinds.I64)
+@with_syntax("$operands, dim = $dimension attr-dict : signature")
+def _set_dimension_size(op: Operation) -> list[Type]:
+    operand, size = op.operands
+    require(op, "", size.type is TensorType((), i32), "a size of tensor<i32>", size.type)
+    return [resized(operand.type, axis_of(op, "", "dimension", operand.type.rank), DYNAMIC)]

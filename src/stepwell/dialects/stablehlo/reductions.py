@@ -55,7 +55,7 @@ def calling(b: Builder, function: Operation) -> Region:
 
 
 def _require_inits(op: Operation, labels: Sequence[str]) -> tuple[list[Value], Shape]:
-    """The inputs, of which there are some, and the shape that they share. Each has a scalar of its type to start."""
+    """The inputs and their common shape. There must be at least one, each with a scalar initial value."""
     inputs = op.group("inputs")
     require(op, labels[0], inputs, "one or more inputs")
     for pair in zip(inputs, op.group("init_values"), strict=True):

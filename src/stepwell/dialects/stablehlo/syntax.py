@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from stepwell.dialects.stablehlo.attributes import DotDimensions
 from stepwell.dialects.stablehlo.constraints import real_part
-from stepwell.ir import Dense, Operation, TensorType, kinds
+from stepwell.ir import Dense, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
@@ -22,32 +23,21 @@ _WINDOW = {
 }
 
 
-def _parse_same_type(p: Parser, state: ParseState) -> None:
-    """One type for all the operands and the result, or else a signature."""
-    if p.peek("("):
-        return p.signature(state)
-    start, operands, type_ = p.position, state.all_operands(), p.type()
-    p.check_types(operands, [type_] * len(operands), start)
-    state.types["results"] = [type_]
+def _result_type(operand_type: Callable[[Type], Type]) -> Directive:
+    """The result's type alone, if each operand has the `operand_type` that follows from it. Else a signature."""
 
+    def parse(p: Parser, state: ParseState) -> None:
+        if p.peek("("):
+            return p.signature(state)
+        start, operands, type_ = p.position, state.all_operands(), p.type()
+        p.check_types(operands, [operand_type(type_)] * len(operands), start)
+        state.types["results"] = [type_]
 
-def _print_same_type(p: Printer, op: Operation) -> None:
-    type_ = op.result.type
-    p.write(type_.text if all(operand.type is type_ for operand in op.operands) else p.signature(op))
+    def print_(p: Printer, op: Operation) -> None:
+        expected = operand_type(op.result.type)
+        p.write(op.result.type.text if all(operand.type is expected for operand in op.operands) else p.signature(op))
 
-
-def _parse_complex_type(p: Parser, state: ParseState) -> None:
-    if p.peek("("):
-        return p.signature(state)
-    start, type_ = p.position, p.type()
-    p.check_types(state.all_operands(), [type_.with_element(real_part(type_.element))] * 2, start)
-    state.types["results"] = [type_]
-
-
-def _print_complex_type(p: Printer, op: Operation) -> None:
-    type_ = op.result.type
-    part = type_.with_element(real_part(type_.element))
-    p.write(type_.text if all(operand.type is part for operand in op.operands) else p.signature(op))
+    return Directive(parse, print_)
 
 
 def _parse_select_type(p: Parser, state: ParseState) -> None:
@@ -170,8 +160,8 @@ def constant_name(op: Operation) -> str:
 
 
 DIRECTIVES = {
-    "same_type": Directive(_parse_same_type, _print_same_type),
-    "complex_type": Directive(_parse_complex_type, _print_complex_type),
+    "same_type": _result_type(lambda type_: type_),
+    "complex_type": _result_type(lambda type_: type_.with_element(real_part(type_.element))),
     "select_type": Directive(_parse_select_type, _print_select_type),
     "tuple_type": Directive(_parse_tuple_type, lambda p, op: p.write(op.result.type.text)),
     "pairwise": Directive(

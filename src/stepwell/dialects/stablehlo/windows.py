@@ -56,7 +56,7 @@ def window(op: Operation) -> Window:
 
 
 def require_window(op: Operation, rank: int, **numbers: int) -> None:
-    """Each named attribute has `rank` items, which is the constraint of its number. The next says they are positive."""
+    """`name=n` checks that the attribute has `rank` items (constraint Cn), and that they are positive (Cn+1)."""
     for name, number in numbers.items():
         if items := op.attributes.get(name):
             require_size(op, f"C{number}", name, items, rank)

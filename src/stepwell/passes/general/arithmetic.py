@@ -50,7 +50,7 @@ def _stored(x: Array, type_: Type) -> Array:
 
 
 def _to_odd_single(x: Array) -> Array:
-    """Rounds to the f32 whose last bit says whether any were lost, so that a second rounding is still right."""
+    """Round to odd: the f32's last bit is set if it is inexact, which avoids double rounding to a narrower type."""
     nearest = x.astype(np.float32)
     bits = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(x))
     odd: Array = np.asarray(bits | ((nearest != x) & ~np.isnan(x)), np.uint32).view(np.float32)
@@ -58,7 +58,7 @@ def _to_odd_single(x: Array) -> Array:
 
 
 def _divisor(y: Array) -> Array:
-    """Division never traps: it is by 1 instead. The one quotient that overflows wraps to the same effect."""
+    """As in generated code, a divisor of 0 becomes 1. INT_MIN / -1 wraps, which equals dividing by 1."""
     return np.where(y == 0, np.ones_like(y), y)
 
 
@@ -76,7 +76,7 @@ def _round_half_away(x: Array) -> Any:
     return np.copysign(whole + np.copysign(np.abs(x - whole) >= 0.5, x), x)
 
 
-_COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 _ON_SIGNED: dict[str, Function] = {
     "arith.addi": np.add,
@@ -148,13 +148,13 @@ _PLAIN = {
 
 def _compare_integers(op: Operation, source: Type, x: Array, y: Array) -> Any:
     read = _unsigned if op["predicate"][0] == "u" else _signed
-    return _COMPARISONS[op["predicate"][-2:]](read(x, source), read(y, source))
+    return COMPARISONS[op["predicate"][-2:]](read(x, source), read(y, source))
 
 
 def _compare_floats(op: Operation, source: Type, x: Array, y: Array) -> Any:
     x, y, predicate = _widened(x, source), _widened(y, source), op["predicate"]
     unordered = np.isnan(x) | np.isnan(y)
-    holds = _COMPARISONS[predicate[1:]](x, y) if predicate[1:] in _COMPARISONS else predicate in ("true", "ord")
+    holds = COMPARISONS[predicate[1:]](x, y) if predicate[1:] in COMPARISONS else predicate in ("true", "ord")
     return np.where(unordered, predicate[0] == "u" or predicate == "true", holds)
 
 

@@ -1,4 +1,4 @@
-"""Simplifies branches, loops and Linalg ops: what is known runs in line, and what is unused goes."""
+"""Inlines the branches and loops whose outcome is known, and drops the unused values of loops and Linalg ops."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def drop_branch_results(op: Operation, b: Builder) -> Outcome:
     ends = [region.entry.terminator for region in op.regions if region.blocks]
     dropped = set()
     for position, result in enumerate(op.results):
-        if len(ends) > 1 and len({end.operands[position] for end in ends}) == 1:  # So it is defined outside them.
+        if len(ends) > 1 and len({end.operands[position] for end in ends}) == 1:  # Defined outside the regions.
             result.replace_uses(ends[0].operands[position])
         if not result.uses:
             dropped.add(position)
@@ -107,7 +107,7 @@ def drop_loop_carries(op: Operation, b: Builder) -> Outcome:
 
 @rewrite("linalg.generic")
 def drop_unused_operands(op: Operation, b: Builder) -> Outcome:
-    """Inputs that are repeated or not read, and outputs that nothing needs, go, unless one gives a loop its size."""
+    """Drop repeated or unread inputs and unused outputs, except an operand that gives a loop its size."""
     count, maps, arguments = len(linalg.inputs(op)), op["indexing_maps"], op.body.arguments
     if len(set(op.operands[:count])) < count:
         first: dict[object, Value] = {}

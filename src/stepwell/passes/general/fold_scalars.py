@@ -7,20 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.ir import (
-    AffineMap,
-    Builder,
-    Dense,
-    Operation,
-    Outcome,
-    Type,
-    Value,
-    affine,
-    constant_of,
-    rewrite,
-    splat_of,
-)
-from stepwell.ir.types import i1, wrap_integer
+from stepwell.ir import AffineMap, Builder, Dense, Operation, Outcome, Value, affine, constant_of, rewrite, splat_of
+from stepwell.ir.types import Type, i1, wrap_integer
 from stepwell.passes.general import arithmetic
 from stepwell.passes.rules import rewrites_in
 
@@ -88,7 +76,7 @@ def fold_arithmetic(op: Operation, b: Builder) -> Outcome:
 
 @rewrite(*_NEUTRAL)
 def drop_neutral_scalar(op: Operation, b: Builder) -> Outcome:
-    """x * 1 -> x, and x & 0 -> 0. Neither x + 0.0 nor x * 0.0 is among these."""
+    """x * 1 -> x, and x & 0 -> 0. x + 0.0 and x * 0.0 stay, because of -0.0 and NaN."""
     for x, y in (op.operands, op.operands[::-1]) if op.has("commutative") else (op.operands,):
         if _is(y, _NEUTRAL[op.name]):
             return x

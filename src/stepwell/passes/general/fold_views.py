@@ -27,7 +27,7 @@ def _is_whole(op: Operation) -> bool:
 
 @rewrite("tensor.cast", "memref.cast", *_RESHAPES, *_MEMREF_RESHAPES)
 def drop_idle_view(op: Operation, b: Builder) -> Outcome:
-    """A cast or reshape to the type that the value has, or had one step before, goes."""
+    """Drop a cast or reshape that keeps the type, or that undoes the one before it."""
     source, type_ = op.operands[0], op.result.type
     if source.type is type_:
         return source
@@ -60,7 +60,7 @@ def merge_regroupings(op: Operation, b: Builder) -> Outcome:
 
 @rewrite(*_RESHAPES, "tensor.extract_slice")
 def fold_view_of_uniform(op: Operation, b: Builder) -> Outcome:
-    """A static reshape or slice of a splat, or of `tensor.empty`, is one too."""
+    """reshape(splat) -> splat, and reshape(empty) -> empty. Likewise for a slice, if the result is static."""
     source, type_ = op.operands[0], op.result.type
     if not type_.is_static:
         return None
@@ -91,7 +91,7 @@ def make_slice_static(op: Operation, b: Builder) -> Outcome:
 
 @rewrite("tensor.extract_slice", "memref.subview")
 def fold_extracted_slice(op: Operation, b: Builder) -> Outcome:
-    """A slice of everything, or of what was just inserted there, is that."""
+    """x[:] -> x, and insert_slice(y into x[window])[window] -> y"""
     source = op.operands[0]
     if source.type is op.result.type and _is_whole(op) and len(op.operands) == 1:
         return source

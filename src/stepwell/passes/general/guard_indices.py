@@ -17,20 +17,9 @@ from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL
 from stepwell.dialects.vector_memory import accessed, transfer_axes
 from stepwell.dialects.views import SLICE_LISTS, Mixed, kept_dims, mixed
-from stepwell.ir import (
-    DYNAMIC,
-    Affine,
-    Builder,
-    Context,
-    Operation,
-    Value,
-    VectorType,
-    erase_dead,
-    register_pass,
-    splat_of,
-)
+from stepwell.ir import Affine, Builder, Context, Operation, Value, erase_dead, register_pass, splat_of
 from stepwell.ir.affine import dim
-from stepwell.ir.types import index
+from stepwell.ir.types import DYNAMIC, VectorType, index
 from stepwell.passes.general.ranges import Ranges
 
 _OUTSIDE = "reaches outside its operand"
@@ -39,7 +28,7 @@ _ALIASES = [f"memref.{name}" for name in ("cast", "subview", "collapse_shape", "
 
 
 def _identity(size: int | Value) -> object:
-    """Equal for two ways of asking for one size."""
+    """A key that is equal for two `dim` ops of the same value and axis."""
     asked = size.made_by("tensor.dim", "memref.dim") if isinstance(size, Value) else None
     axis = splat_of(asked.operands[1]) if asked else None
     return (asked.operands[0], axis) if asked and axis is not None else size
@@ -120,7 +109,7 @@ def _vector(g: _Guard) -> None:
 
 
 def _masked_vector(g: _Guard) -> None:
-    """The lanes that are off may be out of bounds, so it is the mask that changes."""
+    """Masked-off lanes may be out of bounds, so clamping would be wrong. Mask off the lanes outside instead."""
     base, shape = g.op.operand("base"), accessed(g.op).shape
     g.place(base, "indices", [None] * len(shape))
     places = list(zip(g.op.group("indices"), tensor.sizes(g.b, base), strict=True))[base.type.rank - len(shape) :]
@@ -131,7 +120,7 @@ def _masked_vector(g: _Guard) -> None:
 
 
 def _packed_vector(g: _Guard) -> None:
-    """Each lane that is on takes the next element, so it lies as far along as there are such lanes before it."""
+    """In an expandload or compressstore, a lane's offset is the number of active lanes before it."""
     base = g.op.operand("base")
     if base.type.rank:
         g.place(base, "indices", [0])

@@ -29,7 +29,7 @@ def _if_not_negative(kind: str) -> Callable[[Range, Range], Range | None]:
 
 
 def _below(*ranges: Range) -> Range | None:
-    """Bounds on a result that, as an unsigned number, is above none of the operands."""
+    """Bounds on a result that, read as unsigned, is at most each of its operands."""
     return min(((0, high) for low, high in ranges if low >= 0), default=None)
 
 

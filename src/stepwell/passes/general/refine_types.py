@@ -7,18 +7,7 @@ from collections.abc import Sequence
 from stepwell.dialects import linalg, memref, scf, tensor, views
 from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.views import folded
-from stepwell.ir import (
-    DYNAMIC,
-    Builder,
-    Context,
-    Dense,
-    MemRefType,
-    Operation,
-    Type,
-    Value,
-    constant_of,
-    register_pass,
-)
+from stepwell.ir import DYNAMIC, Builder, Context, Dense, MemRefType, Operation, Type, Value, constant_of, register_pass
 from stepwell.passes.general import arithmetic
 from stepwell.passes.general.fold_scalars import fold_affine, fold_arithmetic
 from stepwell.passes.general.refiner import (

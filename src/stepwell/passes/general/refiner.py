@@ -24,7 +24,7 @@ def _facts(type_: Type) -> list[int | None]:
 
 
 def knows_as_much(a: Type, b: Type) -> bool:
-    """Whether all that the type `b` says of sizes and strides, `a` says too."""
+    """Whether every size, stride and offset that is static in `b` is the same in `a`."""
     return a.rank == b.rank and all(y in (None, x) for x, y in zip(_facts(a), _facts(b), strict=True))
 
 
@@ -45,7 +45,7 @@ def _common(declared: Type, types: Sequence[Type]) -> Type:
 
 
 def sharpest(value: Value) -> Value:
-    """The value before the casts that only hide what is known of it."""
+    """Look through the casts that only make the value's type less static."""
     while (cast := value.made_by(*CASTS)) and knows_as_much(cast.operands[0].type, value.type):
         value = cast.operands[0]
     return value
@@ -151,7 +151,7 @@ class Refiner:
         """For a loop that carries its operands from the position `first` on, and yields them from its last region.
 
         `enter` refines the regions and results, given the carried types. Those are first taken to be the initial
-        values' types. Each size that a copy of the loop then fails to keep is given up.
+        values' types. A copy of the loop is refined, and each size that its body changes becomes dynamic again.
         """
         declared = [operand.type for operand in op.operands[first:]]
         carried = [reshaped(x.type, sharpest(x).shape) for x in op.operands[first:]]

@@ -10,22 +10,9 @@ from stepwell.dialects import affine, linalg, scf, tensor, views
 from stepwell.dialects.arith import as_value, convert
 from stepwell.dialects.linalg import PARALLEL, REDUCTION
 from stepwell.dialects.views import SLICE_LISTS, Mixed, mixed
-from stepwell.ir import (
-    DYNAMIC,
-    Affine,
-    AffineMap,
-    Block,
-    Builder,
-    Context,
-    Operation,
-    TensorType,
-    Type,
-    Value,
-    register_pass,
-    splat_of,
-)
+from stepwell.ir import Affine, AffineMap, Block, Builder, Context, Operation, Value, register_pass, splat_of
 from stepwell.ir.affine import dim
-from stepwell.ir.types import index
+from stepwell.ir.types import DYNAMIC, TensorType, Type, index
 
 Decomposition = Callable[[Operation, Builder], Sequence[Value] | None]
 

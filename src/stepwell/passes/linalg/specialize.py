@@ -18,21 +18,9 @@ from stepwell.dialects.linalg_named import (
     maps_of_row,
     window_letters,
 )
-from stepwell.ir import (
-    AffineMap,
-    Block,
-    Builder,
-    Context,
-    Declined,
-    Operation,
-    Outcome,
-    Value,
-    affine,
-    apply_rewrites,
-    register_pass,
-    rewrite,
-)
+from stepwell.ir import AffineMap, Block, Builder, Context, Operation, Value, affine, register_pass
 from stepwell.ir.attributes import attribute_key
+from stepwell.ir.rewriter import Declined, Outcome, apply_rewrites, rewrite
 from stepwell.passes.linalg.generalize import foreign_attributes
 
 Candidate = tuple[str, dict[str, Any]]

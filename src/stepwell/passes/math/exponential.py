@@ -205,7 +205,7 @@ def erfc(x: Scalar) -> Scalar:
 
 
 def sinh(x: Scalar) -> Scalar:
-    """Overflows a little early, so it is for f32 values held in f64, as are the four below."""
+    """This and the four below are for f32 values widened to f64: in f32 they would overflow too early."""
     grown = expm1(abs(x).at_most(100))
     return (0.5 * (grown + grown / (grown + 1))).with_sign_of(x)
 

@@ -105,7 +105,7 @@ def _encode(x: Scalar, type_: FloatType) -> Scalar:
     size = abs(x)
     dropped = 23 - type_.mantissa_bits
     normal = (plus_half_to_even(size.bits(), dropped) - ((127 - codes.bias) << 23)) >> dropped
-    # Beside this number, the last bit of an f32 is worth the least subnormal, so the addition does the rounding.
+    # At 2^exponent, one ULP of an f32 equals the narrow type's least subnormal, so adding it does the rounding.
     exponent = 1 - codes.bias + dropped
     subnormal = (size + 2.0**exponent).bits() - ((127 + exponent) << 23)
     code = select(size < 2.0 ** (1 - codes.bias), subnormal, normal.at_most(codes.overflow))

@@ -69,7 +69,7 @@ def _turned_sine(x: Scalar, quarter_turns: int) -> Scalar:
 
 
 def _with_libm_for_huge(name: str, x: Scalar, result: Scalar) -> Scalar:
-    """Mend the lanes of `result` whose argument is too large to reduce, in a branch that is rarely taken."""
+    """Recompute with libm the lanes of `result` whose argument is too large to reduce, in a rare branch."""
     huge = abs(x) > 1 << _REDUCTION_BITS
     any_huge = x.emitter.op("vector.reduction", [huge], i1, kind="or") if x.type.rank else huge
 

@@ -7,23 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.dialects.stablehlo import constant
-from stepwell.ir import (
-    Builder,
-    Declined,
-    Dense,
-    Operation,
-    Outcome,
-    Region,
-    Rewrite,
-    TensorType,
-    Type,
-    Value,
-    constant_of,
-    rewrite,
-    splat_of,
-)
+from stepwell.ir import Builder, Dense, Operation, Region, Value, constant_of, splat_of
 from stepwell.ir.definition import DEFINITIONS
-from stepwell.ir.types import FloatType, bf16, f16, f32, f64, integer_range, wrap_integer
+from stepwell.ir.rewriter import Declined, Outcome, Rewrite, rewrite
+from stepwell.ir.types import FloatType, TensorType, Type, bf16, f16, f32, f64, integer_range, wrap_integer
 from stepwell.passes.rules import Rule, rewrite_if, rewrites_in
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold, is_quantized
 
@@ -147,7 +134,7 @@ def select_known(op: Operation, b: Builder) -> Outcome:
 
 @_simplifies("convert")
 def merge_converts(op: Operation, b: Builder) -> Outcome:
-    """A convert from integers to integers, or floats to floats, that loses nothing need not come before another."""
+    """convert(convert(x)) -> convert(x), if the inner one is exact and stays within integers or within floats."""
     first = _producer(op.operands[0], "convert")
     if first is None:
         return None

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stepwell.builders.arrays import Array
 from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.stablehlo import calling, constant, window
 from stepwell.dialects.stablehlo.constraints import require
@@ -112,21 +113,14 @@ def _real_dynamic_slice(op: Operation, b: Builder) -> list[Value] | None:
     if starts is None or limits is None:
         if extents is None:
             return None
-        x = b.value("stablehlo.dynamic_slice", [x, *_scalars(b, op.operands[1])], slice_sizes=tuple(extents))
+        indices = [Array(b, op.operands[1])[axis].value for axis in range(x.type.rank)]
+        x = b.value("stablehlo.dynamic_slice", [x, *indices], slice_sizes=tuple(extents))
         starts, limits = (0,) * len(extents), tuple(extents)
     elif x.type.is_static and all(step == 1 for step in strides):
         sizes = tuple(limit - start for start, limit in zip(starts, limits, strict=True))
         indices = [constant(b, start, TensorType((), i64)) for start in starts]
         return [b.value("stablehlo.dynamic_slice", [x, *indices], slice_sizes=sizes)]
     return [b.value("stablehlo.slice", [x], start_indices=starts, limit_indices=limits, strides=strides)]
-
-
-def _scalars(b: Builder, vector: Value) -> list[Value]:
-    parts = (
-        b.value("stablehlo.slice", [vector], start_indices=(i,), limit_indices=(i + 1,), strides=(1,))
-        for i in range(vector.shape[0])
-    )
-    return [b.value("stablehlo.reshape", [part], part.type.with_shape(())) for part in parts]
 
 
 def _get_dimension_size(op: Operation, b: Builder) -> list[Value] | None:
@@ -154,7 +148,7 @@ def _require_counts(op: Operation, operands: int, results: int) -> None:
 
 
 def _shape_assertion(op: Operation, b: Builder) -> list[Value] | None:
-    """Its operands are a condition, and the numbers for the places such as `{0}` in its message."""
+    """Its operands are a condition, and the numbers for the placeholders such as `{0}` in its message."""
     require(op, "", op.operands and not op.operands[0].shape and not op.results, "a scalar condition, and no results")
     holds, *numbers = map(_known, op.operands)
 
@@ -249,7 +243,7 @@ _CALLS: dict[str, MakeStatic] = {
 
 
 def static_form(op: Operation) -> MakeStatic | None:
-    """For an op that deals in sizes as values, what makes its replacement once it can."""
+    """For an op that takes or gives sizes as values, the function that replaces it once they are known."""
     if op.name == "stablehlo.custom_call":
         return _without_shape_operands if _SHAPE_OPERANDS in op.attributes else _CALLS.get(op["call_target_name"])
     return _rng if op.name == "stablehlo.rng" and not op.result.type.is_static else _OPS.get(op.name)

@@ -11,21 +11,14 @@ from numpy.typing import NDArray
 from stepwell.dialects.stablehlo import ELEMENTWISE
 from stepwell.ir import Dense, Operation, Type, constant_of
 from stepwell.ir.types import QuantizedType, bf16, f16, f32, f64, i1, integer_range
+from stepwell.passes.general.arithmetic import COMPARISONS
 
 Array = NDArray[Any]
 Fold = Callable[..., Array | None]
 
 MAX_ELEMENTS = 128
-"""The size of the largest constant that is read or made, splats apart."""
+"""The size of the largest constant that is read or made. A splat may have any size."""
 
-_COMPARISONS = {
-    "EQ": np.equal,
-    "NE": np.not_equal,
-    "GE": np.greater_equal,
-    "GT": np.greater,
-    "LE": np.less_equal,
-    "LT": np.less,
-}
 _KEEP_SPLATS = frozenset(
     f"stablehlo.{name}"
     for name in ("broadcast_in_dim", "dynamic_slice", "gather", "reshape", "reverse", "slice", "transpose")
@@ -61,7 +54,7 @@ def _divide(op: Operation, x: Array, y: Array) -> Array | None:
 def _compare(op: Operation, x: Array, y: Array) -> Array | None:
     if not _is_native(op.operands[0].type) or op["compare_type"] == "TOTALORDER":
         return None
-    return np.asarray(_COMPARISONS[op["comparison_direction"]](x, y))
+    return np.asarray(COMPARISONS[op["comparison_direction"].lower()](x, y))
 
 
 def _convert(op: Operation, x: Array) -> Array | None:

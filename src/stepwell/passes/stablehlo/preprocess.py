@@ -11,7 +11,7 @@ from stepwell.passes.stablehlo.folding import is_quantized
 
 
 def _narrow(op: Operation, operand: Value) -> Value | Declined | None:
-    """What was widened to make the operand, if the contraction gives the same values when it widens that itself."""
+    """The source of the convert that made the operand, if the contraction can read it with the same result."""
     convert = operand.made_by("stablehlo.convert")
     if convert is None or is_quantized(op):
         return None

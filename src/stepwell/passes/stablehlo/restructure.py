@@ -4,20 +4,11 @@ from __future__ import annotations
 
 from stepwell.dialects import stablehlo
 from stepwell.dialects.stablehlo import window
-from stepwell.ir import (
-    Builder,
-    Context,
-    Declined,
-    Operation,
-    Outcome,
-    apply_rewrites,
-    register_pass,
-    rewrite,
-    splat_of,
-)
+from stepwell.ir import Builder, Context, Declined, Operation, Outcome, apply_rewrites, register_pass, rewrite, splat_of
 from stepwell.ir.types import integer_range
 from stepwell.passes.stablehlo import canonicalize
 from stepwell.passes.stablehlo.decompositions import phases
+from stepwell.sizes import ceil_div
 
 _MOST_TRIPS = 8
 _MOST_UNROLLED_OPS = 1200
@@ -32,21 +23,19 @@ def _trips(op: Operation) -> int | None:
         return None
     counter = compare.operands[0]
     increment = body.terminator.operands[counter.position].made_by("stablehlo.add")
-    if (
-        increment is None
-        or increment.operands[0] is not body.arguments[counter.position]
-        or not counter.type.is_integer
-    ):
+    if increment is None or increment.operands[0] is not body.arguments[counter.position]:
+        return None
+    if not counter.type.is_integer:
         return None
     first, limit, step = map(splat_of, (op.operands[counter.position], compare.operands[1], increment.operands[1]))
     if first is None or limit is None or step is None or not 0 < step <= integer_range(counter.type)[1] - max(limit, 0):
         return None
-    return max(0, -((int(first) - int(limit)) // int(step)))
+    return max(0, ceil_div(int(limit) - int(first), int(step)))
 
 
 @rewrite("stablehlo.while")
 def unroll_short_loop(op: Operation, b: Builder) -> Outcome:
-    """A few elementwise steps fuse into one kernel, rather than each passing over memory. Random bits are made so."""
+    """Unrolled, a few elementwise iterations fuse into one kernel. JAX's random number generator is such a loop."""
     trips, body = _trips(op), op.regions[1].entry
     if trips is None or trips > _MOST_TRIPS or not op.is_pure:
         return None

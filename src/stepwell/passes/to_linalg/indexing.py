@@ -12,14 +12,14 @@ from stepwell.passes.to_linalg.tensors import filled, generate
 
 
 def as_index(b: Builder, position: Value, element: Type) -> Value:
-    """An integer that had the type `element`."""
+    """A signless integer as an index. `element` is its original type, which says whether it is signed."""
     if position.type is index:
         return position
     return b.value("arith.index_cast" if kind_of(element) == "signed" else "arith.index_castui", [position], index)
 
 
 def clamped(b: Builder, position: Value, element: Type, least: int, greatest: int) -> Value:
-    """Likewise, but from `least`, which is at most 0, to `greatest`."""
+    """`as_index`, clamped to [least, greatest]. `least` is at most 0."""
     position = as_index(b, position, element)
     if kind_of(element) != "signed":
         return b.value("arith.minui", [position, b.constant(greatest)])

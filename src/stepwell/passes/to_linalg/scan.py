@@ -1,4 +1,4 @@
-"""cumsum and its kin, which JAX spells as a reduce_window as wide as the axis, in linear time."""
+"""Prefix scans such as cumsum, in linear time. JAX spells them as a reduce_window as wide as the axis."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from stepwell.passes.to_linalg.reducer import Reducer
 from stepwell.passes.to_linalg.tensors import filled, identity
 
 _VECTOR_LENGTH = 16
-"""From this many scans side by side in memory, a step is done for all of them at once."""
+"""With at least this many scans adjacent in memory, each step updates all of them in one `linalg.generic`."""
 _LONG = 256
 """A longer sum of f32 runs in f64, as its rounding errors would otherwise grow with its length."""
 _IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1}
@@ -43,7 +43,7 @@ def direction_of(op: Operation) -> Direction | None:
 
 
 def padding_is_harmless(b: Builder, reducer: Reducer) -> bool | Value:
-    """Whether the initial value combined with itself is itself. If that is not plain, the program finds out."""
+    """Whether the initial value combined with itself is itself. If unknown here, a run-time test of it."""
     known = splat_of(reducer.inits[0])
     if reducer.name and (reducer.name not in _IDENTITIES or known == _IDENTITIES[reducer.name]):
         return True

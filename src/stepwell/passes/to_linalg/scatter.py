@@ -61,9 +61,9 @@ class _Scatter:
         return start
 
     def _one_window(self, place: list[Scalar], *results: Value) -> list[Value]:
-        """A window that is not wholly in range is moved into range, and there it changes nothing: there is no branch.
+        """To avoid a branch, a window that is out of range is clamped into range, and writes back the old values.
 
-        Only if it may overhang an edge does another loop follow, over the part that is in range.
+        If a window can be partly in range, a second loop then updates that part.
         """
         b, indexed = self.b, self.numbers.scatter_dims_to_operand_dims
         start = self._start(place)

@@ -178,7 +178,7 @@ def sort(op: Operation, b: Builder, scope: Scope) -> list[Value]:
 
 
 def _least_by_insertion(b: Builder, keys: Value, count: int) -> Value:
-    """The places of each row's `count` least keys, in order. Most keys lose to the last of these, and cost no more."""
+    """The indices of each row's `count` least keys, in order, by insertion. Most keys need just one comparison."""
     (rows, length), type_ = keys.shape, keys.type.element
 
     def below(x: Value, y: Value) -> Scalar:

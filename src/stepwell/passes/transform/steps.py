@@ -186,7 +186,7 @@ def _vectorize_children(step: Operation, handles: Sequence[Handle], context: Con
 
 
 def _run_on(step: Operation, op: Operation, pass_: Pass, context: Context, **options: object) -> None:
-    """A pass takes a module, so a function is lent to one, along with declarations of the other symbols."""
+    """A pass takes a module, so a function is moved into a temporary one, with the other symbols declared."""
     if op.name == "builtin.module":
         pass_(op, context, **options)
         return

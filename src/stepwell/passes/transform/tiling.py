@@ -79,7 +79,7 @@ def _tile_size(b: Builder, start: Index, step: Index, extent: Index) -> Index:
 def _slice_bounds(
     b: Builder, operand: Value, map_: AffineMap, starts: Sequence[Index], tiles: Sequence[Index]
 ) -> tuple[list[Index], list[Index]]:
-    """A map's constant stays in the map, so the slice starts that much earlier."""
+    """The tiled op keeps its maps, so a constant term of a map is left out of the slice's offset."""
     last = [affine.dim(loop) - 1 for loop in range(map_.dims)]
     offsets: list[Index] = []
     sizes: list[Index] = []

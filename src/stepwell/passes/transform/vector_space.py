@@ -48,7 +48,7 @@ class Space:
         return vector.vector_of((self.sizes[loop] for loop in loops), element)
 
     def mask(self, loops: Sequence[int]) -> Value | None:
-        """The lanes that are points of the loops, unless they all are."""
+        """A mask of the lanes that are within the loops' bounds, or None if all are."""
         key = tuple(loops)
         if all(self.sizes[loop] == (self.extents[loop], False) for loop in loops):
             return None

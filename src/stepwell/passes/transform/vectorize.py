@@ -168,7 +168,7 @@ class _Body:
         return copy.results
 
     def _positions(self, loop: int) -> Value:
-        """A step along the last dimension, turned to lie along the loop's."""
+        """The loop's index in each lane: a `vector.step`, broadcast and then transposed onto the loop's dimension."""
         order = list(self.loops)
         order[loop], order[-1] = order[-1], order[loop]
         steps = self.b.value("vector.step", (), self.space.type([loop], index))

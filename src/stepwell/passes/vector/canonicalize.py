@@ -76,7 +76,7 @@ def fold_cast_chain(op: Operation, b: Builder) -> Outcome:
 
 @unmasked_rewrite("vector.shape_cast")
 def fold_cast_of_broadcast(op: Operation, b: Builder) -> Outcome:
-    """A broadcast that copies nothing is a cast."""
+    """shape_cast(broadcast(x)) -> shape_cast(x), if the broadcast only adds unit dimensions."""
     inner = op.operands[0].made_by("vector.broadcast")
     if inner is None or inner.operands[0].type is op.result.type.element:
         return None
@@ -93,7 +93,7 @@ def fold_cast_of_constant(op: Operation, b: Builder) -> Outcome:
 
 @unmasked_rewrite("vector.extract")
 def fold_extract_of_cast(op: Operation, b: Builder) -> Outcome:
-    """Extracting the only row of a cast is a cast."""
+    """extract(shape_cast(x)) -> shape_cast(x), if the extract only drops unit dimensions."""
     source, type_ = op.operands[0], op.result.type
     dropped = vector.dimensions(source.type)[: len(op["static_position"])]
     if source.made_by("vector.shape_cast") and type_.rank and set(dropped) == {vector.UNIT_DIMENSION}:
@@ -196,7 +196,7 @@ def tighten_transfer(op: Operation, b: Builder) -> Outcome:
 
 @unmasked_rewrite(*TRANSFERS)
 def forward_tensor_write(op: Operation, b: Builder) -> Outcome:
-    """A read of what was just written is the vector; a write over it makes the first write needless."""
+    """read(write(v)) -> v, and write(w, write(v)) -> write(w), where both have the same indices."""
     base = op.operand("base")
     write = base.made_by("vector.transfer_write")
     if write is None or not isinstance(base.type, TensorType) or accessed(write).type is not accessed(op).type:

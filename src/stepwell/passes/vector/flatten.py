@@ -8,25 +8,11 @@ from stepwell.dialects import affine, memref, vector, views
 from stepwell.dialects.arith import as_value
 from stepwell.dialects.vector_memory import TRANSFERS, accessed, has_minor_identity, transfer_read, transfer_write
 from stepwell.dialects.vector_reduce import is_masked
-from stepwell.ir import (
-    DYNAMIC,
-    Builder,
-    Context,
-    Declined,
-    MemRefType,
-    Operation,
-    Outcome,
-    Rewrite,
-    Type,
-    Value,
-    VectorType,
-    apply_rewrites,
-    register_pass,
-    rewrite,
-)
+from stepwell.ir import Builder, Context, Operation, Value, register_pass
 from stepwell.ir.affine import Affine, dim
 from stepwell.ir.definition import DEFINITIONS
-from stepwell.ir.types import row_major
+from stepwell.ir.rewriter import Declined, Outcome, Rewrite, apply_rewrites, rewrite
+from stepwell.ir.types import DYNAMIC, MemRefType, Type, VectorType, row_major
 from stepwell.passes.general.cse import gather_constants
 from stepwell.passes.vector.canonicalize import CAST_FOLDS, known_in_bounds
 

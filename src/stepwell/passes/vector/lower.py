@@ -7,20 +7,9 @@ from collections.abc import Iterator
 from stepwell.dialects import func, vector
 from stepwell.dialects.vector_reduce import masked_op
 from stepwell.errors import CompileError
-from stepwell.ir import (
-    Builder,
-    Context,
-    Dense,
-    Operation,
-    TensorType,
-    Type,
-    Value,
-    VectorType,
-    erase_dead,
-    register_pass,
-    symbols,
-)
+from stepwell.ir import Builder, Context, Dense, Operation, Value, erase_dead, register_pass, symbols
 from stepwell.ir.definition import UNREGISTERED
+from stepwell.ir.types import TensorType, Type, VectorType
 from stepwell.passes.vector import lower_memory, lower_values
 from stepwell.passes.vector.lower_blocks import is_ragged, pad_between_blocks
 from stepwell.passes.vector.masks import vector_unmask_transfers

@@ -11,11 +11,11 @@ from typing import Any
 from stepwell.builders.arrays import Array, apply, where
 from stepwell.ir import Block, Operation, Value, splat_of
 from stepwell.ir.types import integer_range
+from stepwell.passes.general.arithmetic import COMPARISONS
 from stepwell.passes.stablehlo.decompositions import decomposition
 
 _LONG = 128
 """Along a shorter axis, one pass with a row in each lane is as fast."""
-_RELATIONS = {name: getattr(operator, name.lower()) for name in ("EQ", "NE", "LT", "LE", "GT", "GE")}
 _LOGIC: dict[str, Callable[..., Any]] = {
     "stablehlo.and": operator.and_,
     "stablehlo.or": operator.or_,
@@ -34,8 +34,8 @@ def _try(body: Block, arguments: tuple[float, ...]) -> list[Any] | None:
             return operands
         if op.name == "stablehlo.compare" and op["compare_type"] != "TOTALORDER":
             if {x.position % 2 if x.block is body else None for x in op.operands} not in ({0}, {1}):
-                return None  # Only a value with a value, or a place with a place.
-            values[op.result] = _RELATIONS[op["comparison_direction"]](*operands)
+                return None  # A value may only be compared with a value, and an index with an index.
+            values[op.result] = COMPARISONS[op["comparison_direction"].lower()](*operands)
         elif op.name == "stablehlo.select" or (op.name in _LOGIC and op.result.type.element.width == 1):
             values[op.result] = _LOGIC[op.name](*operands)
         else:
@@ -46,7 +46,7 @@ def _try(body: Block, arguments: tuple[float, ...]) -> list[Any] | None:
 def _finds(body: Block, is_better: Callable[[float, float], bool], has_nan: bool) -> bool:
     """Whether a region keeps the first NaN, or else the first of the best values.
 
-    It can see only the order of its arguments, so one case of each order shows all that it does.
+    The region only compares its arguments, so trying one pair of each order covers all that it can do.
     """
     numbers = (1.0, 2.0, math.nan) if has_nan else (1.0, 2.0)
     for (best, value), place in itertools.product(itertools.product(numbers, repeat=2), (5, 6)):
@@ -58,9 +58,9 @@ def _finds(body: Block, is_better: Callable[[float, float], bool], has_nan: bool
 
 @decomposition("stablehlo.reduce")
 def find_extreme_then_its_place(op: Operation, *operands: Array) -> list[Array] | None:
-    """(best, place) = reduce(x, iota)  ->  best = max(x);  place = min(iota where x is best)
+    """(best, index) = reduce(x, iota)  ->  best = max(x);  index = min(iota where x == best)
 
-    It is for when only the place is wanted: which of two zeros or NaNs is best would depend on the order.
+    It applies only if `best` is unused, since max(x) may pick another zero or NaN than the original would.
     """
     if len(operands) != 4 or op.results[0].uses:
         return None
