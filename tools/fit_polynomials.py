@@ -1,6 +1,6 @@
 """Fits the polynomials of the maths functions, and writes src/stepwell/passes/math/coefficients.py.
 
-    python tools/fit_polynomials.py        # needs mpmath and ruff
+    python tools/fit_polynomials.py        # needs mpmath
 
 Each fit makes the largest relative error of the finished function as small as it can, by Lawson's reweighted least
 squares. Coefficients are rounded one at a time, lowest first, and the rest are fitted again to absorb the rounding.
@@ -8,8 +8,7 @@ squares. Coefficients are rounded one at a time, lowest first, and the rest are 
 
 from __future__ import annotations
 
-import subprocess
-import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ import numpy as np
 mp.mp.dps = 60
 OUTPUT = Path(__file__).parent.parent / "src/stepwell/passes/math/coefficients.py"
 POINTS = 400
+LINE_LENGTH = 120
 Function = Callable[[mp.mpf], mp.mpf]
 
 
@@ -159,6 +159,17 @@ def fit_denominator(fit: Fit, width: int, xs: np.ndarray, ys: np.ndarray, weight
     return [rounded(c, width) for c in denominator]
 
 
+def table_text(name: str, table: dict[int, tuple[float, ...]]) -> str:
+    """One line if that fits, or else each width's coefficients in filled lines."""
+    if len(line := f"{name}: Table = {table}") <= LINE_LENGTH:
+        return line
+    rows = (
+        textwrap.fill(f"{width}: {numbers},", LINE_LENGTH, initial_indent=" " * 4, subsequent_indent=" " * 9)
+        for width, numbers in table.items()
+    )
+    return "\n".join([f"{name}: Table = {{", *rows, "}  # fmt: skip"])
+
+
 def describe(fit: Fit) -> str:
     """The source text of one fit."""
     low, high = fit.interval
@@ -178,7 +189,7 @@ def describe(fit: Fit) -> str:
         errors.append(f"{float(max(abs(evaluate(coefficients, xs) / divisors - ys) * weights)):.1e}")
     comment = f"# {fit.meaning}, on [{low:.3g}, {high:.3g}]. Error {' and '.join(errors)}."
     print(fit.name, comment)
-    return "\n".join([comment, *(f"{name}: Table = {table}" for name, table in tables.items())])
+    return "\n".join([comment, *(table_text(name, table) for name, table in tables.items())])
 
 
 def main() -> None:
@@ -187,7 +198,6 @@ def main() -> None:
         "Table = dict[int, tuple[float, ...]]"
     )
     OUTPUT.write_text("\n\n".join([header, *map(describe, FITS)]) + "\n")
-    subprocess.run([sys.executable, "-m", "ruff", "format", OUTPUT], check=True)
 
 
 if __name__ == "__main__":
