@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.dialects.declarations import define_yield
+from stepwell.dialects.declarations import declaring, define_yield, verifies, with_attributes, with_syntax
 from stepwell.dialects.func import FUNCTION_ATTRIBUTES, parse_function, print_function
 from stepwell.dialects.vector import PROPERTIES, property_texts
 from stepwell.ir import Operation, Type, TypedInt, Value, kinds
@@ -94,29 +94,12 @@ def _verify_handles(op: Operation, values: Sequence[Value] | None = None) -> Non
             raise op.error(f'expects handles of type !transform.any_op or !transform.op<"...">, found {value.type}')
 
 
-def _verify_sequence(op: Operation) -> None:
-    type_, blocks = op["function_type"], op.regions[0].blocks
-    if len(blocks) != 1 or tuple(argument.type for argument in op.body.arguments) != type_.inputs:
-        raise op.error(f"expects one block, with the arguments of {type_}")
-    end = op.body.terminator
-    if end.name != "transform.yield" or tuple(operand.type for operand in end.operands) != type_.results:
-        raise op.error(f"must end by yielding the results of {type_}")
-    _verify_handles(op, op.body.arguments)
-
-
 def included(op: Operation) -> Operation:
     """The sequence that a `transform.include` runs."""
     sequence = op.lookup(op["target"], "transform.named_sequence")
     if sequence is None:
         raise op.error(f"names @{op['target']}, which is not a named sequence of this module")
     return sequence
-
-
-def _verify_include(op: Operation) -> None:
-    type_ = included(op)["function_type"]
-    if (len(op.operands), len(op.results)) != (len(type_.inputs), len(type_.results)):
-        raise op.error(f"does not have the type of @{op['target']}, which is {type_}")
-    _verify_handles(op)
 
 
 def _verify_sizes(op: Operation, name: str, least: int) -> None:
@@ -127,31 +110,12 @@ def _verify_sizes(op: Operation, name: str, least: int) -> None:
     _verify_handles(op)
 
 
-def _verify_tile(op: Operation) -> None:
-    _verify_sizes(op, "static_sizes", 0)
-    loops, order = sum(size != 0 for size in op["static_sizes"]), op["static_interchange"]
-    if len(op.results) != loops + 1:
-        raise op.error(f"makes {loops} loops, so it has {loops + 1} results, but {len(op.results)} are written")
-    if sorted(order) != list(range(len(order))):
-        raise op.error(f"expects its interchange to be a permutation, found {list(order)}")
-
-
-def _verify_parent(op: Operation) -> None:
-    if op["nth_parent"] < 1:
-        raise op.error(f"expects a positive nth_parent, found {op['nth_parent']}")
-    _verify_handles(op)
-
-
-def _verify_patterns(op: Operation) -> None:
-    for inner in op.walk()[1:]:
-        if inner.name.removeprefix("transform.apply_patterns.") not in PATTERN_SETS:
-            raise inner.error("is not a set of patterns")
-    _verify_handles(op)
-
-
 def _define(name: str, operands: str, results: str, syntax: str, **details: Any) -> None:
     details.setdefault("verify", _verify_handles)
     define(f"transform.{name}", operands, results, syntax=syntax, directives=_DIRECTIVES, **details)
+
+
+_verifies = declaring(_define, "verify")
 
 
 def _flags(*names: str) -> dict[str, AttributeKind]:
@@ -170,36 +134,47 @@ _CHILDREN_FLAGS = (
     "disable_transfer_permutation_map_lowering_patterns",
 )
 
-define(
-    "transform.named_sequence",
-    regions="body",
-    traits="isolated",
-    attributes=FUNCTION_ATTRIBUTES,
-    parse=parse_function,
-    print=print_function,
-    verify=_verify_sequence,
-)
+
+@verifies("transform.named_sequence", regions="body", traits="isolated", attributes=FUNCTION_ATTRIBUTES)
+@with_syntax(parse=parse_function, print=print_function)
+def _verify_sequence(op: Operation) -> None:
+    type_, blocks = op["function_type"], op.regions[0].blocks
+    if len(blocks) != 1 or tuple(argument.type for argument in op.body.arguments) != type_.inputs:
+        raise op.error(f"expects one block, with the arguments of {type_}")
+    end = op.body.terminator
+    if end.name != "transform.yield" or tuple(operand.type for operand in end.operands) != type_.results:
+        raise op.error(f"must end by yielding the results of {type_}")
+    _verify_handles(op, op.body.arguments)
+
+
 define_yield("transform.yield", _verify_handles)
-_define(
-    "include",
-    "operands*",
-    "results*",
-    "$target failures($failure_propagation_mode) ($operands) attr-dict : signature",
-    attributes={"target": kinds.SYMBOL, "failure_propagation_mode": _numbered("propagate", "suppress", first=1)},
-    verify=_verify_include,
+
+
+@_verifies("include", "operands*", "results*")
+@with_attributes(target=kinds.SYMBOL, failure_propagation_mode=_numbered("propagate", "suppress", first=1))
+@with_syntax("$target failures($failure_propagation_mode) ($operands) attr-dict : signature")
+def _verify_include(op: Operation) -> None:
+    type_ = included(op)["function_type"]
+    if (len(op.operands), len(op.results)) != (len(type_.inputs), len(type_.results)):
+        raise op.error(f"does not have the type of @{op['target']}, which is {type_}")
+    _verify_handles(op)
+
+
+@_verifies("get_parent_op", "target", "parent")
+@with_attributes(
+    **_flags("isolated_from_above", "allow_empty_results", "deduplicate"),
+    op_name=kinds.STRING.optional(),
+    nth_parent=kinds.I64.optional(1),
 )
-_define(
-    "get_parent_op",
-    "target",
-    "parent",
-    "$target &angled(isolated_from_above, allow_empty_results, op_name, deduplicate, nth_parent) attr-dict : signature",
-    attributes={
-        **_flags("isolated_from_above", "allow_empty_results", "deduplicate"),
-        "op_name": kinds.STRING.optional(),
-        "nth_parent": kinds.I64.optional(1),
-    },
-    verify=_verify_parent,
+@with_syntax(
+    "$target &angled(isolated_from_above, allow_empty_results, op_name, deduplicate, nth_parent) attr-dict : signature"
 )
+def _verify_parent(op: Operation) -> None:
+    if op["nth_parent"] < 1:
+        raise op.error(f"expects a positive nth_parent, found {op['nth_parent']}")
+    _verify_handles(op)
+
+
 _define("split_handle", "handle", "results*", "$handle attr-dict : signature")
 _define(
     "merge_handles",
@@ -218,16 +193,18 @@ _define(
 )
 _define("apply_cse", "target", "", "to $target attr-dict : type($target)")
 _define("apply_dce", "target", "", "to $target attr-dict : type($target)")
-_define(
-    "apply_patterns",
-    "target",
-    "",
-    "to $target $patterns &words(apply_cse) attr-dict : type($target)",
-    regions="patterns",
-    traits="no_terminator",
-    attributes=_flags("apply_cse"),
-    verify=_verify_patterns,
-)
+
+
+@_verifies("apply_patterns", "target", "", regions="patterns", traits="no_terminator")
+@with_attributes(apply_cse=kinds.FLAG)
+@with_syntax("to $target $patterns &words(apply_cse) attr-dict : type($target)")
+def _verify_patterns(op: Operation) -> None:
+    for inner in op.walk()[1:]:
+        if inner.name.removeprefix("transform.apply_patterns.") not in PATTERN_SETS:
+            raise inner.error("is not a set of patterns")
+    _verify_handles(op)
+
+
 for _name in PATTERN_SETS:
     _define(f"apply_patterns.{_name}", "", "", "attr-dict")
 
@@ -246,14 +223,26 @@ _define(
 )
 _define("structured.specialize", "target", "transformed", "$target attr-dict : signature")
 _define("structured.generalize", "target", "transformed", "$target attr-dict : signature")
-_define(
+
+
+@_verifies(
     "structured.tile_using_for",
     "target dynamic_sizes* interchange* packed_tile_sizes? packed_interchange?",
     "tiled_linalg_op loops*",
-    "$target &tile_sizes(static_sizes, scalable_sizes) {?interchange = $static_interchange?} attr-dict : signature",
-    attributes={"static_sizes": _SIZES, "scalable_sizes": _SCALABLE, "static_interchange": _SIZES},
-    verify=_verify_tile,
 )
+@with_attributes(static_sizes=_SIZES, scalable_sizes=_SCALABLE, static_interchange=_SIZES)
+@with_syntax(
+    "$target &tile_sizes(static_sizes, scalable_sizes) {?interchange = $static_interchange?} attr-dict : signature"
+)
+def _verify_tile(op: Operation) -> None:
+    _verify_sizes(op, "static_sizes", 0)
+    loops, order = sum(size != 0 for size in op["static_sizes"]), op["static_interchange"]
+    if len(op.results) != loops + 1:
+        raise op.error(f"makes {loops} loops, so it has {loops + 1} results, but {len(op.results)} are written")
+    if sorted(order) != list(range(len(order))):
+        raise op.error(f"expects its interchange to be a permutation, found {list(order)}")
+
+
 _define(
     "structured.vectorize",
     "target",

@@ -10,21 +10,30 @@ import numpy as np
 from stepwell.errors import RunError
 from stepwell.ir import Block, Operation
 from stepwell.reference import numbers
-from stepwell.reference.machine import Machine, meaning, uniform
+from stepwell.reference.machine import Machine, Meaning, meaning, meanings, uniform
 from stepwell.reference.numbers import Array
 from stepwell.reference.tensor import mixed, slices
 
 Jump = tuple[Block, list[Any]]
 
 
+_EXPRESSIONS: dict[str, Meaning] = {
+    "stablehlo.composite": lambda m, op, *operands: m.call(op["decomposition"], operands),
+    "stablehlo.tuple": lambda m, op, *operands: operands,
+    "stablehlo.get_tuple_element": lambda m, op, members: members[op["index"]],
+    "stablehlo.after_all stablehlo.create_token": lambda m, op, *tokens: np.zeros(0, bool),
+    "stablehlo.partition_id stablehlo.replica_id": lambda m, op: np.zeros((), op.result.type.dtype),
+    "stablehlo.case": lambda m, op, index: m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1]),
+    "scf.execute_region sdy.named_computation": lambda m, op, *operands: m.region(op.regions[0], operands),
+    "cf.br": lambda m, op, *operands: (op.successors[0], list(operands)),
+    "cf.cond_br": lambda m, op, condition, *operands: _jump(op, 0 if condition else 1, operands),
+}
+meanings(_EXPRESSIONS)
+
+
 @meaning("func.call", lanewise=True)
 def _call(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return m.call(op["callee"], operands)
-
-
-@meaning("stablehlo.composite")
-def _composite(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    return m.call(op["decomposition"], operands)
 
 
 @meaning("stablehlo.optimization_barrier stepwell.optimization_barrier")
@@ -33,46 +42,16 @@ def _identity(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return list(operands)
 
 
-@meaning("stablehlo.tuple")
-def _tuple(m: Machine, op: Operation, *operands: Any) -> tuple[Any, ...]:
-    return operands
-
-
-@meaning("stablehlo.get_tuple_element")
-def _get_tuple_element(m: Machine, op: Operation, members: tuple[Any, ...]) -> Any:
-    return members[op["index"]]
-
-
-@meaning("stablehlo.after_all stablehlo.create_token")
-def _token(m: Machine, op: Operation, *tokens: Array) -> Array:
-    return np.zeros(0, bool)
-
-
-@meaning("stablehlo.partition_id stablehlo.replica_id")
-def _process_id(m: Machine, op: Operation) -> Array:
-    return np.zeros((), op.result.type.dtype)
-
-
 @meaning("stablehlo.if scf.if", lanewise=True)
 def _if(m: Machine, op: Operation, condition: Array) -> list[Any]:
     region = op.regions[0 if uniform(condition) else 1]
     return m.region(region) if region.blocks else []
 
 
-@meaning("stablehlo.case")
-def _case(m: Machine, op: Operation, index: Array) -> list[Any]:
-    return m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1])
-
-
 @meaning("scf.index_switch")
 def _index_switch(m: Machine, op: Operation, index: Array) -> list[Any]:
     cases = list(op["cases"])
     return m.region(op.regions[cases.index(index) + 1 if index in cases else 0])
-
-
-@meaning("scf.execute_region sdy.named_computation")
-def _execute_region(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    return m.region(op.regions[0], operands)
 
 
 @meaning("stablehlo.while")
@@ -123,16 +102,6 @@ def _forall(m: Machine, op: Operation, *operands: Any) -> list[Any]:
             window = slices(m, insert, result.shape)
             result[window] = m.values[insert.operand("source")].reshape(result[window].shape)
     return list(results.values())
-
-
-@meaning("cf.br")
-def _branch(m: Machine, op: Operation, *operands: Any) -> Jump:
-    return op.successors[0], list(operands)
-
-
-@meaning("cf.cond_br")
-def _conditional_branch(m: Machine, op: Operation, condition: Array, *operands: Any) -> Jump:
-    return _jump(op, 0 if condition else 1, operands)
 
 
 @meaning("cf.switch")

@@ -8,7 +8,7 @@ that it would have run. Ops that allow this are marked `lanewise`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,6 +32,12 @@ def meaning(names: str, lanewise: bool = False) -> Callable[[_Meaning], _Meaning
         return function
 
     return register
+
+
+def meanings(table: Mapping[str, Meaning]) -> None:
+    """Define the ops whose meaning is one expression. A key may name several."""
+    for names, function in table.items():
+        meaning(names)(function)
 
 
 class Divergent(Exception):

@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwell.ir import DYNAMIC, Operation, Type
 from stepwell.reference import numbers
-from stepwell.reference.machine import Machine, meaning
+from stepwell.reference.machine import Machine, Meaning, meaning, meanings
 from stepwell.reference.numbers import Array, widen
 
 _FAR = 1 << 62
@@ -40,6 +40,18 @@ def pad(x: Array, value: Array, edges: Sequence[Sequence[int]], interior: Sequen
     return result
 
 
+_EXPRESSIONS: dict[str, Meaning] = {
+    "stablehlo.broadcast": lambda m, op, x: np.broadcast_to(x, (*op["broadcast_sizes"], *x.shape)),
+    "stablehlo.transpose": lambda m, op, x: x.transpose(op["permutation"]),
+    "stablehlo.reverse": lambda m, op, x: np.flip(x, op["dimensions"]) if x.ndim else x,
+    "stablehlo.concatenate": lambda m, op, *parts: np.concatenate(parts, op["dimension"]),
+    "stablehlo.dynamic_slice": lambda m, op, x, *starts: x[_clamped_window(op, x, op["slice_sizes"], starts)],
+    "stablehlo.get_dimension_size": lambda m, op, x: np.asarray(x.shape[op["dimension"]], op.result.type.dtype),
+    "chlo.top_k": lambda m, op, x: top_k(op, x, op["k"]),
+}
+meanings(_EXPRESSIONS)
+
+
 @meaning("stablehlo.constant chlo.constant sdy.constant", lanewise=True)
 def _constant(m: Machine, op: Operation) -> Array:
     return m.rounding.hold(op["value"].array, op.result.type)
@@ -65,29 +77,9 @@ def _broadcast_in_dim(m: Machine, op: Operation, x: Array, given: Array | None =
     return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(axes)), missing), shape)
 
 
-@meaning("stablehlo.broadcast")
-def _broadcast(m: Machine, op: Operation, x: Array) -> Array:
-    return np.broadcast_to(x, (*op["broadcast_sizes"], *x.shape))
-
-
 @meaning("stablehlo.reshape stablehlo.dynamic_reshape")
 def _reshape(m: Machine, op: Operation, x: Array, given: Array | None = None) -> Array:
     return x.reshape(op.result.shape if given is None else sizes(given))
-
-
-@meaning("stablehlo.transpose")
-def _transpose(m: Machine, op: Operation, x: Array) -> Array:
-    return x.transpose(op["permutation"])
-
-
-@meaning("stablehlo.reverse")
-def _reverse(m: Machine, op: Operation, x: Array) -> Array:
-    return np.flip(x, op["dimensions"]) if x.ndim else x
-
-
-@meaning("stablehlo.concatenate")
-def _concatenate(m: Machine, op: Operation, *parts: Array) -> Array:
-    return np.concatenate(parts, op["dimension"])
 
 
 @meaning("stablehlo.slice stablehlo.real_dynamic_slice")
@@ -102,11 +94,6 @@ def _clamped_window(op: Operation, x: Array, shape: Sequence[int], starts: Seque
         for start, size, limit in zip(starts, shape, x.shape, strict=True)
     ]
     return tuple(slice(first, first + size) for first, size in zip(firsts, shape, strict=True))
-
-
-@meaning("stablehlo.dynamic_slice")
-def _dynamic_slice(m: Machine, op: Operation, x: Array, *starts: Array) -> Array:
-    return x[_clamped_window(op, x, op["slice_sizes"], starts)]
 
 
 @meaning("stablehlo.dynamic_update_slice")
@@ -176,20 +163,10 @@ def _torch_index_select(m: Machine, op: Operation, x: Array, index: Array) -> Ar
     return result
 
 
-@meaning("stablehlo.get_dimension_size")
-def _get_dimension_size(m: Machine, op: Operation, x: Array) -> Array:
-    return np.asarray(x.shape[op["dimension"]], op.result.type.dtype)
-
-
 @meaning("stablehlo.set_dimension_size")
 def _set_dimension_size(m: Machine, op: Operation, x: Array, size: Array) -> Array:
     axis = op["dimension"]
     return np.take(x, np.arange(int(size)), axis) if op.result.shape[axis] == DYNAMIC else x
-
-
-@meaning("chlo.top_k")
-def _top_k(m: Machine, op: Operation, x: Array) -> list[Array]:
-    return top_k(op, x, op["k"])
 
 
 def top_k(op: Operation, x: Array, k: int) -> list[Array]:

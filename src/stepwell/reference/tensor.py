@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwell.ir import DYNAMIC, Operation, Type
 from stepwell.reference import numbers
-from stepwell.reference.machine import Machine, meaning
+from stepwell.reference.machine import Machine, Meaning, meaning, meanings
 from stepwell.reference.numbers import Array
 
 
@@ -61,6 +61,18 @@ def collapsed_shape(op: Operation, shape: Sequence[int]) -> list[int]:
     return [int(np.prod([shape[axis] for axis in group])) for group in op["reassociation"]]
 
 
+_EXPRESSIONS: dict[str, Meaning] = {
+    "tensor.collapse_shape": lambda m, op, x: x.reshape(collapsed_shape(op, x.shape)),
+    "tensor.expand_shape": lambda m, op, x, *_: x.reshape(mixed(m, op, "static_output_shape", "output_shape")),
+    "tensor.reshape": lambda m, op, x, shape: x.reshape(shape),
+    "tensor.bitcast": lambda m, op, x: numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(x.shape),
+    "tensor.splat": lambda m, op, scalar, *sizes: np.broadcast_to(scalar, filled_shape(op.result.type, sizes)),
+    "tensor.concat": lambda m, op, *parts: np.concatenate(parts, op["dim"]),
+    "tensor.generate": lambda m, op, *sizes: _generated(m, op, filled_shape(op.result.type, sizes)),
+}
+meanings(_EXPRESSIONS)
+
+
 @meaning("tensor.empty")
 def _empty(m: Machine, op: Operation, *sizes: Array) -> Array:
     return np.broadcast_to(numbers.undefined((), op.result.type), filled_shape(op.result.type, sizes))
@@ -93,31 +105,11 @@ def _insert_slice(m: Machine, op: Operation, part: Array, x: Array, *_: Array) -
     return result
 
 
-@meaning("tensor.collapse_shape")
-def _collapse_shape(m: Machine, op: Operation, x: Array) -> Array:
-    return x.reshape(collapsed_shape(op, x.shape))
-
-
-@meaning("tensor.expand_shape")
-def _expand_shape(m: Machine, op: Operation, x: Array, *_: Array) -> Array:
-    return x.reshape(mixed(m, op, "static_output_shape", "output_shape"))
-
-
-@meaning("tensor.reshape")
-def _reshape(m: Machine, op: Operation, x: Array, shape: Array) -> Array:
-    return x.reshape(shape)
-
-
 @meaning("tensor.cast memref.cast")
 def _cast(m: Machine, op: Operation, x: Array) -> Array:
     if any(size not in (DYNAMIC, found) for size, found in zip(op.result.shape, x.shape, strict=True)):
         raise ValueError(f"the shape {list(x.shape)} is not that of {op.result.type}")
     return x
-
-
-@meaning("tensor.bitcast")
-def _bitcast(m: Machine, op: Operation, x: Array) -> Array:
-    return numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(x.shape)
 
 
 @meaning("tensor.dim memref.dim", lanewise=True)
@@ -135,23 +127,8 @@ def _from_elements(m: Machine, op: Operation, *elements: Array) -> Array:
     return np.array(elements, op.result.type.dtype).reshape(op.result.shape)
 
 
-@meaning("tensor.splat")
-def _splat(m: Machine, op: Operation, scalar: Array, *sizes: Array) -> Array:
-    return np.broadcast_to(scalar, filled_shape(op.result.type, sizes))
-
-
-@meaning("tensor.concat")
-def _concat(m: Machine, op: Operation, *parts: Array) -> Array:
-    return np.concatenate(parts, op["dim"])
-
-
 def _generated(m: Machine, op: Operation, shape: Sequence[int]) -> Array:
     return m.lanes(op.regions[0], np.indices(shape, sparse=True), tuple(shape))[0]
-
-
-@meaning("tensor.generate")
-def _generate(m: Machine, op: Operation, *sizes: Array) -> Array:
-    return _generated(m, op, filled_shape(op.result.type, sizes))
 
 
 @meaning("tensor.pad")

@@ -12,7 +12,7 @@ from stepwell.dialects.vector_reduce import combiner, neutral
 from stepwell.ir import Operation, Type
 from stepwell.reference import functions, numbers
 from stepwell.reference.arith import binary
-from stepwell.reference.machine import Machine, meaning
+from stepwell.reference.machine import Machine, Meaning, meaning, meanings
 from stepwell.reference.memref import View
 from stepwell.reference.numbers import Array, narrow, widen
 from stepwell.reference.tensor import check_bounds, mixed
@@ -20,24 +20,24 @@ from stepwell.reference.tensor import check_bounds, mixed
 # Making and moving lanes.
 
 
-@meaning("vector.broadcast vector.splat")
-def _broadcast(m: Machine, op: Operation, x: Array) -> Array:
-    return np.broadcast_to(x, m.shape(op.result.type))
-
-
-@meaning("vector.shape_cast")
-def _shape_cast(m: Machine, op: Operation, x: Array) -> Array:
-    return x.reshape(m.shape(op.result.type))
+_EXPRESSIONS: dict[str, Meaning] = {
+    "vector.broadcast vector.splat": lambda m, op, x: np.broadcast_to(x, m.shape(op.result.type)),
+    "vector.shape_cast": lambda m, op, x: x.reshape(m.shape(op.result.type)),
+    "vector.transpose": lambda m, op, x: x.transpose(op["permutation"]),
+    "vector.extract_strided_slice": lambda m, op, x: x[_box(op["offsets"], m.shape(op.result.type))],
+    "vector.scalable.insert": lambda m, op, part, x: _replaced(x, _scalable_part(m, op, op.operands[0].type), part),
+    "vector.interleave": lambda m, op, x, y: np.stack([x, y], -1).reshape(m.shape(op.result.type)),
+    "vector.deinterleave": lambda m, op, x: [x[..., 0::2], x[..., 1::2]],
+    "vector.to_elements": lambda m, op, x: list(x.ravel()),
+    "vector.step": lambda m, op: narrow(np.arange(m.shape(op.result.type)[0]), op.result.type),
+    "vector.multi_reduction": lambda m, op, x, initial: _combine(m, op, x, sorted(op["reduction_dims"]), initial),
+}
+meanings(_EXPRESSIONS)
 
 
 @meaning("vector.bitcast")
 def _bitcast(m: Machine, op: Operation, x: Array) -> Array:
     return numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(m.shape(op.result.type))
-
-
-@meaning("vector.transpose")
-def _transpose(m: Machine, op: Operation, x: Array) -> Array:
-    return x.transpose(op["permutation"])
 
 
 def _position(m: Machine, op: Operation, x: Array) -> tuple[int, ...] | None:
@@ -70,11 +70,6 @@ def _box(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
     return tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=False))
 
 
-@meaning("vector.extract_strided_slice")
-def _extract_strided_slice(m: Machine, op: Operation, x: Array) -> Array:
-    return x[_box(op["offsets"], m.shape(op.result.type))]
-
-
 @meaning("vector.insert_strided_slice")
 def _insert_strided_slice(m: Machine, op: Operation, part: Array, x: Array) -> Array:
     return _replaced(x, _box(op["offsets"], (1,) * (x.ndim - part.ndim) + part.shape), part)
@@ -91,35 +86,10 @@ def _scalable_extract(m: Machine, op: Operation, x: Array) -> Array:
     return x[_scalable_part(m, op, op.result.type)].reshape(m.shape(op.result.type))
 
 
-@meaning("vector.scalable.insert")
-def _scalable_insert(m: Machine, op: Operation, part: Array, x: Array) -> Array:
-    return _replaced(x, _scalable_part(m, op, op.operands[0].type), part)
-
-
 @meaning("vector.shuffle")
 def _shuffle(m: Machine, op: Operation, x: Array, y: Array) -> Array:
     poison = numbers.undefined((1, *x.shape[1:]), op.result.type)  # POISON is -1, the last row.
     return np.concatenate([np.atleast_1d(x), np.atleast_1d(y), poison])[list(op["mask"])]
-
-
-@meaning("vector.interleave")
-def _interleave(m: Machine, op: Operation, x: Array, y: Array) -> Array:
-    return np.stack([x, y], -1).reshape(m.shape(op.result.type))
-
-
-@meaning("vector.deinterleave")
-def _deinterleave(m: Machine, op: Operation, x: Array) -> list[Array]:
-    return [x[..., 0::2], x[..., 1::2]]
-
-
-@meaning("vector.to_elements")
-def _to_elements(m: Machine, op: Operation, x: Array) -> list[Array]:
-    return list(x.ravel())
-
-
-@meaning("vector.step")
-def _step(m: Machine, op: Operation) -> Array:
-    return narrow(np.arange(m.shape(op.result.type)[0]), op.result.type)
 
 
 @meaning("vector.vscale", lanewise=True)
@@ -164,11 +134,6 @@ def _reduction(m: Machine, op: Operation, x: Array, initial: Array | None = None
     if initial is None and m.mask is not None and not m.mask.any():
         return numbers.cast(neutral(op["kind"], type_), type_)
     return _combine(m, op, np.atleast_1d(x), [0], initial)
-
-
-@meaning("vector.multi_reduction")
-def _multi_reduction(m: Machine, op: Operation, x: Array, initial: Array) -> Array:
-    return _combine(m, op, x, sorted(op["reduction_dims"]), initial)
 
 
 @meaning("vector.contract")

@@ -95,15 +95,11 @@ def aliased_tensors(op: Operation) -> dict[int, int]:
 
 
 define("stablehlo.return", "results*", traits="terminator", syntax="$operands attr-dict {?: type($operands)?}")
-declare(
-    "if",
-    "pred",
-    "results*",
-    regions="true_branch false_branch",
-    tensors=False,
-    infer=lambda op: _branches(op, _PREDICATE, "C1", "C2"),
-    result="C3",
-)
+
+
+@infers("if", "pred", "results*", regions="true_branch false_branch", tensors=False, result="C3")
+def _if(op: Operation) -> list[Type]:
+    return _branches(op, _PREDICATE, "C1", "C2")
 
 
 @infers("case", "index", "results*", regions="branches*", tensors=False, result="C4")

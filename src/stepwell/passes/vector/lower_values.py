@@ -10,6 +10,7 @@ import numpy as np
 
 from stepwell.builders.indices import index_value
 from stepwell.dialects import scf, vector
+from stepwell.dialects.arith import convert
 from stepwell.dialects.vector_reduce import combiner, iteration_space, neutral
 from stepwell.ir import Builder, MemRefType, Operation, Type, Value, VectorType
 from stepwell.ir.types import f32, f64, i1, index, row_major
@@ -156,18 +157,12 @@ def _select(b: Builder, mask: Value | None, chosen: Value, otherwise: Value) -> 
     return chosen if mask is None else b.value("arith.select", [mask, chosen, otherwise])
 
 
-def _widen(b: Builder, value: Value, element: Type) -> Value:
-    if value.type.element is element:
-        return value
-    return b.value("arith.extf" if element.is_float else "arith.extsi", [value], value.type.with_element(element))
-
-
 def _reduce(b: Builder, kind: str, source: Value, axes: Sequence[int], acc: Value | None, mask: Value | None) -> Value:
     """Combine the lanes along `axes`, halving their number at each step. Narrow floats are combined in f32."""
     element = source.type.element
     wide = f32 if element.is_float and element is not f64 else element
-    source = _widen(b, source, wide)
-    acc = acc and _widen(b, acc, wide)
+    source = convert(b, source, wide)
+    acc = acc and convert(b, acc, wide)
     if mask is not None:
         source = _select(b, mask, source, b.constant(neutral(kind, wide), source.type))
     if acc is None or not isinstance(acc.type, VectorType):
@@ -183,7 +178,7 @@ def _reduce(b: Builder, kind: str, source: Value, axes: Sequence[int], acc: Valu
             if half:
                 source = _combine(b, kind, take(b, source, rows[:half]), take(b, source, rows[half : 2 * half]))
             rows = lanes(source)[:half]
-    return total if wide is element else b.value("arith.truncf", [total], total.type.with_element(element))
+    return convert(b, total, element)
 
 
 def _reduction(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value] | None:
@@ -260,7 +255,7 @@ def _contract(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value]:
         spread = np.broadcast_to(lanes(value)[tuple(grid[loop] for loop in loops)], sizes)
         return spread.transpose(order).reshape(-1, *acc.shape)
 
-    lhs, rhs = _widen(b, lhs, element), _widen(b, rhs, element)
+    lhs, rhs = convert(b, lhs, element), convert(b, rhs, element)
     if math.prod(sizes) > _MOST_UNROLLED_PRODUCTS and acc.type.size > 1:
         return [_contract_in_loops(op, b, [lhs, rhs, acc, *([mask] if mask else [])])]
     left, right = (steps(x, map_.positions) for x, map_ in zip((lhs, rhs), op["indexing_maps"], strict=False))
