@@ -95,7 +95,9 @@ def iree_compile(text: str, flags: tuple[str, ...], output: Path) -> None:
     command = [iree_tool("iree-compile"), "-", *IREE_FLAGS, *flags, "-o", str(output)]
     done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"iree-compile failed: {done.stderr[:300].decode(errors='replace')}")
+        report = done.stderr.decode(errors="replace")
+        first_error = re.search(r"error: (.*)", report)  # The lines after it list the IR.
+        raise RuntimeError(f"iree-compile failed: {first_error[1].rstrip(': ') if first_error else report}")
 
 
 def iree_cached(text: str, bound: list[np.ndarray], flags: tuple[str, ...]) -> Path:

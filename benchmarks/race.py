@@ -71,7 +71,7 @@ def race(name: str, names: tuple[str, ...], rounds: int) -> dict:
             runner = prepare()
             error = program.error(runner.results(runner.call()))
         except Exception as failure:  # A peer may raise anything, and the other engines should still run.
-            failures.append({"engine": engine, "setting": setting, "reason": str(failure).strip().split("\n")[0][:200]})
+            failures.append({"engine": engine, "setting": setting, "reason": str(failure).strip().split("\n")[0]})
             continue
         if error <= program.tolerance:
             entrants.append(Entrant(engine, setting, runner, error))
