@@ -349,3 +349,22 @@ def test_bind_takes_the_trees_that_jax_does():
 def test_what_llvm_cannot_take_never_reaches_it(reader, type_):
     text = samples.function(f"%x: {type_}", type_, f"return %x : {type_}")
     assert command(*reader.split(), "-", stdin=text, status=1).startswith("error: <stdin>:1:1: ")
+
+
+@pytest.mark.parametrize(
+    "attribute",
+    ['tf.aliasing_output = "x"', "stepwell.abi.output = -1", "stepwell.abi.result", "stepwell.abi.encoding = 3"],
+)
+def test_a_malformed_abi_attribute_is_an_error(attribute):
+    with pytest.raises(stepwell.StepwellError, match=attribute.split()[0]):
+        stepwell.compile(
+            f"func.func @main(%a: tensor<f32> {{{attribute}}}) -> tensor<f32> {{ return %a : tensor<f32> }}"
+        )
+
+
+@pytest.mark.parametrize(("redirect", "message"), [("add.mlir >/dev/full", "No space"), ("- <&-", "<stdin> is empty")])
+def test_unusable_standard_streams_are_errors(redirect, message):
+    done = subprocess.run(f"'{sys.executable}' -m stepwell opt {redirect}", shell=True, capture_output=True, text=True)
+    assert done.returncode
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr

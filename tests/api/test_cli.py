@@ -24,6 +24,7 @@ W0, W1, X, EXPECTED = samples.mlp_arrays()
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("add.mlir").write_text(samples.add("2x2xf32"))
+    Path("pair.mlir").write_text(samples.add("2xf32"))
     Path("mlp.mlir").write_text(samples.mlp())
     Path("bad.mlir").write_text(samples.add("2x2xf32").replace("%x, %y :", "%x, %z :"))
     np.savez("w.npz", **{"layers.0.w": W0, "out": W1})
@@ -166,3 +167,28 @@ def test_a_long_compile_shows_its_progress_on_a_terminal():
             shown += terminal.read(1000)
     assert b"compiling <text>" in shown
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+
+
+def test_standard_input_can_be_a_saved_module():
+    stepwell("compile", "pair.mlir", "-o", "add.swm")
+    assert (
+        stepwell("run", "-", "--input=2xf32=1,2", "--input=2xf32=1", stdin=Path("add.swm").read_bytes())
+        == "2xf32=2 3\n"
+    )
+
+
+def test_a_npy_file_holds_several_arrays():
+    stepwell("run", "pair.mlir", "--input=2xf32=1,2", "--input=2xf32", "--output=@both.npy")
+    stepwell("run", "pair.mlir", "--input=2xf32=10", "--input=2xf32", "--output=+both.npy")
+    assert stepwell("run", "pair.mlir", "--input=*both.npy") == "2xf32=11 12\n"
+    assert stepwell("run", "pair.mlir", "--input=@both.npy", "--input=+both.npy") == "2xf32=11 12\n"
+    assert stepwell("run", "pair.mlir", "--input=@both.npy", "--input=@both.npy") == "2xf32=2 4\n"
+    assert "no more arrays" in stepwell("run", "pair.mlir", "--input=*both.npy", "--input=+both.npy", status=1)
+
+
+def test_run_shows_the_memrefs_of_a_function_without_results():
+    text = """func.func @main(%a: memref<?xf32>, %b: memref<?xf32>) {
+      linalg.copy ins(%a : memref<?xf32>) outs(%b : memref<?xf32>)
+      return
+    }"""
+    assert stepwell("run", "-", "--input=2xf32=1,2", "--input=2xf32", stdin=text) == "2xf32=1 2\n"

@@ -1,6 +1,7 @@
 """Sources, options, bound weights, dynamic shapes and limits."""
 
 import codecs
+import copy
 import gzip
 import pickle
 import zipfile
@@ -267,3 +268,29 @@ def test_the_limit_on_the_arena():
   return %4 : tensor<f32>"""
     with pytest.raises(CompileError, match="for its temporaries, which is beyond the limit"):
         stepwell.compile(samples.function("%x: tensor<f32>", "tensor<f32>", body))
+
+
+def test_names_may_be_in_any_alphabet():
+    text = """
+    !тип = tensor<2xf32>
+    func.func @größe(%重み: !тип, %é: !тип) -> !тип {
+      cf.br ^après
+    ^après:
+      %σ = stablehlo.add %重み, %é : !тип
+      return %σ : !тип
+    }"""
+    x = np.float32([1, 2])
+    module = stepwell.compile(text, bind={"重み": x})
+    assert_array_equal(module["größe"](x), 2 * x)
+    assert module.ir("stablehlo").isascii()
+
+
+def test_a_module_lists_its_functions_and_refuses_to_be_copied(tmp_path):
+    module = stepwell.compile(ADD)
+    assert list(module) == ["main"]
+    assert "other" not in module
+    for copier in (pickle.dumps, copy.copy, copy.deepcopy):
+        with pytest.raises(stepwell.StepwellError, match="save"):
+            copier(module)
+    with pytest.raises(stepwell.StepwellError, match="stepwell compile"):
+        module.save(tmp_path / "add.so")

@@ -118,3 +118,14 @@ def test_only_known_misses_are_forgiven(tmp_path, listed, exit_code):
     (tmp_path / "known.txt").write_text(f"# A comment.\n{listed}\n")
     result = CliRunner().invoke(command, ["--reference", "--known-misses", str(tmp_path / "known.txt"), str(tmp_path)])
     assert (result.exit_code, "1 failed" in result.output) == (exit_code, True)
+
+
+def test_standard_input_can_be_checked():
+    text = """func.func @t() {
+      %0 = stablehlo.constant dense<1> : tensor<i32>
+      check.expect_eq_const %0, dense<2> : tensor<i32>
+      return
+    }"""
+    result = CliRunner().invoke(command, ["--reference", "-"], input=text, catch_exceptions=False)
+    assert result.exit_code == 1
+    assert "0 of 1 files passed" in result.output

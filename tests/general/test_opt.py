@@ -11,6 +11,14 @@ from stepwell.ir import Pass
 from stepwell.ir.passes import PASSES
 
 GOOD = "func.func @f(%x: i8) -> i8 {\n  %0 = arith.andi %x, %x : i8\n  return %0 : i8\n}\n"
+TWICE = """
+func.func @f(%a: i32) -> i32 {
+  %x = arith.muli %a, %a : i32
+  %y = arith.muli %a, %a : i32
+  %z = arith.subi %x, %y : i32
+  return %z : i32
+}
+"""
 
 
 def run(*arguments, text=GOOD):
@@ -55,3 +63,26 @@ def test_the_docs_list_every_pass():
     listed = re.findall(r"^(\S+) ", CliRunner().invoke(main, ["opt", "--list-passes"]).stdout, re.MULTILINE)
     page = (Path(__file__).parents[2] / "docs" / "passes.md").read_text()
     assert sorted(re.findall(r"^\| `([a-z][\w-]*)` \|", page, re.MULTILINE)) == listed == list(opt.registry())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-", "--passes=cse", "--passes=canonicalize"],
+        ["--cse", "-canonicalize"],
+        ["--allow-unregistered-dialect", "--cse", "--passes", "canonicalize"],
+    ],
+)
+def test_opt_runs_every_pass_that_is_named(words):
+    result = CliRunner().invoke(main, ["opt", *words], input=TWICE, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert result.output == run("--passes=cse,canonicalize", text=TWICE).output
+    assert "muli" not in result.output
+
+
+def test_opt_writes_a_file_only_if_every_part_passes(tmp_path):
+    out = tmp_path / "out.mlir"
+    result = run("--split-input-file", "-o", str(out), text=f"{TWICE}  // -----\n{TWICE}")
+    assert (result.exit_code, result.output) == (0, "")
+    assert run("--split-input-file", "-o", str(out), text=f"{TWICE}// -----\nwrong").exit_code == 1
+    assert out.read_text().count("func.func") == 2

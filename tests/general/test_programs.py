@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from trials import assert_same, random_values
 
 import stepwell
@@ -165,3 +166,12 @@ def test_a_check_inside_a_linalg_body_stops_the_call():
     np.testing.assert_array_equal(module(x), 2 * x)
     with pytest.raises(stepwell.StepwellError, match="a negative element"):
         module(x - 1)
+
+
+def test_parallel_loops_run_natively():
+    text = Path(__file__).parents[1].joinpath("filecheck/general/parallel-loops.mlir").read_text()
+    m = np.arange(12, dtype=np.int32).reshape(3, 4)
+    module = stepwell.compile(text)
+    assert module["reduces"](m) == (m[:, ::2].sum(), 10)
+    module["stores"](m)
+    assert_array_equal(m[0], [0, 1, 4, 9])

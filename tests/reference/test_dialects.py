@@ -1,9 +1,12 @@
 """The reference on each dialect below StableHLO, against values that are worked out by hand or by NumPy."""
 
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+import samples
+from numpy.testing import assert_allclose, assert_array_equal
 
 import stepwell.dialects
 from stepwell import reference
@@ -201,3 +204,38 @@ def test_the_unsigned_nan_is_least_in_the_total_order(element):
     arguments = np.full(3, np.nan, dtype), np.array([-2, 0, np.nan], dtype)
     assert_array_equal(run(text, *arguments)[0], [True, True, False])
     assert_array_equal(stepwell.compile(text)(*arguments), [True, True, False])
+
+
+def test_interpret_takes_a_function_and_a_vscale():
+    text = f"""{samples.add("2xf32")}
+    func.func @scaled(%v: vector<2x[2]xi32>) -> (vector<2x[2]xi32>, index) {{
+      %w = arith.addi %v, %v : vector<2x[2]xi32>
+      %n = vector.vscale
+      return %w, %n : vector<2x[2]xi32>, index
+    }}"""
+    v = np.arange(12, dtype=np.int32).reshape(2, 6)
+    doubled, vscale = stepwell.interpret(text, v, function="scaled", vscale=3)
+    assert_array_equal(doubled, 2 * v)
+    assert vscale == 3
+    for options, message in [({"vscale": 2}, r"\(2, 4\)"), ({"vscale": 0}, "vscale"), ({"function": "no"}, "'scaled'")]:
+        with pytest.raises(stepwell.StepwellError, match=message):
+            stepwell.interpret(text, v, **{"function": "scaled"} | options)
+
+
+def test_interpret_reports_a_lack_of_memory():
+    type_ = "tensor<100000000x100000000xf32>"
+    text = f"func.func @main() -> {type_} {{ %0 = stablehlo.constant dense<1.0> : {type_}\n return %0 : {type_} }}"
+    with pytest.raises(stepwell.StepwellError, match="memory"):
+        reference.run(parse(text), [])
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "lgamma"])
+def test_the_reference_has_the_common_special_functions_without_scipy(name, monkeypatch):
+    type_ = "tensor<6xf64>"
+    text = (
+        f"func.func @main(%x: {type_}) -> {type_} {{ %y = chlo.{name} %x : {type_} -> {type_}\n return %y : {type_} }}"
+    )
+    x = np.array([-2.5, 0, 0.3, 7, np.inf, np.nan])
+    expected = stepwell.interpret(text, x)
+    monkeypatch.setitem(sys.modules, "scipy.special", None)
+    assert_allclose(stepwell.interpret(text, x), expected, rtol=1e-13)

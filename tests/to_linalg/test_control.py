@@ -5,6 +5,8 @@ import pytest
 from jax import lax
 from to_linalg.oracles import array, assert_matches_jax, assert_matches_reference
 
+import stepwell
+
 
 def test_scalar_loop_carries():
     def function(n):
@@ -76,3 +78,24 @@ def test_sampler():
         return drawn, jax.random.normal(keys[2], (33,)), jax.random.randint(keys[3], (5,), -3, 1000)
 
     assert_matches_jax(function, np.array(42, "uint32"), array((3, 50)), tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("test", "step"),
+    [
+        ("stablehlo.constant dense<true> : tensor<i1>", "%next"),
+        ("stablehlo.compare LT, %i, %a : (tensor<i32>, tensor<i32>) -> tensor<i1>", "%i"),
+    ],
+)
+def test_a_loop_that_cannot_end_is_not_folded_away(test, step):
+    text = f"""func.func @main(%x: tensor<i32>, %y: tensor<i32>) -> tensor<i32> {{
+      %r:2 = stablehlo.while(%a = %x, %i = %y) : tensor<i32>, tensor<i32> cond {{
+        %go = {test}
+        stablehlo.return %go : tensor<i1>
+      }} do {{
+        %next = stablehlo.add %i, %a : tensor<i32>
+        stablehlo.return %a, {step} : tensor<i32>, tensor<i32>
+      }}
+      return %r#0 : tensor<i32>
+    }}"""
+    assert "scf.while" in stepwell.compile(text).ir("vector")
