@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
-from stepwell.dialects.constraints import check_types
-from stepwell.dialects.declarations import verifies, with_attributes, with_syntax
-from stepwell.dialects.type_sets import COMPLEX
+from stepwell.dialects.constraints import check_same_shape, check_types
+from stepwell.dialects.declarations import like_operand, verifies, with_attributes, with_syntax
+from stepwell.dialects.type_sets import COMPLEX, NUMBERS, SIZED_INTEGERS
 from stepwell.ir import Operation, Type, kinds
 from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import AttributeKind, define
@@ -53,6 +53,29 @@ for _name in ("re", "im", "abs", "angle"):
 @with_syntax("$real, $imaginary attr-dict : type($complex)")
 def _verify_create(op: Operation) -> None:
     check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2)
+
+
+@verifies("complex.powi", "lhs rhs", "result", traits="pure elementwise", infer=like_operand(0))
+@with_attributes(**FASTMATH)
+@with_syntax("$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($result), type($rhs)")
+def _verify_integer_power(op: Operation) -> None:
+    base, exponent = (operand.type for operand in op.operands)
+    COMPLEX.check(op, base)
+    SIZED_INTEGERS.check(op, exponent)
+    check_same_shape(op, base, exponent)
+    check_types(op, "its result", op.results, [base])
+
+
+@verifies("complex.bitcast", "operand", "result", traits="pure")
+@with_syntax("$operand attr-dict : type($operand) to type($result)")
+def _verify_bitcast(op: Operation) -> None:
+    before, after = op.operands[0].type, op.result.type
+    pair, plain = (before, after) if COMPLEX.holds(before) else (after, before)
+    if before is not after:
+        NUMBERS.check(op, plain)
+        check_same_shape(op, before, after)
+        if plain.width != 2 * _part(op, pair).width:
+            raise op.error(f"expects types of one width, found {before} and {after}")
 
 
 def _pair(value: Any) -> tuple[float, float]:

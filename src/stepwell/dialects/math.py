@@ -31,3 +31,11 @@ def _verify_integer_power(op: Operation) -> None:
     INTEGERS.check(op, exponent)
     check_same_shape(op, base, exponent)
     check_types(op, "its result", op.results, [base])
+
+
+@verifies("math.sincos", "operand", "sin cos", traits="pure elementwise", infer=lambda op: [op.operands[0].type] * 2)
+@with_attributes(**FASTMATH)
+@with_syntax("$operand {?fastmath$fastmath?} attr-dict : type($operand)", result_name=lambda _: ["sin", "cos"])
+def _verify_sincos(op: Operation) -> None:
+    FLOATS.check(op, op.operands[0].type)
+    check_types(op, "its results", op.results, [op.operands[0].type] * 2)

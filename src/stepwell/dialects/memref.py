@@ -15,8 +15,15 @@ from stepwell.dialects.constraints import (
     global_named,
     inside,
 )
-from stepwell.dialects.declarations import operand_element, verifies, with_attributes, with_directives, with_syntax
-from stepwell.dialects.type_sets import MEMREF
+from stepwell.dialects.declarations import (
+    like_operand,
+    operand_element,
+    verifies,
+    with_attributes,
+    with_directives,
+    with_syntax,
+)
+from stepwell.dialects.type_sets import INTEGERS, MEMREF
 from stepwell.dialects.views import Mixed, Reassociation
 from stepwell.ir import DYNAMIC, UNIT, Builder, Dense, MemRefType, Operation, TensorType, Type, Value, kinds
 from stepwell.ir.attribute_parser import AttributeParser
@@ -282,6 +289,26 @@ def _verify_view(op: Operation) -> None:
     views.check_dynamic_sizes(op, op.operands[2:])
     if source.is_static and op.result.type.is_static and op.result.type.nbytes > source.size:
         raise op.error(f"needs {op.result.type.nbytes} bytes, but {source} has {source.size}")
+
+
+@verifies("memref.reshape", "source shape", "result", traits="reads")
+@with_syntax("$source($shape) attr-dict : signature", result_name="reshape")
+def _verify_reshape(op: Operation) -> None:
+    source, shape = op.operands
+    _check_dense(op, source.type)
+    _check_dense(op, op.result.type)
+    MEMREF.check(op, shape.type)
+    INTEGERS.check(op, shape.type.element)
+    views.check_reshape(op)
+
+
+@verifies("memref.assume_alignment", "memref", "result", traits="pure", infer=like_operand(0))
+@with_attributes(alignment=kinds.I32)
+@with_syntax("$memref, $alignment attr-dict : type($memref)", result_name="assume_align")
+def _verify_assumption(op: Operation) -> None:
+    _check_memrefs(op, op.result)
+    check_types(op, "its operand", op.operands, [op.result.type])
+    _check_alignment(op)
 
 
 @verifies("memref.global")

@@ -11,7 +11,6 @@ from stepwell.dialects.arith import as_value
 from stepwell.dialects.constraints import (
     check_compatible,
     check_region,
-    check_same_element,
     check_types,
     inside,
     shapes_agree,
@@ -286,11 +285,6 @@ def _verify_bitcast(op: Operation) -> None:
 @verifies("tensor.reshape", "source shape", "result", traits="pure")
 @with_syntax("$source($shape) attr-dict : signature", result_name="reshape")
 def _verify_reshape(op: Operation) -> None:
-    source, shape, result = (value.type for value in (*op.operands, op.result))
     _check_tensors(op, op.operands)
-    INTEGERS.check(op, shape)
-    check_same_element(op, source, result)
-    if shape.shape != (result.rank,):
-        raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
-    if source.is_static and result.is_static and source.size != result.size:
-        raise op.error(f"expects one number of elements, found {source} and {result}")
+    INTEGERS.check(op, op.operands[1].type)
+    views.check_reshape(op)

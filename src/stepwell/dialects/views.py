@@ -132,6 +132,16 @@ def check_dynamic_sizes(op: Operation, sizes: Sequence[Value]) -> None:
     check_indices(op, "the dynamic sizes", sizes, op.result.shape.count(DYNAMIC))
 
 
+def check_reshape(op: Operation) -> None:
+    """Check the sizes of a `reshape`, whose second operand lists those of its result."""
+    source, shape, result = (value.type for value in (*op.operands, op.result))
+    check_same_element(op, source, result)
+    if shape.shape != (result.rank,):
+        raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
+    if source.is_static and result.is_static and source.size != result.size:
+        raise op.error(f"expects one number of elements, found {source} and {result}")
+
+
 def collapsed_shape(shape: Sequence[int], groups: Reassociation) -> tuple[int, ...]:
     parts = ([shape[axis] for axis in group] for group in groups)
     return tuple(DYNAMIC if DYNAMIC in sizes else math.prod(sizes) for sizes in parts)

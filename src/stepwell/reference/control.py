@@ -18,13 +18,15 @@ Jump = tuple[Block, list[Any]]
 
 
 _EXPRESSIONS: dict[str, Meaning] = {
+    "stablehlo.get_tuple_element": lambda m, op, members: members[op["index"]],
     "stablehlo.composite": lambda m, op, *operands: m.call(op["decomposition"], operands),
     "stablehlo.tuple": lambda m, op, *operands: operands,
-    "stablehlo.get_tuple_element": lambda m, op, members: members[op["index"]],
     "stablehlo.after_all stablehlo.create_token": lambda m, op, *tokens: np.zeros(0, bool),
     "stablehlo.partition_id stablehlo.replica_id": lambda m, op: np.zeros((), op.result.type.dtype),
     "stablehlo.case": lambda m, op, index: m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1]),
-    "scf.execute_region sdy.named_computation": lambda m, op, *operands: m.region(op.regions[0], operands),
+    "scf.execute_region stepwell.kernel sdy.named_computation": lambda m, op, *operands: m.region(
+        op.regions[0], operands
+    ),
     "cf.br": lambda m, op, *operands: (op.successors[0], list(operands)),
     "cf.cond_br": lambda m, op, condition, *operands: _jump(op, 0 if condition else 1, operands),
 }

@@ -65,7 +65,6 @@ _EXPRESSIONS: dict[str, Meaning] = {
     "tensor.collapse_shape": lambda m, op, x: x.reshape(collapsed_shape(op, x.shape)),
     "tensor.expand_shape": lambda m, op, x, *_: x.reshape(mixed(m, op, "static_output_shape", "output_shape")),
     "tensor.reshape": lambda m, op, x, shape: x.reshape(shape),
-    "tensor.bitcast": lambda m, op, x: numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(x.shape),
     "tensor.splat": lambda m, op, scalar, *sizes: np.broadcast_to(scalar, filled_shape(op.result.type, sizes)),
     "tensor.concat": lambda m, op, *parts: np.concatenate(parts, op["dim"]),
     "tensor.generate": lambda m, op, *sizes: _generated(m, op, filled_shape(op.result.type, sizes)),
@@ -110,6 +109,17 @@ def _cast(m: Machine, op: Operation, x: Array) -> Array:
     if any(size not in (DYNAMIC, found) for size, found in zip(op.result.shape, x.shape, strict=True)):
         raise ValueError(f"the shape {list(x.shape)} is not that of {op.result.type}")
     return x
+
+
+@meaning("tensor.bitcast")
+def _bitcast(m: Machine, op: Operation, x: Array) -> Array:
+    return numbers.regroup_bits(x, op.operands[0].type, op.result.type).reshape(x.shape)
+
+
+@meaning("builtin.unrealized_conversion_cast")
+def _unrealized_cast(m: Machine, op: Operation, *inputs: Array) -> list[Array]:
+    pairs = zip(inputs, op.operands, op.results, strict=True)
+    return [x if old.type is new.type else _bitcast(m, op, x) for x, old, new in pairs]
 
 
 @meaning("tensor.dim memref.dim", lanewise=True)
