@@ -178,10 +178,8 @@ def test_a_long_compile_shows_its_progress_on_a_terminal():
 
 def test_standard_input_can_be_a_saved_module():
     stepwell("compile", "pair.mlir", "-o", "add.swm")
-    assert (
-        stepwell("run", "-", "--input=2xf32=1,2", "--input=2xf32=1", stdin=Path("add.swm").read_bytes())
-        == "2xf32=2 3\n"
-    )
+    saved = Path("add.swm").read_bytes()
+    assert stepwell("run", "-", "--input=2xf32=1,2", "--input=2xf32=1", stdin=saved) == "2xf32=2 3\n"
 
 
 def test_a_npy_file_holds_several_arrays():

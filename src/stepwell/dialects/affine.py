@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from stepwell.dialects import views
 from stepwell.dialects.constraints import check_indices, check_types
+from stepwell.dialects.declarations import verifies, with_attributes, with_syntax
 from stepwell.ir import Affine, AffineMap, Builder, Operation, Value, VectorType, kinds
 from stepwell.ir import affine as expressions
 from stepwell.ir.definition import Directive, define
@@ -81,12 +83,13 @@ def arguments_text(p: Printer, map_: AffineMap, values: Sequence[Value]) -> str:
     return f"({p.values(dims)})" + (f"[{p.values(symbols)}]" if symbols else "")
 
 
-def _parse_operands(p: Parser, state: ParseState) -> None:
-    state.operands["operands"] = parse_arguments(p, state.attributes["map"])
+def operands_of(attribute: str, map_of: Callable[[Any], AffineMap] = lambda map_: map_) -> Directive:
+    """All the op's operands, as the arguments of the map in one of its attributes."""
 
+    def parse(p: Parser, state: ParseState) -> None:
+        state.operands["operands"] = parse_arguments(p, map_of(state.attributes[attribute]))
 
-def _print_operands(p: Printer, op: Operation) -> None:
-    p.write(arguments_text(p, op["map"], op.operands))
+    return Directive(parse, lambda p, op: p.write(arguments_text(p, map_of(op[attribute]), op.operands)))
 
 
 def _verify(op: Operation) -> None:
@@ -105,7 +108,7 @@ for _name in ("apply", "min", "max"):
         traits="pure",
         attributes={"map": kinds.MAP},
         syntax="$map&operands() attr-dict",
-        directives={"operands": Directive(_parse_operands, _print_operands)},
+        directives={"operands": operands_of("map")},
         infer=lambda _: [index],
         verify=_verify,
     )
@@ -124,6 +127,21 @@ def inner_basis(op: Operation) -> list[int | Value]:
     return _basis(op)[len(op["static_basis"]) - len(_digits(op)) + 1 :]
 
 
+_BASIS = {
+    "basis": Directive(
+        partial(views.parse_mixed, brackets="()"), lambda p, op, *_: p.write(f"({views.mixed_text(p, _basis(op))})")
+    )
+}
+
+
+@verifies("affine.delinearize_index", "linear_index dynamic_basis*", "multi_index*", traits="pure", directives=_BASIS)
+@with_attributes(static_basis=kinds.MIXED)
+@with_syntax("$linear_index into &basis(dynamic_basis, static_basis) attr-dict : type($multi_index)")
+@verifies("affine.linearize_index", "multi_index* dynamic_basis*", "linear_index", traits="pure", directives=_BASIS)
+@with_attributes(static_basis=kinds.MIXED, disjoint=kinds.FLAG)
+@with_syntax(
+    "{?disjoint$disjoint?} [$multi_index] by &basis(dynamic_basis, static_basis) attr-dict : type($linear_index)"
+)
 def _verify_digits(op: Operation) -> None:
     digits, basis = _digits(op), op["static_basis"]
     if not digits or len(digits) - len(basis) not in (0, 1):
@@ -136,31 +154,3 @@ def _verify_digits(op: Operation) -> None:
     indices = [op.operands[0], *op.results, *digits]
     type_ = digits[0].type.with_element(index) if isinstance(digits[0].type, VectorType) else index
     check_types(op, "its indices", indices, [type_] * len(indices))
-
-
-_BASIS = {
-    "basis": Directive(
-        partial(views.parse_mixed, brackets="()"), lambda p, op, *_: p.write(f"({views.mixed_text(p, _basis(op))})")
-    )
-}
-define(
-    "affine.delinearize_index",
-    "linear_index dynamic_basis*",
-    "multi_index*",
-    traits="pure",
-    attributes={"static_basis": kinds.MIXED},
-    syntax="$linear_index into &basis(dynamic_basis, static_basis) attr-dict : type($multi_index)",
-    directives=_BASIS,
-    verify=_verify_digits,
-)
-define(
-    "affine.linearize_index",
-    "multi_index* dynamic_basis*",
-    "linear_index",
-    traits="pure",
-    attributes={"static_basis": kinds.MIXED, "disjoint": kinds.FLAG},
-    syntax="{?disjoint$disjoint?} [$multi_index] by &basis(dynamic_basis, static_basis) attr-dict"
-    " : type($linear_index)",
-    directives=_BASIS,
-    verify=_verify_digits,
-)

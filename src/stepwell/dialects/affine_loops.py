@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from stepwell.dialects import scf
-from stepwell.dialects.affine import arguments_text, parse_arguments
+from stepwell.dialects.affine import arguments_text, operands_of, parse_arguments
 from stepwell.dialects.constraints import check_indices, check_region, check_types, inside, types_of
 from stepwell.dialects.declarations import (
     define_yield,
@@ -75,14 +75,6 @@ def _print_for(p: Printer, op: Operation) -> None:
     p.attribute_dict(op, op.definition.attributes)
 
 
-def _parse_condition(p: Parser, state: ParseState) -> None:
-    state.operands["operands"] = parse_arguments(p, state.attributes["condition"].constraints)
-
-
-def _print_condition(p: Printer, op: Operation) -> None:
-    p.write(arguments_text(p, op["condition"].constraints, op.operands))
-
-
 def _parse_subscripts(p: Parser, state: ParseState, name: str) -> None:
     """`[%i + 1, symbol(%n) - %j]`: the results of a map, with its operands in place of its variables."""
     dims: dict[Value, int] = {}
@@ -131,7 +123,7 @@ def _verify_for(op: Operation) -> None:
 @verifies("affine.if", "operands*", "results*", regions="thenRegion elseRegion", traits="pure")
 @with_attributes(condition=AttributeKind("an affine set", kinds.instance_of(IntegerSet)))
 @with_syntax("$condition&operands()&branches()", implicit_terminator="affine.yield")
-@with_directives(operands=Directive(_parse_condition, _print_condition), **scf.BRANCHES)
+@with_directives(operands=operands_of("condition", lambda set_: set_.constraints), **scf.BRANCHES)
 def _verify_if(op: Operation) -> None:
     _check_arguments(op, op["condition"].constraints, op.operands)
     scf.check_branches(op, "affine.yield")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from stepwell.dialects.declarations import operand_types, with_attributes, with_syntax
-from stepwell.dialects.stablehlo.constraints import common_type, require
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import require
 from stepwell.dialects.stablehlo.declare import declare, verifies
 from stepwell.ir import Operation, kinds
 from stepwell.ir.definition import AttributeKind, Directive
@@ -21,14 +22,14 @@ def _parse_one_type(p: Parser, state: ParseState) -> None:
     p.check_types(operands, [p.type()] * len(operands), start)
 
 
-def _verify_against_constant(op: Operation) -> None:
-    found, expected = op.operands[0].type, op["value"].type
-    require(op, "", found.shape == expected.shape or not found.is_static, f"an operand like {expected}", found)
-
-
 _ONE_TYPE = {"one_type": Directive(_parse_one_type, lambda p, op: p.write(op.operands[0].type.text))}
 
 
+@verifies("check.expect_eq", "lhs rhs", "", traits="", directives=_ONE_TYPE)
+@with_syntax("$lhs, $rhs attr-dict : &one_type()")
+@verifies("check.expect_almost_eq", "lhs rhs", "", traits="", directives=_ONE_TYPE)
+@with_attributes(tolerance=_TOLERANCE)
+@with_syntax("$lhs, $rhs{?, tolerance = $tolerance?} attr-dict : &one_type()")
 @verifies("check.expect_close", "actual expected", "", traits="")
 @with_attributes(max_ulp_difference=_ULPS.optional(1), min_ulp_difference=_ULPS.optional(0))
 @with_syntax(
@@ -36,32 +37,20 @@ _ONE_TYPE = {"one_type": Directive(_parse_one_type, lambda p, op: p.write(op.ope
     " attr-dict : type($operands)"
 )
 def _verify_pair(op: Operation) -> None:
-    common_type(op, "", op.operands)
+    expect.common_type(op, "", op.operands)
 
 
-for _name, _attributes, _option in (
-    ("expect_eq", {}, ""),
-    ("expect_almost_eq", {"tolerance": _TOLERANCE}, "{?, tolerance = $tolerance?}"),
-):
-    declare(
-        f"check.{_name}",
-        "lhs rhs",
-        "",
-        traits="",
-        attributes=_attributes,
-        verify=_verify_pair,
-        syntax=f"$lhs, $rhs{_option} attr-dict : &one_type()",
-        directives=_ONE_TYPE,
-    )
-    declare(
-        f"check.{_name}_const",
-        "lhs",
-        "",
-        traits="",
-        attributes={"value": kinds.DENSE, **_attributes},
-        verify=_verify_against_constant,
-        syntax=f"$lhs, $value{_option} attr-dict",
-    )
+@verifies("check.expect_eq_const", "lhs", "", traits="")
+@with_attributes(value=kinds.DENSE)
+@with_syntax("$lhs, $value attr-dict")
+@verifies("check.expect_almost_eq_const", "lhs", "", traits="")
+@with_attributes(value=kinds.DENSE, tolerance=_TOLERANCE)
+@with_syntax("$lhs, $value{?, tolerance = $tolerance?} attr-dict")
+def _verify_against_constant(op: Operation) -> None:
+    found, expected = op.operands[0].type, op["value"].type
+    require(op, "", found.shape == expected.shape or not found.is_static, f"an operand like {expected}", found)
+
+
 declare(
     "check.expect_serialized_eq",
     "expected",

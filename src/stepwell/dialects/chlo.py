@@ -10,18 +10,8 @@ from typing import Any
 from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
 from stepwell.dialects.declarations import with_attributes, with_directives, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
-from stepwell.dialects.stablehlo.constraints import (
-    Shape,
-    all_compatible,
-    require,
-    require_axes,
-    require_block,
-    require_kind,
-    require_same_elements,
-    require_size,
-    require_unique,
-    resized,
-)
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import Shape, all_compatible, require, resized
 from stepwell.dialects.stablehlo.contractions import dot_shape, free_dimensions
 from stepwell.dialects.stablehlo.declare import Infer, declare, infers, verifies
 from stepwell.dialects.stablehlo.elementwise import BINARY, predicate_of, same_as_operands
@@ -61,9 +51,9 @@ def _broadcast_shape(op: Operation) -> Shape:
     shape = [1] * max(operand.type.rank for operand in op.operands)
     for operand in op.operands:
         axes = broadcast_axes(op, operand)
-        require_size(op, "", "broadcast_dimensions", axes, operand.type.rank)
-        require_axes(op, "", "broadcast_dimensions", axes, len(shape))
-        require_unique(op, "", "broadcast_dimensions", axes)
+        expect.length(op, "", "broadcast_dimensions", axes, operand.type.rank)
+        expect.in_range(op, "", "broadcast_dimensions", axes, len(shape))
+        expect.unique(op, "", "broadcast_dimensions", axes)
         for axis, size in zip(axes, operand.shape, strict=True):
             if size != 1:
                 fits = shape[axis] == 1 or sizes_agree(shape[axis], size)
@@ -74,8 +64,8 @@ def _broadcast_shape(op: Operation) -> Shape:
 
 def _broadcasting(elements: str) -> Infer:
     def infer(op: Operation) -> Sequence[Type]:
-        require_kind(op, op.operands[-1], elements)
-        require_same_elements(op, "", op.operands[-2:])
+        expect.of_kind(op, op.operands[-1], elements)
+        expect.same_elements(op, "", op.operands[-2:])
         element = op.operands[-1].type.element
         results = {"chlo.broadcast_compare": i1, "chlo.broadcast_complex": ComplexType(element)}
         return [TensorType(_broadcast_shape(op), results.get(op.name, element))]
@@ -133,7 +123,7 @@ declare(
 @verifies("chlo.broadcast_select", "pred on_true on_false", infer=_broadcasting("bsufcq"))
 @with_syntax(PLAIN)
 def _verify_broadcast_select(op: Operation) -> None:
-    require_kind(op, op.operands[0], "b", "a predicate")
+    expect.of_kind(op, op.operands[0], "b", "a predicate")
 
 
 @verifies("chlo.constant_like", "operand")
@@ -168,9 +158,9 @@ def _top_k(op: Operation) -> list[Type]:
 def _ragged_dot(op: Operation) -> list[Type]:
     lhs, rhs, sizes = op.operands
     d: RaggedDotDimensions = op["ragged_dot_dimension_numbers"]
-    require_size(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, 1)
-    require_axes(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, lhs.type.rank)
-    require_axes(op, "", "rhs_group_dimensions", d.rhs_group_dimensions, rhs.type.rank)
+    expect.length(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, 1)
+    expect.in_range(op, "", "lhs_ragged_dimensions", d.lhs_ragged_dimensions, lhs.type.rank)
+    expect.in_range(op, "", "rhs_group_dimensions", d.rhs_group_dimensions, rhs.type.rank)
     require(op, "", sizes.type.is_integer and sizes.type.rank, "integer group sizes", sizes.type)
     shape = dot_shape(op, d)
     free = free_dimensions(rhs.type.rank, d.rhs_batching_dimensions, d.rhs_contracting_dimensions)
@@ -204,5 +194,5 @@ def _verify_scan(op: Operation) -> None:
     require(op, "", len(set(lengths) - {DYNAMIC}) <= 1, "one length along the dimension", lengths)
     steps = [type_.with_shape((*type_.shape[:axis], *type_.shape[axis + 1 :])) for type_ in scanned]
     carries = types_of(inits)
-    require_block(op, "", "a body", op.body, steps[: len(inputs)] + carries, steps[len(inputs) :] + carries)
+    expect.block_type(op, "", "a body", op.body, steps[: len(inputs)] + carries, steps[len(inputs) :] + carries)
     require(op, "", all_compatible(types_of(op.results[count:]), carries), "final carries like the initial ones")

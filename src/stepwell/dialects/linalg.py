@@ -181,8 +181,7 @@ def result_types(op: Operation) -> list[Type]:
 def _check_operands(op: Operation) -> None:
     if not outputs(op):
         raise op.error("expects at least one output")
-    for value in outputs(op):
-        SHAPED.check(op, value.type)
+    SHAPED.check(op, *(value.type for value in outputs(op)))
     containers = {type(value.type) for value in op.operands} & {TensorType, MemRefType, VectorType}
     if len(containers) > 1:
         raise op.error("expects its operands to be scalars, and either tensors or memrefs")

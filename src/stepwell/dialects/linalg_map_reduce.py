@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 from stepwell.dialects import linalg
 from stepwell.dialects.constraints import types_of
@@ -10,7 +12,7 @@ from stepwell.dialects.declarations import verifies, with_attributes, with_synta
 from stepwell.dialects.linalg import STRUCTURES, Maps, Structure
 from stepwell.dialects.linalg_named import check_dimensions, identity_maps, without
 from stepwell.ir import AffineMap, Block, Builder, Operation, Value, kinds
-from stepwell.ir.definition import DEFINITIONS, define
+from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 
@@ -76,36 +78,22 @@ def _print_with_body(p: Printer, op: Operation) -> None:
         p.region(op.regions[0], arguments=False)
 
 
-STRUCTURES["linalg.map"] = Structure(identity_maps)
-define(
-    "linalg.map",
-    "inputs* init",
-    "result*",
-    regions="mapper",
-    traits="structured",
-    parse=_parse_with_body,
-    print=_print_with_body,
-    infer=linalg.result_types,
-    verify=linalg.verify_structured,
-    result_name="mapped",
-    argument_names=linalg.argument_names("init"),
+STRUCTURES["linalg.map"], STRUCTURES["linalg.reduce"] = Structure(identity_maps), Structure(_reduce_maps)
+_BOTH: dict[str, Any] = {"traits": "structured", "infer": linalg.result_types, "segmented": False}
+_syntax = functools.partial(
+    with_syntax, parse=_parse_with_body, print=_print_with_body, argument_names=linalg.argument_names("init")
 )
-STRUCTURES["linalg.reduce"] = Structure(_reduce_maps)
 
 
-@verifies(
-    "linalg.reduce",
-    "inputs* inits*",
-    "results*",
-    regions="combiner",
-    traits="structured",
-    segmented=False,
-    infer=linalg.result_types,
-)
+@verifies("linalg.map", "inputs* init", "result*", regions="mapper", **_BOTH)
+@_syntax(result_name="mapped")
+def _verify_map(op: Operation) -> None:
+    linalg.verify_structured(op)
+
+
+@verifies("linalg.reduce", "inputs* inits*", "results*", regions="combiner", **_BOTH)
 @with_attributes(dimensions=kinds.I64_ARRAY)
-@with_syntax(
-    parse=_parse_with_body, print=_print_with_body, result_name="reduced", argument_names=linalg.argument_names("init")
-)
+@_syntax(result_name="reduced")
 def _verify_reduce(op: Operation) -> None:
     if not op.operands:
         raise op.error("expects at least one input")

@@ -37,8 +37,7 @@ def _verify_attributes(op: Operation, rank: int) -> None:
 
 def _verify(op: Operation) -> None:
     plain, packed = (value.type for value in plain_and_packed(op))
-    TENSOR.check(op, plain)
-    TENSOR.check(op, packed)
+    TENSOR.check(op, plain, packed)
     check_same_element(op, plain, packed)
     check_types(op, "its result", op.results, [op.operands[1].type])
     _verify_attributes(op, plain.rank)

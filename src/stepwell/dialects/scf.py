@@ -315,8 +315,7 @@ def _verify_forall(op: Operation) -> None:
         views.check_mixed(op, *names, rank)
     for step in forall_bounds(op)[2]:
         check_step(op, step)
-    for type_ in types:
-        TENSOR.check(op, type_)
+    TENSOR.check(op, *types)
     check_types(op, "its results", op.results, types)
     block = only_block(op, op.regions[0], "scf.forall.in_parallel")
     check_types(op, "the arguments of its region", block.arguments, [*[index] * rank, *types])

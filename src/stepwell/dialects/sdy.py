@@ -9,7 +9,8 @@ from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, types_of
 from stepwell.dialects.declarations import operand_types, verifies, with_attributes, with_directives, with_syntax
-from stepwell.dialects.stablehlo.constraints import require, require_size
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import require
 from stepwell.dialects.stablehlo.declare import declare
 from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import AttributeKind, Directive, define
@@ -143,7 +144,7 @@ def local_type(op: Operation, type_: Type, sharding: Sharding, over: tuple[str, 
     if not isinstance(type_, TensorType):
         return type_
     sizes = dict(mesh_of(op, sharding).axes)
-    require_size(op, "", f"the sharding of {type_}", sharding.axes, type_.rank)
+    expect.length(op, "", f"the sharding of {type_}", sharding.axes, type_.rank)
     shape = []
     for size, names in zip(type_.shape, sharding.axes, strict=True):
         parts = math.prod(sizes[name] for name in names if over is None or name in over)
@@ -192,7 +193,7 @@ def _verify_manual_computation(op: Operation) -> None:
         ("in_shardings", op.operands, op.body.arguments),
         ("out_shardings", op.results, op.body.terminator.operands),
     ):
-        require_size(op, "", name, op[name], len(outer))
+        expect.length(op, "", name, op[name], len(outer))
         for sharding, whole, part in zip(op[name], types_of(outer), types_of(inner), strict=True):
             expected = local_type(op, whole, sharding, op["manual_axes"])
             fits = shapes_agree(expected.shape, part.shape) and expected.element is part.element
@@ -208,8 +209,8 @@ def _verify_manual_computation(op: Operation) -> None:
 def _verify_body(op: Operation) -> None:
     if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
         raise op.error("expects one block that ends in 'sdy.return'")
-    require_size(op, "", "the region's arguments", op.body.arguments, len(op.operands))
-    require_size(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
+    expect.length(op, "", "the region's arguments", op.body.arguments, len(op.operands))
+    expect.length(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
 
 
 for _name in ("sharding_constraint", "reshard"):

@@ -148,8 +148,7 @@ def _check_element_region(op: Operation) -> None:
 
 
 def _verify_slice(op: Operation, whole: Value, part: Value) -> None:
-    TENSOR.check(op, whole.type)
-    TENSOR.check(op, part.type)
+    TENSOR.check(op, whole.type, part.type)
     views.check_slice(op, whole.type, part.type)
 
 

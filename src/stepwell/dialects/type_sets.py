@@ -14,9 +14,10 @@ class TypeSet:
     description: str
     holds: Callable[[Type], bool]
 
-    def check(self, op: Operation, type_: Type) -> None:
-        if not self.holds(type_):
-            raise op.error(f"expects {self.description}, found {type_}")
+    def check(self, op: Operation, *types: Type) -> None:
+        for type_ in types:
+            if not self.holds(type_):
+                raise op.error(f"expects {self.description}, found {type_}")
 
 
 def _is_signless(type_: Type) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from stepwell.dialects.declarations import declaring, with_syntax
 from stepwell.dialects.vector import PROPERTIES, dimensions, expect_indices, expect_type, expect_vector, vector_of
 from stepwell.ir import Affine, AffineMap, Builder, MemRefType, Operation, TensorType, Type, Value, VectorType, kinds
 from stepwell.ir.builder import Operands
@@ -136,6 +137,32 @@ def _verify_base(op: Operation, indices: str, tensors: bool) -> VectorType:
     return vector
 
 
+def _define_access(name: str, operands: str, syntax: str, **details: Any) -> None:
+    """`syntax` is the operands and the types, with `|` for the attributes between."""
+    hints = {"alignment": kinds.I64.optional(), "nontemporal": kinds.BOOL.optional(False)}
+    details.setdefault("attributes", hints)
+    details.setdefault("directives", PROPERTIES)
+    syntax = syntax.replace("|", "&words(alignment, nontemporal) attr-dict :")
+    if "valueToStore" in operands:
+        define(f"vector.{name}", operands, "result?", traits="writes", syntax=syntax, infer=_written_types, **details)
+    else:
+        define(f"vector.{name}", operands, "result", traits="reads", syntax=syntax, **details)
+
+
+_verifies = declaring(_define_access, "verify")
+
+_MASKED_LOAD = "$base[$indices], $mask, $pass_thru | type($base), type($mask), type($pass_thru) into type($result)"
+_MASKED_STORE = "$base[$indices], $mask, $valueToStore | type($base), type($mask), type($valueToStore)"
+_TRANSFER: dict[str, Any] = {
+    "attributes": {"permutation_map": kinds.MAP, "in_bounds": kinds.tuple_of(kinds.BOOL)},
+    "directives": {"types": Directive(_parse_transfer_types, _print_transfer_types)},
+}
+
+
+@_verifies("load", "base indices*", "$base[$indices] | type($base), type($result)")
+@_verifies("store", "valueToStore base indices*", "$valueToStore, $base[$indices] | type($base), type($valueToStore)")
+@_verifies("maskedload", "base indices* mask pass_thru", _MASKED_LOAD)
+@_verifies("maskedstore", "base indices* mask valueToStore", _MASKED_STORE)
 def _verify_contiguous(op: Operation) -> None:
     vector, base = _verify_base(op, "indices", tensors=False), op.operand("base").type
     assert isinstance(base, MemRefType)
@@ -146,17 +173,34 @@ def _verify_contiguous(op: Operation) -> None:
         raise op.error(f"expects a stride of 1 in the last dimension, found {base}")
 
 
+@_verifies("expandload", "base indices* mask pass_thru", _MASKED_LOAD)
+@_verifies("compressstore", "base indices* mask valueToStore", _MASKED_STORE)
 def _verify_packed(op: Operation) -> None:
     expect_vector(op, accessed(op), "vector", rank=1)
     _verify_contiguous(op)
 
 
+# Lane i is the element that lies `indices[i]` past `base[offsets]`, counting in row-major order.
+@_verifies("gather", "base offsets* indices mask pass_thru")
+@with_syntax(
+    "$base[$offsets] [$indices], $mask, $pass_thru |"
+    " type($base), type($indices), type($mask), type($pass_thru) into type($result)"
+)
+@_verifies("scatter", "base offsets* indices mask valueToStore")
+@with_syntax(
+    "$base[$offsets] [$indices], $mask, $valueToStore |"
+    " type($base), type($indices), type($mask), type($valueToStore) {?-> type($result)?}"
+)
 def _verify_indexed(op: Operation) -> None:
     vector, indices = _verify_base(op, "offsets", tensors=True), op.operand("indices")
     if not vector.rank or dimensions(indices.type) != dimensions(vector) or not indices.type.is_integer:
         raise op.error(f"expects integer indices in the shape of {vector}, found {indices.type}")
 
 
+@_verifies("transfer_read", "base indices* padding mask?", **_TRANSFER)
+@with_syntax("$base[$indices], $padding{?, $mask?}&types()")
+@_verifies("transfer_write", "valueToStore base indices* mask?", **_TRANSFER)
+@with_syntax("$valueToStore, $base[$indices]{?, $mask?}&types()")
 def _verify_transfer(op: Operation) -> None:
     vector, map_ = _verify_base(op, "indices", tensors=True), op["permutation_map"]
     rank = op.operand("base").type.rank
@@ -173,71 +217,3 @@ def _verify_transfer(op: Operation) -> None:
         expect_type(op, op.operand("padding"), "padding", vector.element)
     for mask in op.group("mask"):
         expect_type(op, mask, "mask", transfer_mask_type(op))
-
-
-def _define_access(name: str, operands: str, syntax: str, **details: Any) -> None:
-    """`syntax` is the operands and the types, with `|` for the attributes between."""
-    hints = {"alignment": kinds.I64.optional(), "nontemporal": kinds.BOOL.optional(False)}
-    details.setdefault("attributes", hints)
-    details.setdefault("directives", PROPERTIES)
-    syntax = syntax.replace("|", "&words(alignment, nontemporal) attr-dict :")
-    if "valueToStore" in operands:
-        define(f"vector.{name}", operands, "result?", traits="writes", syntax=syntax, infer=_written_types, **details)
-    else:
-        define(f"vector.{name}", operands, "result", traits="reads", syntax=syntax, **details)
-
-
-_define_access("load", "base indices*", "$base[$indices] | type($base), type($result)", verify=_verify_contiguous)
-_define_access(
-    "store",
-    "valueToStore base indices*",
-    "$valueToStore, $base[$indices] | type($base), type($valueToStore)",
-    verify=_verify_contiguous,
-)
-for _load, _store, _verify in (
-    ("maskedload", "maskedstore", _verify_contiguous),
-    ("expandload", "compressstore", _verify_packed),
-):
-    _define_access(
-        _load,
-        "base indices* mask pass_thru",
-        "$base[$indices], $mask, $pass_thru | type($base), type($mask), type($pass_thru) into type($result)",
-        verify=_verify,
-    )
-    _define_access(
-        _store,
-        "base indices* mask valueToStore",
-        "$base[$indices], $mask, $valueToStore | type($base), type($mask), type($valueToStore)",
-        verify=_verify,
-    )
-
-# Lane i is the element that lies `indices[i]` past `base[offsets]`, counting in row-major order.
-_define_access(
-    "gather",
-    "base offsets* indices mask pass_thru",
-    "$base[$offsets] [$indices], $mask, $pass_thru |"
-    " type($base), type($indices), type($mask), type($pass_thru) into type($result)",
-    verify=_verify_indexed,
-)
-_define_access(
-    "scatter",
-    "base offsets* indices mask valueToStore",
-    "$base[$offsets] [$indices], $mask, $valueToStore |"
-    " type($base), type($indices), type($mask), type($valueToStore) {?-> type($result)?}",
-    verify=_verify_indexed,
-)
-
-_TRANSFER: dict[str, Any] = {
-    "attributes": {"permutation_map": kinds.MAP, "in_bounds": kinds.tuple_of(kinds.BOOL)},
-    "directives": {"types": Directive(_parse_transfer_types, _print_transfer_types)},
-    "verify": _verify_transfer,
-}
-_define_access(
-    "transfer_read", "base indices* padding mask?", "$base[$indices], $padding{?, $mask?}&types()", **_TRANSFER
-)
-_define_access(
-    "transfer_write",
-    "valueToStore base indices* mask?",
-    "$valueToStore, $base[$indices]{?, $mask?}&types()",
-    **_TRANSFER,
-)

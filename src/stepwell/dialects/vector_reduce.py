@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwell.dialects import vector
 from stepwell.dialects.arith import FASTMATH
 from stepwell.dialects.constraints import inside
 from stepwell.dialects.declarations import (
@@ -18,16 +19,7 @@ from stepwell.dialects.declarations import (
     with_directives,
     with_syntax,
 )
-from stepwell.dialects.vector import (
-    PROPERTIES,
-    Dimension,
-    dimensions,
-    expect_type,
-    expect_vector,
-    vector_of,
-    vector_or_scalar,
-    verify_inferred,
-)
+from stepwell.dialects.vector import Dimension, dimensions, expect_type, expect_vector, vector_of, verify_inferred
 from stepwell.dialects.vector_memory import TRANSFERS, transfer_mask_type
 from stepwell.dtypes import float_info
 from stepwell.ir import Block, Builder, DialectAttribute, Operation, Region, Type, Value, VectorType, kinds, syntax
@@ -202,7 +194,7 @@ def _verify_reduction(op: Operation) -> None:
 @with_attributes(kind=_KIND, reduction_dims=kinds.I64_ARRAY, **FASTMATH)
 @with_syntax("$kind, $source, $acc attr-dict $reduction_dims {?fastmath$fastmath?} : type($source) to type($dest)")
 def _verify_multi_reduction(op: Operation) -> None:
-    expected = vector_or_scalar(_without(op, op["reduction_dims"]), op.operands[0].type.element)
+    expected = vector.vector_or_scalar(_without(op, op["reduction_dims"]), op.operands[0].type.element)
     for value in (op.operand("acc"), op.result):
         expect_type(op, value, "accumulator and result", expected)
 
@@ -214,7 +206,7 @@ def _verify_multi_reduction(op: Operation) -> None:
     " : type($source), type($initial_value)",
     result_name=lambda _: ("result", "accumulated_value"),
 )
-@with_directives(**PROPERTIES)
+@with_directives(**vector.PROPERTIES)
 def _verify_scan(op: Operation) -> None:
     expected = vector_of(_without(op, [op["reduction_dim"]]), op.operands[0].type.element)
     expect_type(op, op.operand("initial_value"), "initial value", expected)

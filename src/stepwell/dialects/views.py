@@ -148,8 +148,7 @@ def collapsed_shape(shape: Sequence[int], groups: Reassociation) -> tuple[int, .
 
 
 def _check_regrouping(op: Operation, kind: TypeSet, expanded: Type, collapsed: Type) -> None:
-    kind.check(op, expanded)
-    kind.check(op, collapsed)
+    kind.check(op, expanded, collapsed)
     check_same_element(op, expanded, collapsed)
     groups = op["reassociation"]
     if not groups:
@@ -180,8 +179,7 @@ def define_shared_ops(
     @verifies(f"{dialect}.cast", "source", "dest", traits="pure")
     @with_syntax("$source attr-dict : type($source) to type($dest)", result_name=names[0])
     def verify_cast(op: Operation) -> None:
-        kind.check(op, op.operands[0].type)
-        kind.check(op, op.result.type)
+        kind.check(op, op.operands[0].type, op.result.type)
         check_compatible(op, op.operands[0].type, op.result.type)
         check_layout(op)
 

@@ -18,12 +18,9 @@ Jump = tuple[Block, list[Any]]
 
 
 _EXPRESSIONS: dict[str, Meaning] = {
-    "stablehlo.get_tuple_element": lambda m, op, members: members[op["index"]],
     "stablehlo.composite": lambda m, op, *operands: m.call(op["decomposition"], operands),
     "stablehlo.tuple": lambda m, op, *operands: operands,
     "stablehlo.after_all stablehlo.create_token": lambda m, op, *tokens: np.zeros(0, bool),
-    "stablehlo.partition_id stablehlo.replica_id": lambda m, op: np.zeros((), op.result.type.dtype),
-    "stablehlo.case": lambda m, op, index: m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1]),
     "scf.execute_region stepwell.kernel sdy.named_computation": lambda m, op, *operands: m.region(
         op.regions[0], operands
     ),
@@ -42,6 +39,21 @@ def _call(m: Machine, op: Operation, *operands: Any) -> list[Any]:
 @meaning("sdy.sharding_constraint sdy.sharding_group sdy.reshard")
 def _identity(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return list(operands)
+
+
+@meaning("stablehlo.get_tuple_element")
+def _get_tuple_element(m: Machine, op: Operation, members: tuple[Any, ...]) -> Any:
+    return members[op["index"]]
+
+
+@meaning("stablehlo.partition_id stablehlo.replica_id")
+def _process_id(m: Machine, op: Operation) -> Array:
+    return np.zeros((), op.result.type.dtype)
+
+
+@meaning("stablehlo.case")
+def _case(m: Machine, op: Operation, index: Array) -> list[Any]:
+    return m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1])
 
 
 @meaning("stablehlo.if scf.if", lanewise=True)

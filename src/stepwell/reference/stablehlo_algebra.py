@@ -74,10 +74,8 @@ def _ragged_dot(m: Machine, op: Operation, *operands: Array) -> Array:
     else:
         group = x.ndim + y.ndim
         axes.insert(0, group)
-        before = [
-            *d.lhs_batching_dimensions,
-            *d.lhs_contracting_dimensions[: d.lhs_contracting_dimensions.index(ragged)],
-        ]
+        summed = d.lhs_contracting_dimensions
+        before = [*d.lhs_batching_dimensions, *summed[: summed.index(ragged)]]
     ends, position = np.cumsum(group_sizes, -1)[..., None, :], np.arange(x.shape[ragged])[:, None]
     member = (position < ends) & (position >= ends - group_sizes[..., None, :])
     member_axes = [*before[: group_sizes.ndim - 1], ragged, group]

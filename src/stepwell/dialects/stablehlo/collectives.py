@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from stepwell.dialects.constraints import types_of
 from stepwell.dialects.declarations import with_attributes
+from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import CHANNEL, GROUPS, PAIRS
-from stepwell.dialects.stablehlo.constraints import accumulators, axis_of, require, require_unique, resized, returned
+from stepwell.dialects.stablehlo.constraints import require, resized, returned
 from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.types import IntegerType, OpaqueType, token
@@ -33,7 +34,7 @@ def _require_groups(op: Operation, first: int) -> None:
     """The constraints on replica_groups and use_global_device_ids, from the one numbered `first`."""
     require(op, "", op.operands, "one or more operands")
     members = [member for group in replica_groups(op) for member in group]
-    require_unique(op, f"C{first}", "replica_groups", members)
+    expect.unique(op, f"C{first}", "replica_groups", members)
     in_range = all(0 <= member < len(members) for member in members)
     require(op, f"C{first + 2}", in_range, f"replica_groups in [0, {len(members)})", tuple(members))
     if op.attributes.get("use_global_device_ids"):
@@ -59,7 +60,7 @@ def _require_divisible(op: Operation, label: str, size: int, parts: int) -> None
 
 def _require_members(op: Operation) -> None:
     members = [member for group in replica_groups(op) for member in group]
-    require_unique(op, "C1", "replica_groups", members)
+    expect.unique(op, "C1", "replica_groups", members)
     require(op, "C2", all(member >= 0 for member in members), "no negative replica_groups", tuple(members))
 
 
@@ -71,22 +72,24 @@ for _name in ("replica_id", "partition_id"):
 @with_attributes(all_gather_dim=kinds.I64, **_GLOBAL)
 def _all_gather(op: Operation) -> list[Type]:
     _require_groups(op, 2)
-    return [_scaled(x.type, axis_of(op, "C1", "all_gather_dim", x.type.rank), _group_size(op)) for x in op.operands]
+    return [
+        _scaled(x.type, expect.axis_of(op, "C1", "all_gather_dim", x.type.rank), _group_size(op)) for x in op.operands
+    ]
 
 
 @infers("all_reduce", "operands*", "results*", regions="computation", traits="", result="C6, C7")
 @with_attributes(**_GLOBAL)
 def _all_reduce(op: Operation) -> list[Type]:
     _require_groups(op, 1)
-    return [x.type.with_element(*accumulators(op, "C5", op.regions[0], [x])) for x in op.operands]
+    return [x.type.with_element(*expect.accumulators(op, "C5", op.regions[0], [x])) for x in op.operands]
 
 
 @infers("reduce_scatter", "operand", regions="computation", traits="", result="C8, C9")
 @with_attributes(scatter_dimension=kinds.I64, **_GLOBAL)
 def _reduce_scatter(op: Operation) -> list[Type]:
     _require_groups(op, 3)
-    type_ = op.operands[0].type.with_element(*accumulators(op, "C7", op.regions[0], op.operands))
-    axis, parts = axis_of(op, "C2", "scatter_dimension", type_.rank), _group_size(op)
+    type_ = op.operands[0].type.with_element(*expect.accumulators(op, "C7", op.regions[0], op.operands))
+    axis, parts = expect.axis_of(op, "C2", "scatter_dimension", type_.rank), _group_size(op)
     _require_divisible(op, "C1", type_.shape[axis], parts)
     return [_scaled(type_, axis, 1, parts)]
 
@@ -100,10 +103,10 @@ def _all_to_all(op: Operation) -> list[Type]:
     require(op, "C8", all(len(group) == parts for group in replica_groups(op)), f"groups of {parts} processes")
     results = []
     for type_ in types_of(op.operands):
-        split = axis_of(op, "C1", "split_dimension", type_.rank)
+        split = expect.axis_of(op, "C1", "split_dimension", type_.rank)
         _require_divisible(op, "C2", type_.shape[split], parts)
         results.append(
-            _scaled(_scaled(type_, split, 1, parts), axis_of(op, "C3", "concat_dimension", type_.rank), parts)
+            _scaled(_scaled(type_, split, 1, parts), expect.axis_of(op, "C3", "concat_dimension", type_.rank), parts)
         )
     return results
 
@@ -112,8 +115,8 @@ def _all_to_all(op: Operation) -> list[Type]:
 @with_attributes(source_target_pairs=PAIRS, channel_handle=CHANNEL.optional())
 def _collective_permute(op: Operation) -> list[Type]:
     pairs = op["source_target_pairs"]
-    require_unique(op, "C2", "the sources", [source for source, _ in pairs])
-    require_unique(op, "C3", "the targets", [target for _, target in pairs])
+    expect.unique(op, "C2", "the sources", [source for source, _ in pairs])
+    expect.unique(op, "C3", "the targets", [target for _, target in pairs])
     require(op, "C4", all(min(pair) >= 0 for pair in pairs), "no negative source or target")
     return types_of(op.operands)
 
@@ -130,7 +133,7 @@ def _collective_broadcast(op: Operation) -> list[Type]:
 def _collective_reduce(op: Operation) -> list[Type]:
     operands = op.operands[: len(op.operands) - op["has_dynamic_root"]]
     _require_members(op)
-    return [x.type.with_element(*accumulators(op, "", op.regions[0], [x])) for x in operands]
+    return [x.type.with_element(*expect.accumulators(op, "", op.regions[0], [x])) for x in operands]
 
 
 @infers("cross-replica-sum", "operand", traits="", attributes={"replica_groups": GROUPS})

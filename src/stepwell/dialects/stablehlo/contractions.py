@@ -8,14 +8,8 @@ from collections.abc import Sequence
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
-from stepwell.dialects.stablehlo.constraints import (
-    kind_of,
-    require,
-    require_axes,
-    require_same_elements,
-    require_size,
-    require_unique,
-)
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import kind_of, require
 from stepwell.dialects.stablehlo.declare import declare, infers
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import DYNAMIC, Operation, Type, kinds
@@ -41,12 +35,12 @@ def dot_shape(op: Operation, d: a.DotDimensions) -> list[int]:
         (d.lhs_batching_dimensions, d.lhs_contracting_dimensions),
         (d.rhs_batching_dimensions, d.rhs_contracting_dimensions),
     )
-    require_unique(op, "C3", "the batching and contracting axes of lhs", left[0] + left[1])
-    require_unique(op, "C4", "the batching and contracting axes of rhs", right[0] + right[1])
+    expect.unique(op, "C3", "the batching and contracting axes of lhs", left[0] + left[1])
+    expect.unique(op, "C4", "the batching and contracting axes of rhs", right[0] + right[1])
     for i, role in enumerate(("batching", "contracting")):
-        require_size(op, f"C{1 + i}", f"rhs_{role}_dimensions", right[i], len(left[i]))
-        require_axes(op, f"C{5 + i}", f"lhs_{role}_dimensions", left[i], len(lhs))
-        require_axes(op, f"C{7 + i}", f"rhs_{role}_dimensions", right[i], len(rhs))
+        expect.length(op, f"C{1 + i}", f"rhs_{role}_dimensions", right[i], len(left[i]))
+        expect.in_range(op, f"C{5 + i}", f"lhs_{role}_dimensions", left[i], len(lhs))
+        expect.in_range(op, f"C{7 + i}", f"rhs_{role}_dimensions", right[i], len(rhs))
         wanted, found = [lhs[axis] for axis in left[i]], tuple(rhs[axis] for axis in right[i])
         require(op, f"C{9 + i}", shapes_agree(wanted, found), f"the {role} sizes {wanted} in rhs", found)
     _require_precisions(op, "C11")
@@ -82,7 +76,7 @@ def einsum_labels(op: Operation) -> tuple[list[str], str]:
 
 def _einsum(op: Operation) -> list[Type]:
     inputs, output = einsum_labels(op)
-    require_size(op, "", "the configuration's inputs", inputs, len(op.operands))
+    expect.length(op, "", "the configuration's inputs", inputs, len(op.operands))
     sizes: dict[str, int] = {}
     for letters, operand in zip(inputs, op.operands, strict=True):
         require(op, "", len(letters) == operand.type.rank, f"a letter for each axis of {operand.type}", repr(letters))
@@ -98,9 +92,9 @@ def _einsum(op: Operation) -> list[Type]:
 def _require_layouts(op: Operation, d: a.ConvDimensions, rank: int) -> None:
     orders = {"input": (12, d.input_order), "kernel": (17, d.kernel_order), "output": (19, d.output_order)}
     for name, (number, order) in orders.items():
-        require_size(op, f"C{number}", f"the {name}'s layout", order, rank)
-        require_unique(op, f"C{number + 1}", f"the {name}'s layout", order)
-        require_axes(op, f"C{number + 1}", f"the {name}'s layout", order, rank)
+        expect.length(op, f"C{number}", f"the {name}'s layout", order, rank)
+        expect.unique(op, f"C{number + 1}", f"the {name}'s layout", order)
+        expect.in_range(op, f"C{number + 1}", f"the {name}'s layout", order, rank)
 
 
 def _require_groups(op: Operation, batch: int, features: int, inputs: int, outputs: int) -> None:
@@ -124,7 +118,7 @@ def _verify_convolution(op: Operation) -> None:
     lhs, rhs = (operand.type.element for operand in op.operands[:2])
     if not isinstance(rhs, QuantizedType):
         if not (lhs.is_float and rhs.is_float and lhs.width == rhs.width == 8):  # The f8 types may be mixed.
-            require_same_elements(op, "C27", op.operands[:2])
+            expect.same_elements(op, "C27", op.operands[:2])
         return
     axis = op["dimension_numbers"].kernel_output_feature_dimension
     require(op, "C29", rhs.axis in (None, axis), f"a kernel quantized along its axis {axis}", rhs.axis)

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from stepwell.dialects.constraints import types_of
 from stepwell.dialects.declarations import operand_types, with_attributes, with_syntax
+from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS
-from stepwell.dialects.stablehlo.constraints import all_compatible, listed, require, require_block, returned
+from stepwell.dialects.stablehlo.constraints import all_compatible, listed, require, returned
 from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import SAME_TYPE
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
@@ -114,8 +115,8 @@ def _case(op: Operation) -> list[Type]:
 )
 def _verify_while(op: Operation) -> None:
     types = types_of(op.operands)
-    require_block(op, "C1", "a condition", op.regions[0].entry, types, [_PREDICATE])
-    require_block(op, "C2", "a body", op.regions[1].entry, types, types)
+    expect.block_type(op, "C1", "a condition", op.regions[0].entry, types, [_PREDICATE])
+    expect.block_type(op, "C2", "a body", op.regions[1].entry, types, types)
 
 
 declare(

@@ -7,15 +7,8 @@ from collections.abc import Callable
 from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
-from stepwell.dialects.stablehlo.constraints import (
-    common_shape,
-    common_type,
-    kind_of,
-    real_part,
-    require,
-    require_kind,
-    require_same_elements,
-)
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import kind_of, real_part, require
 from stepwell.dialects.stablehlo.declare import Infer, declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import PLAIN, SAME_TYPE
 from stepwell.ir import Operation, TensorType, Type, kinds
@@ -51,8 +44,8 @@ ELEMENTWISE = frozenset(
 
 def same_as_operands(elements: str) -> Infer:
     def infer(op: Operation) -> list[Type]:
-        require_kind(op, op.operands[0], elements)
-        return [common_type(op, "C1", op.operands)]
+        expect.of_kind(op, op.operands[0], elements)
+        return [expect.common_type(op, "C1", op.operands)]
 
     return infer
 
@@ -63,7 +56,7 @@ def predicate_of(elements: str) -> Infer:
 
 def _with_element(elements: str, result_element: Callable[[Type], Type]) -> Infer:
     def infer(op: Operation) -> list[Type]:
-        require_kind(op, op.operands[0], elements)
+        expect.of_kind(op, op.operands[0], elements)
         type_ = op.operands[0].type
         return [type_.with_element(result_element(type_.element))]
 
@@ -75,12 +68,12 @@ def _clamp(op: Operation) -> list[Type]:
     for label, bound in (("C1", low), ("C2", high)):
         fits = not bound.shape or shapes_agree(bound.shape, operand.shape)
         require(op, label, fits, f"a bound that is a scalar or has the shape of {operand.type}", bound.type)
-    require_same_elements(op, "C3", op.operands)
+    expect.same_elements(op, "C3", op.operands)
     return [operand.type]
 
 
 def _dequantize(op: Operation) -> list[Type]:
-    require_kind(op, op.operands[0], "q")
+    expect.of_kind(op, op.operands[0], "q")
     type_ = op.operands[0].type
     _verify_parameters(op, type_)
     return [type_.with_element(_expressed(type_))]
@@ -119,14 +112,14 @@ _declare_plain("uniform_dequantize", "operand", _dequantize, "C1, C2")
 @verifies("convert", "operand")
 @with_syntax(SAME_TYPE)
 def _verify_convert(op: Operation) -> None:
-    common_shape(op, "C1", [op.operands[0], op.result], "an operand and a result")
+    expect.common_shape(op, "C1", [op.operands[0], op.result], "an operand and a result")
 
 
 @verifies("uniform_quantize", "operand")
 @with_syntax(SAME_TYPE)
 def _verify_quantize(op: Operation) -> None:
-    require_kind(op, op.operands[0], "fq")
-    require_kind(op, op.result, "q", "a result")
+    expect.of_kind(op, op.operands[0], "fq")
+    expect.of_kind(op, op.result, "q", "a result")
     _verify_convert(op)
     source, target = _expressed(op.operands[0].type), _expressed(op.result.type)
     require(op, "C2", source is target, f"a result that expresses {source}", op.result.type)
@@ -150,7 +143,7 @@ declare("is_finite", "x", "y", infer=predicate_of("fq"), result="C1", syntax=PLA
 @infers("complex", "lhs rhs", result="C2, C3")
 @with_syntax("$operands attr-dict : &complex_type()")
 def _complex(op: Operation) -> list[Type]:
-    type_ = common_type(op, "C1", op.operands)
+    type_ = expect.common_type(op, "C1", op.operands)
     require(op, "I1", type_.element in (f32, f64), "parts of f32 or f64", type_)
     return [type_.with_element(ComplexType(type_.element))]
 
@@ -159,22 +152,22 @@ def _complex(op: Operation) -> list[Type]:
 @with_attributes(**a.comparison("stablehlo"))
 @with_syntax("$comparison_direction, $lhs, $rhs{?, $compare_type?} attr-dict : signature")
 def _compare(op: Operation) -> list[Type]:
-    require_same_elements(op, "C1", op.operands)
+    expect.same_elements(op, "C1", op.operands)
     allowed = _COMPARISON_TYPES.get(kind_of(op.operands[0].type))
     if allowed and op["compare_type"] not in (None, "NOTYPE", *allowed):
         require(op, "C3", False, f"the type {' or '.join(allowed)} for {op.operands[0].type}", op["compare_type"])
-    return [TensorType(common_shape(op, "C2", op.operands), i1)]
+    return [TensorType(expect.common_shape(op, "C2", op.operands), i1)]
 
 
 @infers("select", "pred on_true on_false", result="C2")
 @with_syntax("$operands attr-dict : &select_type()")
 def _select(op: Operation) -> list[Type]:
     predicate, *choices = op.operands
-    require_kind(op, predicate, "b", "a predicate")
-    type_ = common_type(op, "C2", choices, "choices")
+    expect.of_kind(op, predicate, "b", "a predicate")
+    type_ = expect.common_type(op, "C2", choices, "choices")
     if predicate.shape in ((), type_.shape):
         return [type_]
-    return [type_.with_shape(common_shape(op, "C1", op.operands))]
+    return [type_.with_shape(expect.common_shape(op, "C1", op.operands))]
 
 
 @infers("reduce_precision", "operand", "output", result="C1")

@@ -6,22 +6,9 @@ from collections.abc import Sequence
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.declarations import with_attributes
+from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import AXES, GATHER, SCATTER, Axes, GatherDimensions, ScatterDimensions
-from stepwell.dialects.stablehlo.constraints import (
-    Shape,
-    accumulators,
-    axis_of,
-    common_shape,
-    require,
-    require_axes,
-    require_kind,
-    require_same_elements,
-    require_size,
-    require_sizes_operand,
-    require_slice_sizes,
-    require_sorted,
-    require_unique,
-)
+from stepwell.dialects.stablehlo.constraints import Shape, require
 from stepwell.dialects.stablehlo.declare import infers
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, Value, kinds
 
@@ -34,7 +21,7 @@ def _without(shape: Sequence[int], axes: Sequence[int]) -> Shape:
 
 def _require_index_vector(op: Operation, labels: Sequence[str], indices: Value, axis: int, targets: Axes) -> None:
     rank = indices.type.rank
-    require_kind(op, indices, "su", "indices")
+    expect.of_kind(op, indices, "su", "indices")
     require(op, labels[0], 0 <= axis <= rank, f"index_vector_dim in [0, {rank}]", axis)
     length = indices.shape[axis] if axis < rank else 1
     require(op, labels[1], sizes_agree(length, len(targets)), f"an operand axis for each of {length} indices", targets)
@@ -45,10 +32,10 @@ def _require_batching(
 ) -> None:
     """The five constraints, from the one numbered `first`, that pair batching axes of the operand and the indices."""
     unique, in_range, apart, count, sizes = (f"C{first + i}" for i in range(5))
-    require_unique(op, unique, "the batching axes of the indices", theirs)
-    require_axes(op, in_range, "the batching axes of the indices", theirs, indices.type.rank)
+    expect.unique(op, unique, "the batching axes of the indices", theirs)
+    expect.in_range(op, in_range, "the batching axes of the indices", theirs, indices.type.rank)
     require(op, apart, vector not in theirs, "index_vector_dim not to be a batching axis", vector)
-    require_size(op, count, "the batching axes of the indices", theirs, len(axes))
+    expect.length(op, count, "the batching axes of the indices", theirs, len(axes))
     wanted, found = [shape[axis] for axis in axes], tuple(indices.shape[axis] for axis in theirs)
     require(op, sizes, shapes_agree(wanted, found), f"indices with the batch sizes {wanted}", found)
 
@@ -57,25 +44,24 @@ def _gather_type(op: Operation, sizes: Shape) -> list[Type]:
     operand, indices = op.operands[:2]
     d: GatherDimensions = op["dimension_numbers"]
     rank, dropped = operand.type.rank, (*d.collapsed_slice_dims, *d.operand_batching_dims)
-    require_size(op, "C1", "the offset, collapsed and batching axes", (*d.offset_dims, *dropped), rank)
+    expect.length(op, "C1", "the offset, collapsed and batching axes", (*d.offset_dims, *dropped), rank)
     _require_index_vector(op, ("C2", "C3"), indices, d.index_vector_dim, d.start_index_map)
     batch = _without(indices.shape, [d.index_vector_dim])
-    require_unique(op, "C4", "offset_dims", d.offset_dims)
-    require_sorted(op, "C4", "offset_dims", d.offset_dims)
-    require_axes(op, "C5", "offset_dims", d.offset_dims, len(batch) + len(d.offset_dims))
-    require_unique(op, "C6", "collapsed_slice_dims and operand_batching_dims", dropped)
+    expect.unique(op, "C4", "offset_dims", d.offset_dims)
+    expect.ascending(op, "C4", "offset_dims", d.offset_dims)
+    expect.in_range(op, "C5", "offset_dims", d.offset_dims, len(batch) + len(d.offset_dims))
+    expect.unique(op, "C6", "collapsed_slice_dims and operand_batching_dims", dropped)
     for first, name in ((7, "collapsed_slice_dims"), (10, "operand_batching_dims")):
         axes = getattr(d, name)
-        require_sorted(op, f"C{first}", name, axes)
-        require_axes(op, f"C{first + 1}", name, axes, rank)
-        require(
-            op, f"C{first + 2}", all(sizes[axis] <= 1 for axis in axes), f"slice_sizes of at most 1 in {name}", sizes
-        )
+        expect.ascending(op, f"C{first}", name, axes)
+        expect.in_range(op, f"C{first + 1}", name, axes, rank)
+        is_thin = all(sizes[axis] <= 1 for axis in axes)
+        require(op, f"C{first + 2}", is_thin, f"slice_sizes of at most 1 in {name}", sizes)
     _require_batching(
         op, 13, operand.shape, d.operand_batching_dims, indices, d.start_indices_batching_dims, d.index_vector_dim
     )
-    require_unique(op, "C18", "start_index_map and operand_batching_dims", d.start_index_map + d.operand_batching_dims)
-    require_axes(op, "C19", "start_index_map", d.start_index_map, rank)
+    expect.unique(op, "C18", "start_index_map and operand_batching_dims", d.start_index_map + d.operand_batching_dims)
+    expect.in_range(op, "C19", "start_index_map", d.start_index_map, rank)
     shape = list(batch)
     for axis, size in zip(d.offset_dims, _without(sizes, dropped), strict=True):
         shape.insert(axis, size)
@@ -86,8 +72,8 @@ def _gather_type(op: Operation, sizes: Shape) -> list[Type]:
 @with_attributes(dimension_numbers=GATHER, slice_sizes=AXES, indices_are_sorted=_FALSE)
 def _gather(op: Operation) -> list[Type]:
     type_, sizes = op.operands[0].type, op["slice_sizes"]
-    require_size(op, "C20", "slice_sizes", sizes, type_.rank)
-    require_slice_sizes(op, "C21", type_)
+    expect.length(op, "C20", "slice_sizes", sizes, type_.rank)
+    expect.slice_sizes(op, "C21", type_)
     return _gather_type(op, sizes)
 
 
@@ -95,7 +81,7 @@ def _gather(op: Operation) -> list[Type]:
 @with_attributes(dimension_numbers=GATHER, indices_are_sorted=_FALSE)
 def _dynamic_gather(op: Operation) -> list[Type]:
     rank = op.operands[0].type.rank
-    require_sizes_operand(op, "", "slice_sizes", rank)
+    expect.sizes_operand(op, "", "slice_sizes", rank)
     return _gather_type(op, (DYNAMIC,) * rank)
 
 
@@ -105,40 +91,40 @@ def _scatter(op: Operation) -> list[Type]:
     inputs, indices, updates = op.group("inputs"), op.operand("scatter_indices"), op.group("updates")
     d: ScatterDimensions = op["scatter_dimension_numbers"]
     require(op, "C5", inputs, "one or more inputs")
-    shape, update = common_shape(op, "C1", inputs, "inputs"), common_shape(op, "C3", updates, "updates")
+    shape, update = expect.common_shape(op, "C1", inputs, "inputs"), expect.common_shape(op, "C3", updates, "updates")
     dropped = (*d.inserted_window_dims, *d.input_batching_dims)
-    require_size(op, "C2", "the window, inserted and batching axes", (*d.update_window_dims, *dropped), len(shape))
+    expect.length(op, "C2", "the window, inserted and batching axes", (*d.update_window_dims, *dropped), len(shape))
     for pair in zip(inputs, updates, strict=True):
-        require_same_elements(op, "C6", pair, "an input and its update")
-    require_unique(op, "C7", "update_window_dims", d.update_window_dims)
-    require_sorted(op, "C7", "update_window_dims", d.update_window_dims)
-    require_axes(op, "C8", "update_window_dims", d.update_window_dims, len(update))
-    require_unique(op, "C9", "inserted_window_dims and input_batching_dims", dropped)
+        expect.same_elements(op, "C6", pair, "an input and its update")
+    expect.unique(op, "C7", "update_window_dims", d.update_window_dims)
+    expect.ascending(op, "C7", "update_window_dims", d.update_window_dims)
+    expect.in_range(op, "C8", "update_window_dims", d.update_window_dims, len(update))
+    expect.unique(op, "C9", "inserted_window_dims and input_batching_dims", dropped)
     for first, name in ((10, "inserted_window_dims"), (12, "input_batching_dims")):
-        require_sorted(op, f"C{first}", name, getattr(d, name))
-        require_axes(op, f"C{first + 1}", name, getattr(d, name), len(shape))
+        expect.ascending(op, f"C{first}", name, getattr(d, name))
+        expect.in_range(op, f"C{first + 1}", name, getattr(d, name), len(shape))
     _require_batching(
         op, 14, shape, d.input_batching_dims, indices, d.scatter_indices_batching_dims, d.index_vector_dim
     )
     targets = d.scatter_dims_to_operand_dims
     _require_index_vector(op, ("C22", "C19"), indices, d.index_vector_dim, targets)
-    require_unique(op, "C20", "scatter_dims_to_operand_dims and input_batching_dims", targets + d.input_batching_dims)
-    require_axes(op, "C21", "scatter_dims_to_operand_dims", targets, len(shape))
+    expect.unique(op, "C20", "scatter_dims_to_operand_dims and input_batching_dims", targets + d.input_batching_dims)
+    expect.in_range(op, "C21", "scatter_dims_to_operand_dims", targets, len(shape))
     points, limits = _without(indices.shape, [d.index_vector_dim]), _without(shape, dropped)
     fits = shapes_agree(_without(update, d.update_window_dims), points) and all(
         limit == DYNAMIC or update[axis] <= limit for axis, limit in zip(d.update_window_dims, limits, strict=True)
     )
     require(op, "C4", fits, f"updates for {list(points)} windows of at most {list(limits)}", updates[0].type)
-    return [TensorType(shape, element) for element in accumulators(op, "C23", op.regions[0], inputs)]
+    return [TensorType(shape, element) for element in expect.accumulators(op, "C23", op.regions[0], inputs)]
 
 
 @infers("torch_index_select", "operand index")
 @with_attributes(dim=kinds.I64, batch_dims=kinds.I64)
 def _torch_index_select(op: Operation) -> list[Type]:
     operand, index = op.operands
-    require_kind(op, index, "su", "an index")
+    expect.of_kind(op, index, "su", "an index")
     rank = operand.type.rank
-    axis = op["dim"] + rank if -rank <= op["dim"] < 0 else axis_of(op, "", "dim", rank)
+    axis = op["dim"] + rank if -rank <= op["dim"] < 0 else expect.axis_of(op, "", "dim", rank)
     batch = op["batch_dims"] + index.type.rank * (op["batch_dims"] < 0)
     require(op, "", 0 <= batch <= min(axis, index.type.rank), "batch_dims to be at most dim", op["batch_dims"])
     require(op, "", shapes_agree(operand.shape[:batch], index.shape[:batch]), "one batch shape", index.type)

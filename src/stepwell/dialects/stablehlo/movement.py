@@ -7,23 +7,9 @@ from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree, types_of
 from stepwell.dialects.declarations import with_attributes, with_syntax
+from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import AXES
-from stepwell.dialects.stablehlo.constraints import (
-    axis_of,
-    kind_of,
-    listed,
-    require,
-    require_axes,
-    require_kind,
-    require_positive,
-    require_rank,
-    require_same_elements,
-    require_size,
-    require_sizes_operand,
-    require_slice_sizes,
-    require_unique,
-    resized,
-)
+from stepwell.dialects.stablehlo.constraints import kind_of, listed, require, resized
 from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import PLAIN, constant_name
 from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, kinds
@@ -51,13 +37,13 @@ def _require_result_shape(op: Operation, label: str) -> None:
     """The dynamic form of an op takes its result's shape as its last operand. The static form has none."""
     type_ = op.result.type
     if op.name.startswith("stablehlo.dynamic_"):
-        require_sizes_operand(op, label, op.definition.operands.names[-1], type_.rank)
+        expect.sizes_operand(op, label, op.definition.operands.names[-1], type_.rank)
     else:  # A dynamic size is allowed only with a bound.
         require(op, "", type_.is_static or getattr(type_, "encoding", None), "a result of static shape", type_)
 
 
 def _require_element_kept(op: Operation) -> None:
-    require_same_elements(op, "C1", [op.operands[0], op.result], "an operand and a result")
+    expect.same_elements(op, "C1", [op.operands[0], op.result], "an operand and a result")
 
 
 def _require_quantized_axis(op: Operation, label: str, moved: Callable[[int], int]) -> None:
@@ -69,15 +55,15 @@ def _require_quantized_axis(op: Operation, label: str, moved: Callable[[int], in
 
 def _require_start_indices(op: Operation, count_label: str, type_label: str) -> None:
     indices = op.group("start_indices")
-    require_size(op, count_label, "start_indices", indices, op.operands[0].type.rank)
+    expect.length(op, count_label, "start_indices", indices, op.operands[0].type.rank)
     for index in indices:
         require(op, "", not index.shape and kind_of(index.type) in "su", "scalar integers as indices", index.type)
-    require_same_elements(op, type_label, indices, "start_indices")
+    expect.same_elements(op, type_label, indices, "start_indices")
 
 
 def _require_padding_value(op: Operation) -> None:
-    require_same_elements(op, "C1", op.operands[:2], "an operand and a padding value")
-    require_rank(op, op.operands[1], 0, "a padding value", "I2")
+    expect.same_elements(op, "C1", op.operands[:2], "an operand and a padding value")
+    expect.of_rank(op, op.operands[1], 0, "a padding value", "I2")
 
 
 for _name in ("stablehlo.constant", "chlo.constant", "sdy.constant"):
@@ -102,8 +88,8 @@ for _name in ("stablehlo.constant", "chlo.constant", "sdy.constant"):
 @with_attributes(iota_dimension=kinds.I64)
 @with_syntax("$output_shape, dim = $iota_dimension attr-dict : signature")
 def _verify_iota(op: Operation) -> None:
-    require_kind(op, op.result, "sufcq", "a result")
-    axis_of(op, "C1", "iota_dimension", op.result.type.rank)
+    expect.of_kind(op, op.result, "sufcq", "a result")
+    expect.axis_of(op, "C1", "iota_dimension", op.result.type.rank)
     _require_result_shape(op, "C2")
 
 
@@ -116,17 +102,17 @@ def _verify_iota(op: Operation) -> None:
 def _verify_broadcast(op: Operation) -> None:
     source, target, axes = op.operands[0].type, op.result.type, op["broadcast_dimensions"]
     _require_element_kept(op)
-    require_size(op, "C2", "broadcast_dimensions", axes, source.rank)
-    require_axes(op, "C3", "broadcast_dimensions", axes, target.rank)
-    require_unique(op, "C4", "broadcast_dimensions", axes)
+    expect.length(op, "C2", "broadcast_dimensions", axes, source.rank)
+    expect.in_range(op, "C3", "broadcast_dimensions", axes, target.rank)
+    expect.unique(op, "C4", "broadcast_dimensions", axes)
     _require_quantized_axis(op, "C6", axes.__getitem__)
     for size, axis in zip(source.shape, axes, strict=True):
         if size != 1 and not sizes_agree(size, target.shape[axis]):
             require(op, "C5", False, f"the size 1 or {target.shape[axis]} for the result's axis {axis}", size)
     _require_result_shape(op, "C7")
     known = [axis for name in _KNOWN for axis in op.attributes.get(name) or ()]
-    require_unique(op, "C8", "the known dimensions", known)
-    require_axes(op, "C9, C10", "the known dimensions", known, op.operands[0].type.rank)
+    expect.unique(op, "C8", "the known dimensions", known)
+    expect.in_range(op, "C9, C10", "the known dimensions", known, op.operands[0].type.rank)
 
 
 @infers("broadcast", "operand")
@@ -169,8 +155,8 @@ def _transpose(op: Operation) -> list[Type]:
 @with_attributes(dimensions=AXES)
 @with_syntax("$operand, dims = $dimensions attr-dict : &same_type()")
 def _reverse(op: Operation) -> list[Type]:
-    require_unique(op, "C2", "dimensions", op["dimensions"])
-    require_axes(op, "C3", "dimensions", op["dimensions"], op.operands[0].type.rank)
+    expect.unique(op, "C2", "dimensions", op["dimensions"])
+    expect.in_range(op, "C3", "dimensions", op["dimensions"], op.operands[0].type.rank)
     return [op.operands[0].type]
 
 
@@ -179,8 +165,8 @@ def _reverse(op: Operation) -> list[Type]:
 @with_syntax("$inputs, dim = $dimension attr-dict : signature")
 def _concatenate(op: Operation) -> list[Type]:
     require(op, "C3", op.operands, "one or more operands")
-    require_same_elements(op, "C1", op.operands)
-    axis = axis_of(op, "C4", "dimension", op.operands[0].type.rank)
+    expect.same_elements(op, "C1", op.operands)
+    axis = expect.axis_of(op, "C4", "dimension", op.operands[0].type.rank)
     shape = resized(op.operands[0].type, axis, DYNAMIC).shape
     for operand in op.operands:
         if not shapes_agree(operand.shape, shape):
@@ -198,8 +184,8 @@ def _concatenate(op: Operation) -> list[Type]:
 def _slice(op: Operation) -> list[Type]:
     type_ = op.operands[0].type
     for name in _SLICE:
-        require_size(op, "C2", name, op[name], type_.rank)
-    require_positive(op, "C4", "strides", op["strides"])
+        expect.length(op, "C2", name, op[name], type_.rank)
+    expect.positive(op, "C4", "strides", op["strides"])
     shape = []
     for size, start, limit, stride in zip(type_.shape, *(op[name] for name in _SLICE), strict=True):
         if not 0 <= start <= limit or (size != DYNAMIC and limit > size):
@@ -214,8 +200,8 @@ def _slice(op: Operation) -> list[Type]:
 def _dynamic_slice(op: Operation) -> list[Type]:
     type_, sizes = op.operands[0].type, op["slice_sizes"]
     _require_start_indices(op, "C2", "C3")
-    require_size(op, "C2", "slice_sizes", sizes, type_.rank)
-    require_slice_sizes(op, "C4", type_)
+    expect.length(op, "C2", "slice_sizes", sizes, type_.rank)
+    expect.slice_sizes(op, "C4", type_)
     return [type_.with_shape(sizes)]
 
 
@@ -223,8 +209,8 @@ def _dynamic_slice(op: Operation) -> list[Type]:
 @with_syntax(PLAIN)
 def _dynamic_update_slice(op: Operation) -> list[Type]:
     operand, update = op.operands[:2]
-    require_same_elements(op, "C2", [operand, update], "an operand and an update")
-    require_rank(op, update, operand.type.rank, "an update", "C3")
+    expect.same_elements(op, "C2", [operand, update], "an operand and an update")
+    expect.of_rank(op, update, operand.type.rank, "an update", "C3")
     _require_start_indices(op, "C4", "C5")
     fits = all(whole == DYNAMIC or size <= whole for size, whole in zip(update.shape, operand.shape, strict=True))
     require(op, "C6", fits, f"an update that fits in {operand.type}", update.type)
@@ -236,7 +222,7 @@ def _dynamic_update_slice(op: Operation) -> list[Type]:
 def _real_dynamic_slice(op: Operation) -> list[Type]:
     type_ = op.operands[0].type
     for name in _SLICE:
-        require_sizes_operand(op, "", name, type_.rank)
+        expect.sizes_operand(op, "", name, type_.rank)
     return [type_.with_shape([DYNAMIC] * type_.rank)]
 
 
@@ -249,7 +235,7 @@ def _pad(op: Operation) -> list[Type]:
     type_ = op.operands[0].type
     _require_padding_value(op)
     for name in _PAD:
-        require_size(op, "C2", name, op[name], type_.rank)
+        expect.length(op, "C2", name, op[name], type_.rank)
     shape = []
     for size, low, high, interior in zip(type_.shape, *(op[name] for name in _PAD), strict=True):
         require(op, "C3", interior >= 0, "no negative interior padding", interior)
@@ -265,7 +251,7 @@ def _dynamic_pad(op: Operation) -> list[Type]:
     type_ = op.operands[0].type
     _require_padding_value(op)
     for name in _PAD:
-        require_sizes_operand(op, "C2", name, type_.rank)
+        expect.sizes_operand(op, "C2", name, type_.rank)
     return [type_.with_shape([DYNAMIC] * type_.rank)]
 
 
@@ -273,7 +259,7 @@ def _dynamic_pad(op: Operation) -> list[Type]:
 @with_attributes(dimension=kinds.I64)
 @with_syntax("$operands, dim = $dimension attr-dict : signature")
 def _get_dimension_size(op: Operation) -> list[Type]:
-    axis_of(op, "C1", "dimension", op.operands[0].type.rank)
+    expect.axis_of(op, "C1", "dimension", op.operands[0].type.rank)
     return [TensorType((), i32)]
 
 
@@ -283,4 +269,4 @@ def _get_dimension_size(op: Operation) -> list[Type]:
 def _set_dimension_size(op: Operation) -> list[Type]:
     operand, size = op.operands
     require(op, "", size.type is TensorType((), i32), "a size of tensor<i32>", size.type)
-    return [resized(operand.type, axis_of(op, "", "dimension", operand.type.rank), DYNAMIC)]
+    return [resized(operand.type, expect.axis_of(op, "", "dimension", operand.type.rank), DYNAMIC)]

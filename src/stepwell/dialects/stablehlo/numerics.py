@@ -4,36 +4,28 @@ from __future__ import annotations
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.declarations import with_attributes, with_syntax
+from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import AXES, enumeration
-from stepwell.dialects.stablehlo.constraints import (
-    axis_of,
-    common_shape,
-    real_part,
-    require,
-    require_kind,
-    require_rank,
-    require_same_elements,
-    require_sizes_operand,
-)
+from stepwell.dialects.stablehlo.constraints import real_part, require
 from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.ir import Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import ComplexType, f32, f64
 
 
 def _require_square(op: Operation, matrices: Value) -> None:
-    require_kind(op, matrices, "fcq")
+    expect.of_kind(op, matrices, "fcq")
     require(op, "C2", matrices.type.rank >= 2, "matrices", matrices.type)
     require(op, "C3", sizes_agree(*matrices.shape[-2:]), "square matrices", matrices.type)
 
 
 def _batch_norm(op: Operation) -> list[Type]:
     operand, *others = op.operands
-    require_kind(op, operand, "fq")
-    features = operand.shape[axis_of(op, "C1", "feature_index", operand.type.rank)]
-    require_same_elements(op, "C2", op.operands)
+    expect.of_kind(op, operand, "fq")
+    features = operand.shape[expect.axis_of(op, "C1", "feature_index", operand.type.rank)]
+    expect.same_elements(op, "C2", op.operands)
     is_gradient = op.name == "stablehlo.batch_norm_grad"
     if is_gradient:
-        common_shape(op, "C3", [operand, others.pop()], "an operand and a gradient")
+        expect.common_shape(op, "C3", [operand, others.pop()], "an operand and a gradient")
     for number, vector in enumerate(others, 3):
         label = "C4, C5" if is_gradient else f"C{number}"
         require(op, label, shapes_agree(vector.shape, (features,)), f"vectors of {features} features", vector.type)
@@ -78,9 +70,9 @@ def _cholesky(op: Operation) -> list[Type]:
 )
 def _triangular_solve(op: Operation) -> list[Type]:
     a, b = op.operands
-    require_same_elements(op, "C1", op.operands)
+    expect.same_elements(op, "C1", op.operands)
     _require_square(op, a)
-    require_rank(op, b, a.type.rank, "b", "C2")
+    expect.of_rank(op, b, a.type.rank, "b", "C2")
     fits = shapes_agree(a.shape[:-2], b.shape[:-2]) and sizes_agree(a.shape[-1], b.shape[-2 if op["left_side"] else -1])
     require(op, "C3", fits, f"b to suit {a.type}", b.type)
     require(op, "", op["transpose_a"] != "TRANSPOSE_INVALID", "a valid transpose_a")
@@ -108,11 +100,11 @@ for _name, _operands, _results, _label in (
 @with_syntax("$operands, distribution = $rng_distribution attr-dict : signature")
 def _verify_rng(op: Operation) -> None:
     low, high, _ = op.operands
-    require_kind(op, low, "f" if op["rng_distribution"] == "NORMAL" else "bsuf")
-    require_same_elements(op, "C1", [low, high, op.result], "bounds and a result")
-    require_rank(op, low, 0, "a", "I1")
-    require_rank(op, high, 0, "b", "I2")
-    require_sizes_operand(op, "C3", "shape", op.result.type.rank)
+    expect.of_kind(op, low, "f" if op["rng_distribution"] == "NORMAL" else "bsuf")
+    expect.same_elements(op, "C1", [low, high, op.result], "bounds and a result")
+    expect.of_rank(op, low, 0, "a", "I1")
+    expect.of_rank(op, high, 0, "b", "I2")
+    expect.sizes_operand(op, "C3", "shape", op.result.type.rank)
 
 
 @verifies("rng_bit_generator", "initial_state", "output_state output")
@@ -123,7 +115,7 @@ def _verify_rng(op: Operation) -> None:
 )
 def _verify_rng_bit_generator(op: Operation) -> None:
     states = [op.operands[0], op.results[0]]
-    require_kind(op, states[0], "suf", "a state")
-    require_kind(op, op.results[1], "suf", "an output")
-    require_same_elements(op, "C1", states, "states")
-    common_shape(op, "C1", states, "states")
+    expect.of_kind(op, states[0], "suf", "a state")
+    expect.of_kind(op, op.results[1], "suf", "an output")
+    expect.same_elements(op, "C1", states, "states")
+    expect.common_shape(op, "C1", states, "states")

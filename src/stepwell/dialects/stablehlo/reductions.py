@@ -6,21 +6,9 @@ from collections.abc import Sequence
 
 from stepwell.dialects.constraints import shapes_agree, types_of
 from stepwell.dialects.declarations import with_attributes, with_syntax
+from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import AXES, PAIRS
-from stepwell.dialects.stablehlo.constraints import (
-    Shape,
-    accumulators,
-    common_shape,
-    require,
-    require_axes,
-    require_block,
-    require_rank,
-    require_same_elements,
-    require_size,
-    require_unique,
-    returned,
-    scalar,
-)
+from stepwell.dialects.stablehlo.constraints import Shape, require, returned, scalar
 from stepwell.dialects.stablehlo.declare import infers
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import Block, Builder, Operation, Region, TensorType, Type, Value, kinds
@@ -59,9 +47,9 @@ def _require_inits(op: Operation, labels: Sequence[str]) -> tuple[list[Value], S
     inputs = op.group("inputs")
     require(op, labels[0], inputs, "one or more inputs")
     for pair in zip(inputs, op.group("init_values"), strict=True):
-        require_same_elements(op, labels[1], pair, "an input and its initial value")
-        require_rank(op, pair[1], 0, "an initial value", "I2")
-    return inputs, common_shape(op, labels[2], inputs, "inputs")
+        expect.same_elements(op, labels[1], pair, "an input and its initial value")
+        expect.of_rank(op, pair[1], 0, "an initial value", "I2")
+    return inputs, expect.common_shape(op, labels[2], inputs, "inputs")
 
 
 def _parse_reduce(p: Parser, state: ParseState) -> None:
@@ -129,10 +117,10 @@ def _print_reduce(p: Printer, op: Operation) -> None:
 def _reduce(op: Operation) -> list[Type]:
     inputs, shape = _require_inits(op, ("C3", "C2", "C1"))
     axes = op["dimensions"]
-    require_axes(op, "C4", "dimensions", axes, len(shape))
-    require_unique(op, "C5", "dimensions", axes)
+    expect.in_range(op, "C4", "dimensions", axes, len(shape))
+    expect.unique(op, "C5", "dimensions", axes)
     kept = [size for axis, size in enumerate(shape) if axis not in axes]
-    return [TensorType(kept, element) for element in accumulators(op, "C6", op.regions[0], inputs)]
+    return [TensorType(kept, element) for element in expect.accumulators(op, "C6", op.regions[0], inputs)]
 
 
 @infers("reduce_window", "inputs* init_values*", "results*", regions="body", result="C15, C16")
@@ -145,44 +133,46 @@ def _reduce(op: Operation) -> list[Type]:
 )
 def _reduce_window(op: Operation) -> list[Type]:
     inputs, shape = _require_inits(op, ("C1", "C3", "C2"))
-    require_size(op, "C4", "window_dimensions", op["window_dimensions"], len(shape))
+    expect.length(op, "C4", "window_dimensions", op["window_dimensions"], len(shape))
     require_window(
         op, len(shape), window_dimensions=4, window_strides=6, base_dilations=8, window_dilations=10, padding=12
     )
     positions = window(op).positions(shape)
-    return [TensorType(positions, element) for element in accumulators(op, "C13", op.regions[0], inputs)]
+    return [TensorType(positions, element) for element in expect.accumulators(op, "C13", op.regions[0], inputs)]
 
 
 @infers("select_and_scatter", "operand source init_value", regions="select scatter", result="C11, C12")
 @with_attributes(window_dimensions=AXES.optional(), window_strides=AXES.optional(), padding=PAIRS.optional())
 def _select_and_scatter(op: Operation) -> list[Type]:
     operand, source, init = op.operands
-    require_same_elements(op, "C1", [operand, source], "an operand and a source")
-    require_same_elements(op, "C3", [operand, init], "an operand and an initial value")
-    require_rank(op, init, 0, "an initial value", "I3")
+    expect.same_elements(op, "C1", [operand, source], "an operand and a source")
+    expect.same_elements(op, "C3", [operand, init], "an operand and an initial value")
+    expect.of_rank(op, init, 0, "an initial value", "I3")
     require_window(op, operand.type.rank, window_dimensions=4, window_strides=6, padding=8)
     positions = window(op).positions(operand.shape)
     require(op, "C2", shapes_agree(positions, source.shape), f"a source of shape {list(positions)}", source.type)
-    require_block(op, "C9", "a select", op.body, [scalar(operand.type)] * 2, _PREDICATE)
-    return [operand.type.with_element(*accumulators(op, "C10", op.regions[1], [operand]))]
+    expect.block_type(op, "C9", "a select", op.body, [scalar(operand.type)] * 2, _PREDICATE)
+    return [operand.type.with_element(*expect.accumulators(op, "C10", op.regions[1], [operand]))]
 
 
 @infers("sort", "inputs*", "results*", regions="comparator", result="C2")
 @with_attributes(dimension=kinds.I64.optional(-1), is_stable=kinds.BOOL.optional(False))
 def _sort(op: Operation) -> list[Type]:
     require(op, "C1", op.operands, "one or more inputs")
-    shape = common_shape(op, "C3", op.operands, "inputs")
+    shape = expect.common_shape(op, "C3", op.operands, "inputs")
     rank = len(shape)
     require(op, "C4", -rank <= op["dimension"] < rank, f"dimension in [{-rank}, {rank})", op["dimension"])
-    require_block(op, "C5", "a comparator", op.body, [scalar(x.type) for x in op.operands for _ in "lr"], _PREDICATE)
+    expect.block_type(
+        op, "C5", "a comparator", op.body, [scalar(x.type) for x in op.operands for _ in "lr"], _PREDICATE
+    )
     return [operand.type.with_shape(shape) for operand in op.operands]
 
 
 @infers("map", "inputs*", regions="computation", result="C1, C4", attributes={"dimensions": AXES})
 def _map(op: Operation) -> list[Type]:
     require(op, "C2", op.operands, "one or more inputs")
-    shape = common_shape(op, "C1", op.operands, "inputs")
+    shape = expect.common_shape(op, "C1", op.operands, "inputs")
     require(op, "C3", op["dimensions"] == tuple(range(len(shape))), "dimensions to be all axes", op["dimensions"])
     result = scalar([*returned(op.regions[0]), op.operands[0].type][0])
-    require_block(op, "C4", "a computation", op.body, [scalar(x.type) for x in op.operands], [result])
+    expect.block_type(op, "C4", "a computation", op.body, [scalar(x.type) for x in op.operands], [result])
     return [TensorType(shape, result.element)]

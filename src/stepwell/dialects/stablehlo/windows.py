@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.dialects.stablehlo.constraints import Shape, require_positive, require_size
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import Shape
 from stepwell.ir import DYNAMIC, Operation
 
 
@@ -59,6 +60,6 @@ def require_window(op: Operation, rank: int, **numbers: int) -> None:
     """`name=n` checks that the attribute has `rank` items (constraint Cn), and that they are positive (Cn+1)."""
     for name, number in numbers.items():
         if items := op.attributes.get(name):
-            require_size(op, f"C{number}", name, items, rank)
+            expect.length(op, f"C{number}", name, items, rank)
             if name not in ("padding", "window_reversal"):
-                require_positive(op, f"C{number + 1}", name, items)
+                expect.positive(op, f"C{number + 1}", name, items)

@@ -8,16 +8,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from stepwell.dialects import linalg
+from stepwell.dialects import linalg, linalg_named
 from stepwell.dialects.linalg import PARALLEL, Maps
-from stepwell.dialects.linalg_named import (
-    ARITIES,
-    CONTRACTIONS,
-    CONVOLUTIONS,
-    POOLINGS,
-    maps_of_row,
-    window_letters,
-)
+from stepwell.dialects.linalg_named import ARITIES, CONTRACTIONS, CONVOLUTIONS, POOLINGS, maps_of_row
 from stepwell.ir import AffineMap, Block, Builder, Context, Operation, Value, affine, register_pass
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.rewriter import Declined, Outcome, apply_rewrites, rewrite
@@ -83,7 +76,7 @@ def _window_steps(row: str, maps: Maps) -> dict[str, Any] | None:
     if ordered is None:
         return None
     steps: dict[str, Any] = {"strides": (), "dilations": ()}
-    for letter in window_letters(row):
+    for letter in linalg_named.window_letters(row):
         terms = dict(ordered[0].results[operands.index(letter.lower())].terms)
         for name, loop in (("strides", letter.lower()), ("dilations", letter)):
             steps[name] += (terms.get(affine.Atom("d", loops.index(loop)), 0),)

@@ -78,11 +78,8 @@ def _composite(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
     """Each use of a decomposition may have its own shapes, so it is inlined."""
     table = symbols(op.module)
     function = table[op["decomposition"]]
-    if (
-        not is_dynamic(op)
-        or len(function.regions[0].blocks) != 1
-        or op["decomposition"] in _reachable(table, [function])
-    ):
+    can_inline = is_dynamic(op) and len(function.regions[0].blocks) == 1
+    if not can_inline or op["decomposition"] in _reachable(table, [function]):
         return None
     return Builder.before(op).inline(function.body, op.operands)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import scf
 from stepwell.ir import Builder, Operation, Region, Value
 from stepwell.ir.types import index
 from stepwell.passes.to_linalg.scalars import signless
@@ -25,13 +24,8 @@ def while_(op: Operation, b: Builder, scope: Scope) -> list[Value]:
 
 
 def if_(op: Operation, b: Builder, scope: Scope) -> list[Value]:
-    return scf.if_(
-        b,
-        only_element(b, scope[op.operands[0]]),
-        [signless(result.type) for result in op.results],
-        lambda inner: scope.inline(inner, op.regions[0], ()),
-        lambda inner: scope.inline(inner, op.regions[1], ()),
-    )
+    condition, types = only_element(b, scope[op.operands[0]]), [signless(result.type) for result in op.results]
+    return b.op("scf.if", [condition], types, regions=[_branch(b, scope, region) for region in op.regions]).results
 
 
 def case(op: Operation, b: Builder, scope: Scope) -> list[Value]:

@@ -60,11 +60,8 @@ def triangular_solve(op: Operation, triangle: Array, sides: Array) -> Array:
 def ragged_dot(op: Operation, x: Array, y: Array, group_sizes: Array) -> Array:
     """Each group takes a whole product, masked to its own stretch of the ragged axis."""
     given, element, shape = op["ragged_dot_dimension_numbers"], op.result.type.element, op.result.shape
-    (ragged,), batch, summed = (
-        given.lhs_ragged_dimensions,
-        given.lhs_batching_dimensions,
-        given.lhs_contracting_dimensions,
-    )
+    (ragged,) = given.lhs_ragged_dimensions
+    batch, summed = given.lhs_batching_dimensions, given.lhs_contracting_dimensions
 
     def without_group(axes: Sequence[int]) -> tuple[int, ...]:
         return tuple(axis - sum(axis > group for group in given.rhs_group_dimensions) for axis in axes)

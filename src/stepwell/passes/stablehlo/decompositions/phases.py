@@ -40,11 +40,8 @@ class _Phase(NamedTuple):
 def _phases(frame: Window, i: int, inputs: int, outputs: int) -> list[_Phase]:
     spacing, stride, dilation = frame.base_dilations[i], frame.strides[i], frame.window_dilations[i]
     period, tap_step = spacing // math.gcd(stride, spacing), spacing // math.gcd(dilation, spacing)
-    count, new_stride, new_dilation = (
-        ceil_div(outputs, period),
-        period * stride // spacing,
-        tap_step * dilation // spacing,
-    )
+    count = ceil_div(outputs, period)
+    new_stride, new_dilation = period * stride // spacing, tap_step * dilation // spacing
     phases = []
     for phase in range(period):
         start, size = phase * stride - frame.padding[i][0], frame.dimensions[i]
