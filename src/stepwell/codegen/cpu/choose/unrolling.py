@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from dataclasses import dataclass
 
 MOST_VECTORS = 8
@@ -28,6 +27,10 @@ _TILE_CYCLES = 2
 """To enter and leave the loop."""
 _CODE_SIZE_COST = 0.002
 """What each instruction of a tile adds to its cost, so that a large tile must earn its compile time."""
+
+
+def _unrolled(table: tuple[float, ...], a: int, b: int) -> float:
+    return table[ON_NEITHER] + table[ON_A] * a + table[ON_B] * b + table[ON_BOTH] * (a * b)
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,11 @@ class Step:
         return max(0, a * b * self.accumulators + a * self.held + live - self.registers)
 
     def tile_cycles(self, a: int, b: int) -> float:
-        copies, tables = (1, a, b, a * b), (self.arithmetic, self.loads, self.stalls)
-        arithmetic, loads, stalls = (sum(map(operator.mul, table, copies)) for table in tables)
+        arithmetic, loads, stalls = (
+            _unrolled(self.arithmetic, a, b),
+            _unrolled(self.loads, a, b),
+            _unrolled(self.stalls, a, b),
+        )
         loads += self.spills(a, b) * (1 + max(a, b))
         chain = self.latency * min(1, self.count * (1 if self.finish else self.units[0]) / _OVERLAPPED_STEPS)
         load_pipes = _PIPES if a + b <= self.cached_rows else 1
@@ -83,13 +89,14 @@ class Step:
 def best_unrolling(step: Step) -> tuple[float, int, int]:
     """The cycles for the whole of loops a and b, tails included, and how far to unroll each."""
     best, (units_a, units_b) = (math.inf, 1, 1), step.units
+    tile_cycles = functools.cache(step.tile_cycles)
     for a, b in itertools.product(range(1, min(MOST_VECTORS, units_a) + 1), range(1, min(MOST_ROWS, units_b) + 1)):
         if not step.allows(a, b):
             continue
         total = 0.0
         for size_a, count_a in ((a, units_a // a), (units_a % a, 1)):
             for size_b, count_b in ((b, units_b // b), (units_b % b, 1)):
-                total += count_a * count_b * step.tile_cycles(size_a, size_b) if size_a and size_b else 0
+                total += count_a * count_b * tile_cycles(size_a, size_b) if size_a and size_b else 0
         instructions = max(1, step.arithmetic[ON_A if b == 1 else ON_BOTH])
         best = min(best, (total * (1 + _CODE_SIZE_COST * a * b * instructions), a, b))
     return best
