@@ -68,6 +68,11 @@ def _index_switch(m: Machine, op: Operation, index: Array) -> list[Any]:
     return m.region(op.regions[cases.index(index) + 1 if index in cases else 0])
 
 
+@meaning("stepwell.choose")
+def _choose(m: Machine, op: Operation, number: Any, *options: Any) -> list[Any]:
+    return [options[min(max(int(number), 0), len(options) - 1)]]
+
+
 @meaning("stablehlo.while")
 def _stablehlo_while(m: Machine, op: Operation, *initial: Any) -> list[Any]:
     carried = list(initial)
