@@ -93,7 +93,7 @@ class Scalar(Operators):
         name = "arith.cmpf" if self.type.is_float else "arith.cmpi"
         return self.emitter.op(name, (self, self.like(other)), self.type.with_element(i1), predicate=predicate)
 
-    def apply(self, name: str, *others: Scalar | float) -> Scalar:
+    def apply(self, name: str, *others: Scalar | Value | float) -> Scalar:
         return self.emitter.op(name, (self, *map(self.like, others)), self.type)
 
     def cast(self, name: str, element: Type) -> Scalar:
@@ -165,11 +165,11 @@ class Scalar(Operators):
     def is_whole(self) -> Scalar:
         return self.floor().equals(self)
 
-    def at_most(self, limit: Scalar | float) -> Scalar:
+    def at_most(self, limit: Scalar | Value | float) -> Scalar:
         """NaN stays NaN. On x86 a float comparison and select are one instruction, and `arith.minimumf` is not."""
         return select(self > limit, limit, self) if self.type.is_float else self.apply("arith.minsi", limit)
 
-    def at_least(self, limit: Scalar | float) -> Scalar:
+    def at_least(self, limit: Scalar | Value | float) -> Scalar:
         return select(self < limit, limit, self) if self.type.is_float else self.apply("arith.maxsi", limit)
 
 

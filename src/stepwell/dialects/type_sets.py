@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.ir import MemRefType, Operation, TensorType, Type
 from stepwell.ir.types import ComplexType, FloatType, IntegerType, i1, index
 
 
-@dataclass(frozen=True)
-class TypeSet:
+class TypeSet(NamedTuple):
     description: str
     holds: Callable[[Type], bool]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from stepwell.dialects import vector
 from stepwell.dialects.arith import FASTMATH
@@ -117,9 +116,9 @@ def _enumeration(name: str, cases: Sequence[str]) -> AttributeKind:
     return kinds.enumeration(" ".join(cases), lambda word: DialectAttribute(f"vector.{name}", word))
 
 
-_KIND = replace(_enumeration("kind", _KINDS), parse=_parse_kind, show="<{}>".format)
+_KIND = _enumeration("kind", _KINDS)._replace(parse=_parse_kind, show="<{}>".format)
 _ITERATOR = _enumeration("iterator_type", _ITERATORS)
-_ITERATOR_OR_STRING = replace(_ITERATOR, decode=lambda value: value if value in _ITERATORS else _ITERATOR.decode(value))
+_ITERATOR_OR_STRING = _ITERATOR._replace(decode=lambda value: value if value in _ITERATORS else _ITERATOR.decode(value))
 
 
 def _print_contraction(p: Printer, op: Operation, *names: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from stepwell.dialects.constraints import check_compatible, check_indices, check_same_element, check_types
@@ -167,7 +166,7 @@ def _check_output_shape(op: Operation) -> None:
             raise op.error(f"has an 'output_shape' that is not that of {op.result.type}")
 
 
-_REASSOCIATION = replace(kinds.tuple_of(kinds.I64_LIST), description="a list of lists of integers")
+_REASSOCIATION = kinds.tuple_of(kinds.I64_LIST)._replace(description="a list of lists of integers")
 _RESHAPE_TYPES = "attr-dict : type($src) into type($result)"
 
 

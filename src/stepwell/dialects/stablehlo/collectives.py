@@ -5,13 +5,14 @@ from __future__ import annotations
 from stepwell.dialects.constraints import types_of
 from stepwell.dialects.declarations import with_attributes
 from stepwell.dialects.stablehlo import expect
-from stepwell.dialects.stablehlo.attributes import CHANNEL, GROUPS, PAIRS
+from stepwell.dialects.stablehlo.attributes import CHANNEL, PAIRS
 from stepwell.dialects.stablehlo.constraints import require, resized, returned
 from stepwell.dialects.stablehlo.declare import declare, infers, verifies
+from stepwell.dialects.stablehlo.meshes import REPLICA_GROUPS, MeshAxes
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
 from stepwell.ir.types import IntegerType, OpaqueType, token
 
-_GROUPED = {"replica_groups": GROUPS, "channel_handle": CHANNEL.optional()}
+_GROUPED = {"replica_groups": REPLICA_GROUPS, "channel_handle": CHANNEL.optional()}
 _GLOBAL = {**_GROUPED, "use_global_device_ids": kinds.FLAG}
 _TRANSFER = {
     "channel_handle": CHANNEL,
@@ -27,7 +28,10 @@ def channel_id(op: Operation) -> int:
 
 def replica_groups(op: Operation) -> list[list[int]]:
     """The groups, without the -1 that pads the shorter ones."""
-    return [[member for member in group if member != -1] for group in op["replica_groups"]]
+    groups = op["replica_groups"]
+    if isinstance(groups, MeshAxes):
+        return groups.groups(op)
+    return [[member for member in group if member != -1] for group in groups]
 
 
 def _require_groups(op: Operation, first: int) -> None:
@@ -136,7 +140,7 @@ def _collective_reduce(op: Operation) -> list[Type]:
     return [x.type.with_element(*expect.accumulators(op, "", op.regions[0], [x])) for x in operands]
 
 
-@infers("cross-replica-sum", "operand", traits="", attributes={"replica_groups": GROUPS})
+@infers("cross-replica-sum", "operand", traits="", attributes={"replica_groups": REPLICA_GROUPS})
 def _cross_replica_sum(op: Operation) -> list[Type]:
     _require_members(op)
     return types_of(op.operands)

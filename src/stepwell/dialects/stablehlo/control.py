@@ -6,19 +6,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stepwell.dialects.constraints import types_of
-from stepwell.dialects.declarations import operand_types, with_attributes, with_syntax
+from stepwell.dialects.declarations import operand_types, with_attributes, with_directives, with_syntax
 from stepwell.dialects.stablehlo import expect
 from stepwell.dialects.stablehlo.attributes import OPERAND_ALIAS
 from stepwell.dialects.stablehlo.constraints import all_compatible, listed, require, returned
 from stepwell.dialects.stablehlo.declare import declare, infers, verifies
 from stepwell.dialects.stablehlo.syntax import SAME_TYPE
 from stepwell.ir import DYNAMIC, Operation, TensorType, Type, kinds
-from stepwell.ir.definition import define
+from stepwell.ir.definition import Directive, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import TupleType, i1, i32, token
 
 _PREDICATE = TensorType((), i1)
+_XLA_CONVENTIONS = {
+    2: "in which XLA passes a status",
+    3: "in which XLA passes backend_config and a status",
+    4: "XLA's typed FFI",
+}
 
 
 def leaf_types(type_: Type) -> list[Type]:
@@ -69,6 +74,20 @@ def _print_while(p: Printer, op: Operation) -> None:
     p.region(op.regions[1], arguments=False)
 
 
+def _parse_bodies(p: Parser, state: ParseState) -> None:
+    """A composite's regions are for a backend that knows it by name. Its decomposition alone says what it computes."""
+    if p.peek("("):
+        p.list_of(lambda: p.region(state), "()")
+
+
+def _print_bodies(p: Printer, op: Operation) -> None:
+    for number, region in enumerate(op.regions):
+        p.write(", " if number else "(")
+        p.region(region)
+    if op.regions:
+        p.write(")")
+
+
 def _leaves_at(op: Operation, type_: Type, path: Sequence[int]) -> range:
     """Which of the tensors in a type make up the member that the indices lead to."""
     first = 0
@@ -93,6 +112,19 @@ def aliased_tensors(op: Operation) -> dict[int, int]:
         require(op, "", len(copies) == len(sources), "an aliased result to have the type of its operand", attribute)
         found.update(zip(copies, sources, strict=True))
     return found
+
+
+def unmet_convention(op: Operation) -> str | None:
+    """Why a custom call cannot be a call of `int32_t f(void **buffers)`, if it cannot."""
+    if "python" in op["call_target_name"] and "callback" in op["call_target_name"]:
+        return None  # Binding it gives an error that says more.
+    ours = "stepwell calls `int32_t f(void **buffers)`"
+    if op["api_version"] in _XLA_CONVENTIONS:
+        asked = f"api_version = {op['api_version']}, {_XLA_CONVENTIONS[op['api_version']]}"
+        return f"asks for {asked}, but {ours}: bind such a function, and give api_version = 1 or none"
+    if isinstance(attributes := op.attributes.get("mhlo.backend_config", op["backend_config"]), dict) and attributes:
+        return f"has attributes for XLA's typed FFI ({', '.join(attributes)}), but {ours}: pass them as operands"
+    return None
 
 
 define("stablehlo.return", "results*", traits="terminator", syntax="$operands attr-dict {?: type($operands)?}")
@@ -159,14 +191,15 @@ def _after_all(op: Operation) -> list[Type]:
     return [token]
 
 
-@verifies("composite", "inputs*", "results*", traits="", tensors=False)
+@verifies("composite", "inputs*", "results*", regions="bodies*", traits="", tensors=False)
 @with_attributes(
     name=kinds.STRING,
     composite_attributes=kinds.DICT.optional(),
     decomposition=kinds.SYMBOL,
     version=kinds.I32.optional(0),
 )
-@with_syntax("$name $inputs attr-dict : signature")
+@with_syntax("$name $inputs &bodies() attr-dict : signature")
+@with_directives(bodies=Directive(_parse_bodies, _print_bodies))
 def _verify_composite(op: Operation) -> None:
     require(op, "C1", "." in op["name"].strip("."), "a name with a namespace", repr(op["name"]))
     function = op.lookup(op["decomposition"], "func.func")
@@ -191,6 +224,7 @@ def _verify_composite(op: Operation) -> None:
 @with_syntax("$call_target_name($inputs) attr-dict : signature")
 def _verify_custom_call(op: Operation) -> None:
     aliased_tensors(op)
+    require(op, "", 0 <= op["api_version"] <= 4, "an api_version from 0 to 4", op["api_version"])
     config = op["backend_config"]
     require(op, "", isinstance(config, str | dict | None), "a string or a dictionary as backend_config")
     if op["operand_layouts"] is not None:

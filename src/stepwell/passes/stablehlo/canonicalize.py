@@ -10,7 +10,18 @@ from stepwell.dialects.stablehlo import constant
 from stepwell.ir import Builder, Dense, Operation, Region, Value, constant_of, splat_of
 from stepwell.ir.definition import DEFINITIONS
 from stepwell.ir.rewriter import Declined, Outcome, Rewrite, rewrite
-from stepwell.ir.types import FloatType, TensorType, Type, bf16, f16, f32, f64, integer_range, wrap_integer
+from stepwell.ir.types import (
+    FloatType,
+    QuantizedType,
+    TensorType,
+    Type,
+    bf16,
+    f16,
+    f32,
+    f64,
+    integer_range,
+    wrap_integer,
+)
 from stepwell.passes.rules import Rule, rewrite_if, rewrites_in
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold, is_quantized
 
@@ -19,7 +30,10 @@ _SHIFTS = ("shift_left", "shift_right_logical", "shift_right_arithmetic")
 
 
 def _is_plain(op: Operation) -> bool:
-    return all(value.type.is_static for value in (*op.operands, *op.results)) and not is_quantized(op)
+    for value in op.operands + op.results:
+        if not value.type.is_static or isinstance(value.type.element, QuantizedType):
+            return False
+    return True
 
 
 def _simplifies(*names: str) -> Callable[[Rule], Rewrite]:
@@ -60,8 +74,10 @@ def preserves_values(source: Type, target: Type) -> bool:
 @rewrite(*(name for name in DEFINITIONS if name.startswith(("stablehlo.", "chlo.")) and not name.endswith("constant")))
 def fold_empty_results(op: Operation, b: Builder) -> Outcome:
     """An op whose results have no elements computes nothing."""
+    if not op.results or op.results[0].type.size:
+        return None
     types = [result.type for result in op.results]
-    if not types or any(0 not in type_.shape or not type_.is_static for type_ in types):
+    if any(0 not in type_.shape or not type_.is_static for type_ in types):
         return None
     return [constant(b, 0, type_) for type_ in types] if op.is_pure and not is_quantized(op) else None
 
