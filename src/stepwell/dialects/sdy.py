@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, types_of
-from stepwell.dialects.stablehlo.constraints import require, require_size
+from stepwell.dialects.declarations import operand_types, verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import require
 from stepwell.dialects.stablehlo.declare import declare
 from stepwell.dialects.stablehlo.meshes import Mesh, resolve
 from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds
@@ -38,7 +40,7 @@ class Sharding:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it uses whole mesh axes only, and leaves no sum pending."""
+        """Whether it uses whole mesh axes only, and has no unreduced axes."""
         return ":(" not in self.text and "unreduced" not in self.text
 
 
@@ -113,33 +115,13 @@ def local_type(op: Operation, type_: Type, sharding: Sharding, over: tuple[str, 
     if not isinstance(type_, TensorType):
         return type_
     sizes = dict(mesh_of(op, sharding).axes)
-    require_size(op, "", f"the sharding of {type_}", sharding.axes, type_.rank)
+    expect.length(op, "", f"the sharding of {type_}", sharding.axes, type_.rank)
     shape = []
     for size, names in zip(type_.shape, sharding.axes, strict=True):
         parts = math.prod(sizes[name] for name in names if over is None or name in over)
         require(op, "", size == DYNAMIC or size % parts == 0, f"a size that divides into {parts} shards", type_)
         shape.append(size if size == DYNAMIC else size // parts)
     return type_.with_shape(shape)
-
-
-def _verify_body(op: Operation) -> None:
-    if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
-        raise op.error("expects one block that ends in 'sdy.return'")
-    require_size(op, "", "the region's arguments", op.body.arguments, len(op.operands))
-    require_size(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
-
-
-def _verify_manual_computation(op: Operation) -> None:
-    _verify_body(op)
-    for name, outer, inner in (
-        ("in_shardings", op.operands, op.body.arguments),
-        ("out_shardings", op.results, op.body.terminator.operands),
-    ):
-        require_size(op, "", name, op[name], len(outer))
-        for sharding, whole, part in zip(op[name], types_of(outer), types_of(inner), strict=True):
-            expected = local_type(op, whole, sharding, op["manual_axes"])
-            fits = shapes_agree(expected.shape, part.shape) and expected.element is part.element
-            require(op, "", fits, f"{expected} as a device's part of {whole}", part)
 
 
 def _parse_body(p: Parser, state: ParseState) -> None:
@@ -153,43 +135,56 @@ def _print_body(p: Printer, op: Operation) -> None:
 
 _BODY = {"body": Directive(_parse_body, _print_body)}
 
-define(
-    "sdy.mesh",
-    attributes={"sym_name": kinds.NAME, "mesh": MESH},
-    syntax="$sym_name = $mesh attr-dict",
-    verify=lambda op: op["mesh"].verify(op),
-)
+
+@verifies("sdy.mesh")
+@with_attributes(sym_name=kinds.NAME, mesh=MESH)
+@with_syntax("$sym_name = $mesh attr-dict")
+def _verify_mesh(op: Operation) -> None:
+    op["mesh"].verify(op)
+
+
 define("sdy.return", "results*", traits="terminator", syntax="attr-dict $operands {?: type($operands)?}")
-define(
-    "sdy.manual_computation",
-    "tensors*",
-    "results*",
-    regions="body",
-    traits="pure",
-    attributes={"in_shardings": _SHARDINGS, "out_shardings": _SHARDINGS, "manual_axes": _MANUAL_AXES},
-    verify=_verify_manual_computation,
-    syntax="~($tensors) in_shardings=$in_shardings out_shardings=$out_shardings manual_axes=$manual_axes &body()"
-    " attr-dict : signature",
-    directives=_BODY,
+
+
+@verifies("sdy.manual_computation", "tensors*", "results*", regions="body", traits="pure")
+@with_attributes(in_shardings=_SHARDINGS, out_shardings=_SHARDINGS, manual_axes=_MANUAL_AXES)
+@with_syntax(
+    "~($tensors) in_shardings=$in_shardings out_shardings=$out_shardings manual_axes=$manual_axes &body()"
+    " attr-dict : signature"
 )
-define(
-    "sdy.named_computation",
-    "operands*",
-    "results*",
-    regions="body",
-    traits="pure",
-    attributes={"name": kinds.STRING, "in_shardings": _SHARDINGS.optional(), "out_shardings": _SHARDINGS.optional()},
-    verify=_verify_body,
-    syntax="~<$name>($operands) {?in_shardings=$in_shardings?} {?out_shardings=$out_shardings?} &body()"
-    " attr-dict : signature",
-    directives=_BODY,
+@with_directives(**_BODY)
+def _verify_manual_computation(op: Operation) -> None:
+    _verify_body(op)
+    for name, outer, inner in (
+        ("in_shardings", op.operands, op.body.arguments),
+        ("out_shardings", op.results, op.body.terminator.operands),
+    ):
+        expect.length(op, "", name, op[name], len(outer))
+        for sharding, whole, part in zip(op[name], types_of(outer), types_of(inner), strict=True):
+            expected = local_type(op, whole, sharding, op["manual_axes"])
+            fits = shapes_agree(expected.shape, part.shape) and expected.element is part.element
+            require(op, "", fits, f"{expected} as a device's part of {whole}", part)
+
+
+@verifies("sdy.named_computation", "operands*", "results*", regions="body", traits="pure")
+@with_attributes(name=kinds.STRING, in_shardings=_SHARDINGS.optional(), out_shardings=_SHARDINGS.optional())
+@with_syntax(
+    "~<$name>($operands) {?in_shardings=$in_shardings?} {?out_shardings=$out_shardings?} &body() attr-dict : signature"
 )
+@with_directives(**_BODY)
+def _verify_body(op: Operation) -> None:
+    if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
+        raise op.error("expects one block that ends in 'sdy.return'")
+    expect.length(op, "", "the region's arguments", op.body.arguments, len(op.operands))
+    expect.length(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
+
+
 for _name in ("sharding_constraint", "reshard"):
     declare(
         f"sdy.{_name}",
         "input",
         attributes={"sharding": ONE_SHARDING},
-        infer=lambda op: types_of(op.operands),
+        infer=operand_types,
         syntax="$input $sharding attr-dict : &same_type()",
     )
 declare(

@@ -8,7 +8,7 @@ that it would have run. Ops that allow this are marked `lanewise`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,6 +32,12 @@ def meaning(names: str, lanewise: bool = False) -> Callable[[_Meaning], _Meaning
         return function
 
     return register
+
+
+def meanings(table: Mapping[str, Meaning]) -> None:
+    """Define the ops whose meaning is one expression. A key may name several."""
+    for names, function in table.items():
+        meaning(names)(function)
 
 
 class Divergent(Exception):
@@ -60,7 +66,7 @@ class Rounding:
     """Up to this many terms, a plain sum is rounded after each, in order. Any other sum is a `total`."""
 
     boldness = 1
-    """How many times the usual error it makes."""
+    """The factor by which its errors exceed the usual ones."""
 
     def hold(self, x: Array, type_: Type) -> Array:
         """A value that is exactly of its type: an argument, a constant or the result of a conversion."""
@@ -174,7 +180,7 @@ class Machine:
 
     def is_lanewise(self, region: Region) -> bool:
         if region not in self._lanewise:
-            self._lanewise[region] = False  # What a recursive call finds.
+            self._lanewise[region] = False  # A recursive call sees this, so it is not lanewise.
             self._lanewise[region] = len(region.blocks) <= 1 and all(
                 self._is_lanewise(op) for block in region.blocks for op in block.ops[:-1]
             )

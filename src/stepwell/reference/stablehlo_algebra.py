@@ -73,10 +73,8 @@ def _ragged_dot(m: Machine, op: Operation, *operands: Array) -> Array:
     else:
         group = x.ndim + y.ndim
         axes.insert(0, group)
-        before = [
-            *d.lhs_batching_dimensions,
-            *d.lhs_contracting_dimensions[: d.lhs_contracting_dimensions.index(ragged)],
-        ]
+        summed = d.lhs_contracting_dimensions
+        before = [*d.lhs_batching_dimensions, *summed[: summed.index(ragged)]]
     ends, position = np.cumsum(group_sizes, -1)[..., None, :], np.arange(x.shape[ragged])[:, None]
     member = (position < ends) & (position >= ends - group_sizes[..., None, :])
     member_axes = [*before[: group_sizes.ndim - 1], ragged, group]
@@ -164,7 +162,7 @@ def _adjoint(x: Array) -> Array:
 
 
 def _matrix_result(m: Machine, op: Operation, x: Array) -> Array:
-    """The error of each element of a solution goes with the largest of them."""
+    """The error of each element of a solution is proportional to the largest element."""
     size = max(x.shape[-2:])
     return m.rounding.total(x, op.result.type, lambda: np.abs(x).max((-2, -1), keepdims=True, initial=0) * size, size)
 

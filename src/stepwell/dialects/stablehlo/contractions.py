@@ -6,16 +6,11 @@ import re
 from collections.abc import Sequence
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
+from stepwell.dialects.declarations import with_attributes, with_syntax
 from stepwell.dialects.stablehlo import attributes as a
-from stepwell.dialects.stablehlo.constraints import (
-    kind_of,
-    require,
-    require_axes,
-    require_same_elements,
-    require_size,
-    require_unique,
-)
-from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import kind_of, require
+from stepwell.dialects.stablehlo.declare import declare, infers
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import DYNAMIC, Operation, Type, kinds
 from stepwell.ir.types import QuantizedType
@@ -40,12 +35,12 @@ def dot_shape(op: Operation, d: a.DotDimensions) -> list[int]:
         (d.lhs_batching_dimensions, d.lhs_contracting_dimensions),
         (d.rhs_batching_dimensions, d.rhs_contracting_dimensions),
     )
-    require_unique(op, "C3", "the batching and contracting axes of lhs", left[0] + left[1])
-    require_unique(op, "C4", "the batching and contracting axes of rhs", right[0] + right[1])
+    expect.unique(op, "C3", "the batching and contracting axes of lhs", left[0] + left[1])
+    expect.unique(op, "C4", "the batching and contracting axes of rhs", right[0] + right[1])
     for i, role in enumerate(("batching", "contracting")):
-        require_size(op, f"C{1 + i}", f"rhs_{role}_dimensions", right[i], len(left[i]))
-        require_axes(op, f"C{5 + i}", f"lhs_{role}_dimensions", left[i], len(lhs))
-        require_axes(op, f"C{7 + i}", f"rhs_{role}_dimensions", right[i], len(rhs))
+        expect.length(op, f"C{1 + i}", f"rhs_{role}_dimensions", right[i], len(left[i]))
+        expect.in_range(op, f"C{5 + i}", f"lhs_{role}_dimensions", left[i], len(lhs))
+        expect.in_range(op, f"C{7 + i}", f"rhs_{role}_dimensions", right[i], len(rhs))
         wanted, found = [lhs[axis] for axis in left[i]], tuple(rhs[axis] for axis in right[i])
         require(op, f"C{9 + i}", shapes_agree(wanted, found), f"the {role} sizes {wanted} in rhs", found)
     _require_precisions(op, "C11")
@@ -54,10 +49,6 @@ def dot_shape(op: Operation, d: a.DotDimensions) -> list[int]:
         *(lhs[axis] for axis in free_dimensions(len(lhs), *left)),
         *(rhs[axis] for axis in free_dimensions(len(rhs), *right)),
     ]
-
-
-def _dot_general(op: Operation) -> list[Type]:
-    return [op.operands[0].type.with_shape(dot_shape(op, op["dot_dimension_numbers"]))]
 
 
 def _verify_dot_general(op: Operation) -> None:
@@ -73,15 +64,6 @@ def _require_quantized_together(op: Operation, label: str) -> None:
     require(op, label, lhs <= rhs and result == lhs, "a quantized lhs to go with a quantized rhs and result")
 
 
-def _dot(op: Operation) -> list[Type]:
-    for operand in op.operands:
-        require(op, "", operand.type.rank in (1, 2), "vectors or matrices", operand.type)
-    lhs, rhs = op.operands
-    require(op, "", sizes_agree(lhs.shape[-1], rhs.shape[0]), f"{lhs.shape[-1]} rows in rhs", rhs.type)
-    _require_precisions(op, "")
-    return [lhs.type.with_shape((*lhs.shape[:-1], *rhs.shape[1:]))]
-
-
 def einsum_labels(op: Operation) -> tuple[list[str], str]:
     """The letters of each operand's axes, and of the result's."""
     config = op["einsum_config"].replace(" ", "")
@@ -94,7 +76,7 @@ def einsum_labels(op: Operation) -> tuple[list[str], str]:
 
 def _einsum(op: Operation) -> list[Type]:
     inputs, output = einsum_labels(op)
-    require_size(op, "", "the configuration's inputs", inputs, len(op.operands))
+    expect.length(op, "", "the configuration's inputs", inputs, len(op.operands))
     sizes: dict[str, int] = {}
     for letters, operand in zip(inputs, op.operands, strict=True):
         require(op, "", len(letters) == operand.type.rank, f"a letter for each axis of {operand.type}", repr(letters))
@@ -110,9 +92,9 @@ def _einsum(op: Operation) -> list[Type]:
 def _require_layouts(op: Operation, d: a.ConvDimensions, rank: int) -> None:
     orders = {"input": (12, d.input_order), "kernel": (17, d.kernel_order), "output": (19, d.output_order)}
     for name, (number, order) in orders.items():
-        require_size(op, f"C{number}", f"the {name}'s layout", order, rank)
-        require_unique(op, f"C{number + 1}", f"the {name}'s layout", order)
-        require_axes(op, f"C{number + 1}", f"the {name}'s layout", order, rank)
+        expect.length(op, f"C{number}", f"the {name}'s layout", order, rank)
+        expect.unique(op, f"C{number + 1}", f"the {name}'s layout", order)
+        expect.in_range(op, f"C{number + 1}", f"the {name}'s layout", order, rank)
 
 
 def _require_groups(op: Operation, batch: int, features: int, inputs: int, outputs: int) -> None:
@@ -131,6 +113,72 @@ def _require_groups(op: Operation, batch: int, features: int, inputs: int, outpu
     require(op, "C14", sizes_agree(each, inputs), f"a kernel of {each} input features", inputs)
 
 
+def _verify_convolution(op: Operation) -> None:
+    _require_quantized_together(op, "C28")
+    lhs, rhs = (operand.type.element for operand in op.operands[:2])
+    if not isinstance(rhs, QuantizedType):
+        if not (lhs.is_float and rhs.is_float and lhs.width == rhs.width == 8):  # The f8 types may be mixed.
+            expect.same_elements(op, "C27", op.operands[:2])
+        return
+    axis = op["dimension_numbers"].kernel_output_feature_dimension
+    require(op, "C29", rhs.axis in (None, axis), f"a kernel quantized along its axis {axis}", rhs.axis)
+    if not isinstance(lhs, QuantizedType):
+        require(op, "C34", lhs is rhs.expressed, f"an input of {rhs.expressed}", lhs)
+
+
+_CONVOLUTION = {
+    "dimension_numbers": a.CONVOLUTION,
+    "window_strides": a.AXES.optional(),
+    "lhs_dilation": a.AXES.optional(),
+    "rhs_dilation": a.AXES.optional(),
+    "window_reversal": a.REVERSAL.optional(),
+    "feature_group_count": kinds.I64,
+    "batch_group_count": kinds.I64,
+    "precision_config": a.PRECISIONS,
+}
+
+
+@infers("dot_general", "lhs rhs", result="C12", any_element=True, verify=_verify_dot_general)
+@with_attributes(dot_dimension_numbers=a.DOT, precision_config=a.PRECISIONS, algorithm=a.ALGORITHM)
+@with_syntax(
+    "$lhs, $rhs, &dot_dimensions(dot_dimension_numbers){?, precision = $precision_config?}"
+    "{?, algorithm = $algorithm?} attr-dict : signature"
+)
+def _dot_general(op: Operation) -> list[Type]:
+    return [op.operands[0].type.with_shape(dot_shape(op, op["dot_dimension_numbers"]))]
+
+
+@infers("dot", "lhs rhs", any_element=True)
+@with_attributes(precision_config=a.PRECISIONS)
+@with_syntax("$lhs, $rhs{?, precision = $precision_config?} attr-dict : signature")
+def _dot(op: Operation) -> list[Type]:
+    for operand in op.operands:
+        require(op, "", operand.type.rank in (1, 2), "vectors or matrices", operand.type)
+    lhs, rhs = op.operands
+    require(op, "", sizes_agree(lhs.shape[-1], rhs.shape[0]), f"{lhs.shape[-1]} rows in rhs", rhs.type)
+    _require_precisions(op, "")
+    return [lhs.type.with_shape((*lhs.shape[:-1], *rhs.shape[1:]))]
+
+
+for _name, _operands in (("einsum", "lhs rhs"), ("unary_einsum", "operand")):
+    declare(
+        _name,
+        _operands,
+        attributes={"einsum_config": kinds.STRING},
+        infer=_einsum,
+        any_element=True,
+        syntax="$operands, config = $einsum_config attr-dict : signature",
+    )
+
+
+@infers("convolution", "lhs rhs", result="C25, C26", any_element=True, verify=_verify_convolution)
+@with_attributes(**_CONVOLUTION, padding=a.PAIRS.optional())
+@with_syntax(
+    "~($operands) dim_numbers = $dimension_numbers, window = "
+    "&window(window_strides, padding, lhs_dilation, rhs_dilation, window_reversal) attr-dict : signature"
+)
+@infers("dynamic_conv", "lhs rhs padding", result="C25, C26", any_element=True, verify=_verify_convolution)
+@with_attributes(**_CONVOLUTION)
 def _convolution(op: Operation) -> list[Type]:
     lhs, rhs = op.operands[:2]
     d: a.ConvDimensions = op["dimension_numbers"]
@@ -153,77 +201,3 @@ def _convolution(op: Operation) -> list[Type]:
         spatial = [DYNAMIC] * len(spatial)
     sizes = batch if batch == DYNAMIC else batch // op["batch_group_count"], *window(op).positions(spatial), outputs
     return [lhs.type.with_shape(size for _, size in sorted(zip(d.output_order, sizes, strict=True)))]
-
-
-def _verify_convolution(op: Operation) -> None:
-    _require_quantized_together(op, "C28")
-    lhs, rhs = (operand.type.element for operand in op.operands[:2])
-    if not isinstance(rhs, QuantizedType):
-        if not (lhs.is_float and rhs.is_float and lhs.width == rhs.width == 8):  # The f8 types may be mixed.
-            require_same_elements(op, "C27", op.operands[:2])
-        return
-    axis = op["dimension_numbers"].kernel_output_feature_dimension
-    require(op, "C29", rhs.axis in (None, axis), f"a kernel quantized along its axis {axis}", rhs.axis)
-    if not isinstance(lhs, QuantizedType):
-        require(op, "C34", lhs is rhs.expressed, f"an input of {rhs.expressed}", lhs)
-
-
-_CONVOLUTION = {
-    "dimension_numbers": a.CONVOLUTION,
-    "window_strides": a.AXES.optional(),
-    "lhs_dilation": a.AXES.optional(),
-    "rhs_dilation": a.AXES.optional(),
-    "window_reversal": a.REVERSAL.optional(),
-    "feature_group_count": kinds.I64,
-    "batch_group_count": kinds.I64,
-    "precision_config": a.PRECISIONS,
-}
-
-declare(
-    "dot_general",
-    "lhs rhs",
-    attributes={"dot_dimension_numbers": a.DOT, "precision_config": a.PRECISIONS, "algorithm": a.ALGORITHM},
-    infer=_dot_general,
-    result="C12",
-    any_element=True,
-    verify=_verify_dot_general,
-    syntax="$lhs, $rhs, &dot_dimensions(dot_dimension_numbers){?, precision = $precision_config?}"
-    "{?, algorithm = $algorithm?} attr-dict : signature",
-)
-declare(
-    "dot",
-    "lhs rhs",
-    attributes={"precision_config": a.PRECISIONS},
-    infer=_dot,
-    any_element=True,
-    syntax="$lhs, $rhs{?, precision = $precision_config?} attr-dict : signature",
-)
-for _name, _operands in (("einsum", "lhs rhs"), ("unary_einsum", "operand")):
-    declare(
-        _name,
-        _operands,
-        attributes={"einsum_config": kinds.STRING},
-        infer=_einsum,
-        any_element=True,
-        syntax="$operands, config = $einsum_config attr-dict : signature",
-    )
-declare(
-    "convolution",
-    "lhs rhs",
-    attributes={**_CONVOLUTION, "padding": a.PAIRS.optional()},
-    infer=_convolution,
-    result="C25, C26",
-    any_element=True,
-    verify=_verify_convolution,
-    syntax="~($operands) dim_numbers = $dimension_numbers, window = "
-    "&window(window_strides, padding, lhs_dilation, rhs_dilation, window_reversal) attr-dict : signature",
-)
-declare(
-    "dynamic_conv",
-    "lhs rhs padding",
-    attributes=_CONVOLUTION,
-    infer=_convolution,
-    result="C25, C26",
-    any_element=True,
-    verify=_verify_convolution,
-)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from stepwell.dialects.stablehlo.constraints import Shape, require_positive, require_size
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import Shape
 from stepwell.ir import DYNAMIC, Operation
 
 
@@ -54,9 +55,9 @@ def window(op: Operation) -> Window:
 
 
 def require_window(op: Operation, rank: int, **numbers: int) -> None:
-    """Each named attribute has `rank` items, which is the constraint of its number. The next says they are positive."""
+    """`name=n` checks that the attribute has `rank` items (constraint Cn), and that they are positive (Cn+1)."""
     for name, number in numbers.items():
         if items := op.attributes.get(name):
-            require_size(op, f"C{number}", name, items, rank)
+            expect.length(op, f"C{number}", name, items, rank)
             if name not in ("padding", "window_reversal"):
-                require_positive(op, f"C{number + 1}", name, items)
+                expect.positive(op, f"C{number + 1}", name, items)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+from stepwell.builders.indices import ravel
 from stepwell.dialects import affine, memref, tensor
 from stepwell.dialects.arith import as_value, convert
-from stepwell.dialects.constraints import TENSOR, types_of
+from stepwell.dialects.constraints import types_of
+from stepwell.dialects.type_sets import TENSOR
 from stepwell.dialects.views import Mixed
 from stepwell.errors import CompileError
 from stepwell.ir import DYNAMIC, Builder, Context, Operation, Type, Value, register_pass
@@ -78,12 +80,6 @@ def _delinearize(op: Operation, b: Builder, rest: Value, *_: Value) -> list[Valu
     return [rest, *reversed(digits)]
 
 
-def _linearize(op: Operation, b: Builder, total: Value, *_: Value) -> list[Value]:
-    for digit, radix in zip(op.group("multi_index")[1:], _radices(op, b), strict=True):
-        total = b.value("arith.addi", [b.value("arith.muli", [total, radix]), digit])
-    return [total]
-
-
 def _count(b: Builder, sizes: Mixed) -> Value:
     """The product as a float, which cannot wrap around to a small number."""
     factors = (convert(b, as_value(b, size), f64, unsigned=True) for size in sizes)
@@ -124,7 +120,7 @@ def _unrealized_cast(op: Operation, b: Builder, *inputs: Value) -> Sequence[Valu
 
 _EXPANSIONS: dict[str, Expansion] = {
     "affine.delinearize_index": _delinearize,
-    "affine.linearize_index": _linearize,
+    "affine.linearize_index": lambda op, b, *_: [ravel(b, op.group("multi_index"), _radices(op, b))],
     "arith.convertf": lambda op, b, x: [convert(b, x, op.result.type.element)],
     "arith.flush_denormals": _flush_denormals,
     "arith.maximumnumf": _extreme_number,

@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable
 import numpy as np
 
 from stepwell.builders.globals import Globals
+from stepwell.builders.indices import index_value
 from stepwell.dialects import linalg
 from stepwell.dialects.fourier import roots
 from stepwell.dialects.func import functions, new_function, set_signature
@@ -33,7 +34,7 @@ from stepwell.ir.types import ComplexType, index
 from stepwell.nests.access import Access
 from stepwell.nests.fingerprint import fingerprint
 from stepwell.nests.nest import MAKES_BUFFER, Nest, is_array, memref_root, op_cost, read
-from stepwell.nests.write import index_value, write
+from stepwell.nests.write import write
 
 
 def _identity(root: Value) -> Hashable | None:

@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stepwell.builders.scalar_loops import Int, load, loop, nest, offsets, store, when
+from stepwell.builders.formulas import Scalar, select
+from stepwell.builders.scalar_loops import load, loop, nest, offsets, store, when
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, f32, f64, i1, i8, i32
@@ -81,30 +82,30 @@ class Routine:
         return x if isinstance(x, Value) else self.b.constant(x, TensorType([1], i32))
 
 
-def _is_nan(b: Builder, x: Value) -> Int:
-    return Int(b, compare(b, "NE", x.type, x, x))
+def _is_nan(b: Builder, x: Value) -> Scalar:
+    return Scalar.of(b, compare(b, "NE", x.type, x, x))
 
 
-def _has_nan_or_infinity(b: Builder, a: Value) -> Int:
-    def look(position: list[Int], found: Value) -> list[Value]:
+def _has_nan_or_infinity(b: Builder, a: Value) -> Scalar:
+    def look(position: list[Scalar], found: Value) -> list[Value]:
         x = load(b, a, *position)
         difference = b.value("complex.sub" if x.type.is_complex else "arith.subf", [x, x])
         return [(_is_nan(b, difference) | found).value]
 
-    return Int(b, nest(b, [(0, size) for size in a.shape], [b.constant(False, i1)], look)[0])
+    return Scalar.of(b, nest(b, [(0, size) for size in a.shape], [b.constant(False, i1)], look)[0])
 
 
-def _first_nan_pivot(b: Builder, factors: Value) -> Int:
+def _first_nan_pivot(b: Builder, factors: Value) -> Scalar:
     """Its place on the diagonal, or else the diagonal's length."""
 
-    def look(k: Int, first: Value) -> list[Value]:
-        return [_is_nan(b, load(b, factors, k, k)).choose(k.at_most(first), first).value]
+    def look(k: Scalar, first: Value) -> list[Value]:
+        return [select(_is_nan(b, load(b, factors, k, k)), k.at_most(first), first).value]
 
-    return Int(b, loop(b, 0, min(factors.shape), [min(factors.shape)], look)[0])
+    return Scalar.of(b, loop(b, 0, min(factors.shape), [min(factors.shape)], look)[0])
 
 
-def _failing_if(b: Builder, condition: Int, info: Value, code: Value) -> Value:
-    return store(b, condition.choose(code, load(b, info, 0)), info, 0)
+def _failing_if(b: Builder, condition: Scalar, info: Value, code: Value) -> Value:
+    return store(b, select(condition, code, load(b, info, 0)), info, 0)
 
 
 def _cholesky(f: Routine, a: Value) -> list[Value]:
@@ -244,10 +245,10 @@ def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     def swapped(x: Value) -> Value:
         return transposed(b, x, [0, 2, 1]) if x.type.rank == 3 else x
 
-    def window(x: Value, i: Int) -> tuple[list[int | Value], list[int]]:
+    def window(x: Value, i: Scalar) -> tuple[list[int | Value], list[int]]:
         return offsets(i, *[0] * (x.type.rank - 1)), [1, *x.shape[1:]]
 
-    def one_matrix(i: Int, *results: Value) -> list[Value]:
+    def one_matrix(i: Scalar, *results: Value) -> list[Value]:
         found = binding.build(routine, *(tensor.extract_slice(b, x, *window(x, i), shape=x.shape[1:]) for x in inputs))
         if [x.type for x in found] != [x.type.with_shape(x.shape[1:]) for x in results]:
             raise Unconvertible(f"does not have the result types that {target} gives for these operands")

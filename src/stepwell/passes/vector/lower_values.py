@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stepwell.builders.indices import linear_index
+from stepwell.builders.indices import index_value
 from stepwell.dialects import scf, vector
+from stepwell.dialects.arith import convert
 from stepwell.dialects.vector_reduce import combiner, iteration_space, neutral
 from stepwell.ir import Builder, MemRefType, Operation, Type, Value, VectorType
 from stepwell.ir.types import f32, f64, i1, index, row_major
@@ -60,7 +61,7 @@ def _part_lanes(op: Operation, b: Builder, whole: Value, part: Type) -> list[int
     where = [max(item, 0) if isinstance(item, int) else item for item in vector.position(op)]
     strides = row_major(whole.shape)[: len(where)]
     if op.group("dynamic_position"):
-        return [linear_index(b, where, strides, offset) for offset in range(part.size)]
+        return [index_value(b, zip(where, strides, strict=True), offset) for offset in range(part.size)]
     first = int(np.dot(np.array(where, int), np.array(strides, int)))
     return list(range(first, first + part.size))
 
@@ -156,18 +157,12 @@ def _select(b: Builder, mask: Value | None, chosen: Value, otherwise: Value) -> 
     return chosen if mask is None else b.value("arith.select", [mask, chosen, otherwise])
 
 
-def _widen(b: Builder, value: Value, element: Type) -> Value:
-    if value.type.element is element:
-        return value
-    return b.value("arith.extf" if element.is_float else "arith.extsi", [value], value.type.with_element(element))
-
-
 def _reduce(b: Builder, kind: str, source: Value, axes: Sequence[int], acc: Value | None, mask: Value | None) -> Value:
     """Combine the lanes along `axes`, halving their number at each step. Narrow floats are combined in f32."""
     element = source.type.element
     wide = f32 if element.is_float and element is not f64 else element
-    source = _widen(b, source, wide)
-    acc = acc and _widen(b, acc, wide)
+    source = convert(b, source, wide)
+    acc = acc and convert(b, acc, wide)
     if mask is not None:
         source = _select(b, mask, source, b.constant(neutral(kind, wide), source.type))
     if acc is None or not isinstance(acc.type, VectorType):
@@ -183,7 +178,7 @@ def _reduce(b: Builder, kind: str, source: Value, axes: Sequence[int], acc: Valu
             if half:
                 source = _combine(b, kind, take(b, source, rows[:half]), take(b, source, rows[half : 2 * half]))
             rows = lanes(source)[:half]
-    return total if wide is element else b.value("arith.truncf", [total], total.type.with_element(element))
+    return convert(b, total, element)
 
 
 def _reduction(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value] | None:
@@ -235,17 +230,14 @@ def _contract_in_loops(op: Operation, b: Builder, values: Sequence[Value]) -> Va
         steps, on = b.constant(step * np.arange(type_.size), type_.with_element(index)), type_.with_element(i1)
         return b.value("vector.gather", [buffer, start, steps, b.constant(1, on), b.constant(0, type_)], type_)
 
-    def nest(b: Builder, *point: Value) -> list[Value]:
-        if len(point) < len(outer):
-            return scf.for_(b, 0, sizes[outer[len(point)]], 1, [], lambda inner, i: nest(inner, *point, i))
-        starts = [linear_index(b, point, [each.get(loop, 0) for loop in outer]) for each in strides]
+    def update_row(b: Builder, point: list[Value]) -> None:
+        starts = [index_value(b, zip(point, (each.get(loop, 0) for loop in outer), strict=True)) for each in strides]
         places = zip(buffers, starts, strides, strict=True)
         x, y, acc, *mask = (row(b, buffer, start, each.get(along, 0)) for buffer, start, each in places)
         total = _select(b, next(iter(mask), None), _accumulate(b, op["kind"], x, y, acc), acc)
         b.op("vector.store", [total, buffers[2], starts[2]])
-        return []
 
-    nest(b)
+    scf.nest(b, [(0, sizes[loop], 1) for loop in outer], [], update_row)
     result = b.value("vector.load", [buffers[2], b.constant(0)], op.result.type.with_shape([op.result.type.size]))
     return reshape(b, result, op.result.shape)
 
@@ -263,7 +255,7 @@ def _contract(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value]:
         spread = np.broadcast_to(lanes(value)[tuple(grid[loop] for loop in loops)], sizes)
         return spread.transpose(order).reshape(-1, *acc.shape)
 
-    lhs, rhs = _widen(b, lhs, element), _widen(b, rhs, element)
+    lhs, rhs = convert(b, lhs, element), convert(b, rhs, element)
     if math.prod(sizes) > _MOST_UNROLLED_PRODUCTS and acc.type.size > 1:
         return [_contract_in_loops(op, b, [lhs, rhs, acc, *([mask] if mask else [])])]
     left, right = (steps(x, map_.positions) for x, map_ in zip((lhs, rhs), op["indexing_maps"], strict=False))
