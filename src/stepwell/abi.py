@@ -14,6 +14,7 @@ Each public function becomes one symbol:
         void *pool;                 // if `parallel` is null, the tasks run on the calling thread
         int64_t *timers;            // a profiling build adds up nanoseconds, then runs, for each of `Artifact.kernels`
         int32_t (*resume)(const struct call *call);     // 0 stops the call, with the status CANCELLED
+        const int64_t *sizes;       // the value of each symbol of an entry that has symbolic sizes
     };
 
 `buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and
@@ -29,11 +30,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from stepwell.sizes import Symbol, symbols_in
 from stepwell.target import Target
 
 ALIGNMENT = 64
 MAX_STACK_BYTES = 512 << 10
-CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers", "resume")
+CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers", "resume", "sizes")
 OK, CANCELLED, FIRST_FAILURE = 0, 1, 2
 
 
@@ -51,6 +53,13 @@ class Buffer:
     """An argument that the call changes: a memref that is stored to, or a donated tensor."""
     donated_to: int | None = None
     """For a donated argument, the result that is written into it."""
+    value: int | None = None
+    """For an integer argument that the program uses as a size, what it must be."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """What must match for a call to be valid."""
+        return self.shape if self.value is None else (self.value,)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,16 @@ class Entry:
     """Whether it may look at the cancel flag."""
     resumes: bool = False
     """Whether it then asks `resume`. The code of an older saved module stops without asking."""
+    conditions: tuple[int, ...] = ()
+    """Symbolic sizes that must be at least 0. The shapes and the workspace may be symbolic too."""
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """In the order of `call.sizes`.
+
+        The code trusts that each is within its bounds, and that the conditions hold.
+        """
+        return sorted(symbols_in(size for buffer in self.arguments for size in buffer.sizes))
 
 
 @dataclass(frozen=True)

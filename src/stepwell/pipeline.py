@@ -15,7 +15,7 @@ from stepwell.codegen.cpu.pack import pack_operands
 from stepwell.dialects.func import functions, is_public
 from stepwell.dialects.stepwell import KERNEL
 from stepwell.errors import ArgumentError
-from stepwell.ir import Block, Context, Operation, Pass, Region, to_text
+from stepwell.ir import Block, Context, MemRefType, Operation, Pass, Region, to_text
 from stepwell.ir.passes import Observer, run_passes
 from stepwell.passes.canonicalize import canonicalize
 from stepwell.passes.fusion.concatenations import linalg_split_at_seams
@@ -59,6 +59,7 @@ from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.lower import vector_lower
 from stepwell.passes.vector.masks import vector_unmask_transfers
 from stepwell.runtime.threads import thread_count
+from stepwell.sizes import Symbol, symbols_in
 
 PASSES: dict[str, list[Pass]] = {
     "stablehlo": [
@@ -124,6 +125,12 @@ def lower(module: Operation, context: Context, stage: str, after: Observer | Non
         run_passes(module, PASSES[name], context, after)
 
 
+def _symbols_of(kernel: Operation) -> list[Symbol]:
+    """With their bounds, which the text of a type does not show."""
+    memrefs = (type_ for type_ in kernel.types() if isinstance(type_, MemRefType))
+    return sorted(symbols_in(x for type_ in memrefs for x in (*type_.shape, *type_.strides, type_.offset) if x))
+
+
 def _start_kernel(kernel: Operation, context: Context, objects: Objects) -> str | None:
     """Find a kernel's object in the cache, or run the vector stage on the kernel alone and hand it to LLVM.
 
@@ -133,7 +140,7 @@ def _start_kernel(kernel: Operation, context: Context, objects: Objects) -> str 
     copy.attributes["sym_name"] = "kernel"
     alone.body.insert(copy)
     passes = [each.name for each in PASSES["vector"]]
-    key = cache.object_key(to_text(alone), context.target.facts, passes, cache.compiler())
+    key = cache.object_key(to_text(alone), _symbols_of(copy), context.target.facts, passes, cache.compiler())
     if not objects.has(key):
         run_passes(alone, PASSES["vector"], context)
         if not program.is_self_contained(copy):

@@ -4,9 +4,11 @@ import cProfile
 import pstats
 
 from benchmarks.scaling import compile_chain
+from stepwell import cache
 
 
 def calls(length):
+    cache.recent_objects.clear()
     with cProfile.Profile() as profile:
         compile_chain(length)
     return pstats.Stats(profile).total_calls

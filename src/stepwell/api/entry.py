@@ -28,6 +28,7 @@ def compile(
     quantize_activations: str | None = None,
     verify: bool = False,
     cache: bool = True,
+    shapes: Any = None,
 ) -> Module:
     """Compile a StableHLO or Linalg program.
 
@@ -38,12 +39,13 @@ def compile(
     quantize_activations: "i8" or "i16" lets a product with narrow integer weights round its other operand to that.
     verify: hold the results of every call against the reference interpreter.
     cache: whether to look in the disk cache, and to keep the result there.
+    shapes: for a program with dynamic shapes, some that also get code of their own. Each has a shape for each argument.
     """
     threads = thread_count(threads)
     for name, value in (("verify", verify), ("cache", cache)):
         if not isinstance(value, int | np.bool_ | None):
             raise ArgumentError(f"{name} must be True or False, found {value!r}")
-    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache))
+    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache), shapes)
     return Module.compiled(recipe, threads, verify=verify)
 
 

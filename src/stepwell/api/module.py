@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import functools
-import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
-
-import xxhash
+from typing import Any, NoReturn
 
 from stepwell import abi, files
 from stepwell.api import cache as disk
+from stepwell.api.builds import DynamicFunction, build, load
 from stepwell.api.compiling import compiling
-from stepwell.api.recipe import Recipe, Shapes, Variants
+from stepwell.api.recipe import Recipe
 from stepwell.api.shapes import ByShape, among_saved
 from stepwell.cache import capacity
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, native, swm
-from stepwell.runtime.externs import UnboundCallError
 from stepwell.runtime.function import Function, Program, Shared, refuse_pickling
-from stepwell.runtime.memory import Block, lay_out
-
-if TYPE_CHECKING:
-    from stepwell.api.prepare import Prepared
 
 
 def choose_function(names: Collection[str], wanted: str | None = None) -> str:
@@ -64,6 +55,7 @@ class Module:
         self._functions: dict[str, Callable[..., Any]] = {}
         self._loaded: dict[None, Program] = {}
         self._shared = shared
+        self._builds: Mapping[str, DynamicFunction] = {}
         if artifact.entries and not artifact.externs:
             with contextlib.suppress(RunError):  # What cannot run here can still be saved. A call says why it cannot.
                 self._program()
@@ -73,21 +65,25 @@ class Module:
         key = disk.key(recipe) if recipe.cache and not verify and capacity() else None
         if key:
             native.keep_on_disk()
-        if key and (artifact := disk.get(key)):
+        if key and not recipe.shapes and (artifact := disk.get(key)):
             return cls(artifact, threads, recipe)
         with compiling():
-            artifact, signatures = _build(recipe)
-        if not signatures:
+            artifact, signatures = build(recipe)
+        if not signatures and not recipe.shapes:
             if key:
                 disk.put(key, artifact)
             return cls(artifact, threads, recipe.frozen() if verify else recipe, verify=verify)
         recipe = recipe.frozen()
         shared: Shared = {}
-        dynamic = {
-            name: ByShape(name, arguments, functools.partial(_compile_variant, recipe, key, threads, shared, name))
-            for name, arguments in signatures.items()
-        }
-        return cls(artifact, threads, recipe, dynamic, verify, shared)
+        dynamic = {name: DynamicFunction(recipe, key, threads, shared, name, x) for name, x in signatures.items()}
+        if unfit := [shapes for shapes in recipe.shapes if all(shapes not in each.apart for each in dynamic.values())]:
+            raise ArgumentError(
+                f"`shapes` has {list(unfit[0])}, which fits the arguments of no function with dynamic shapes"
+            )
+        by_shape = {name: ByShape(name, each.arguments, each.function_for) for name, each in dynamic.items()}
+        module = cls(artifact, threads, recipe, by_shape, verify, shared)
+        module._builds = dynamic
+        return module
 
     def __repr__(self) -> str:
         signatures = {entry.name: entry.arguments for entry in self._artifact.entries}
@@ -124,7 +120,8 @@ class Module:
         if name in self._dynamic:
             return self._dynamic[name]
         entries = [entry for entry in self._artifact.entries if entry.name == name]
-        return Function(self._program(), entries[0]) if len(entries) == 1 else among_saved(self._program(), entries)
+        is_fixed = len(entries) == 1 and not entries[0].symbols
+        return Function(self._program(), entries[0]) if is_fixed else among_saved(self._program(), entries)
 
     def _written(self, name: str, values: Sequence[Any]) -> list[int]:
         """The positions of the arguments that a call changes."""
@@ -135,73 +132,38 @@ class Module:
     def _program(self) -> Program:
         loaded = self._loaded
         return loaded.get(None) or loaded.setdefault(
-            None, _load(self._artifact, self._threads, self._shared, self._recipe)
+            None, load(self._artifact, self._threads, self._shared, self._recipe)
         )
 
     def ir(self, stage: str) -> str:
-        """The text at the end of "stablehlo", "linalg", "vector", "llvm" or "asm". The program is compiled again."""
-        recipe, prepared = self._prepare_again()
-        return recipe.text(prepared, str(stage))
+        """The text at the end of "stablehlo", "linalg", "vector", "llvm" or "asm". The program is compiled again.
 
-    def save(self, path: files.AnyPath) -> None:
-        """Write a .swm file. A function with dynamic shapes is saved for the shapes that it has been called with."""
-        if str(path).endswith((".o", ".so")):
-            raise ArgumentError(f"`save` writes a .swm file: make a C library with `stepwell compile FILE -o {path}`")
-        if self._dynamic:
-            recipe, prepared = self._prepare_again()
-            swm.write(recipe.build(prepared), path)
-        else:
-            swm.write(self._artifact, path)
-
-    def _prepare_again(self) -> tuple[Recipe, Prepared]:
+        A function with dynamic shapes is shown for each shape that it has been called with.
+        """
         if self._recipe is None:
             raise ArgumentError("a saved module holds machine code and no IR: compile its source to see that")
-        variants: dict[str, Sequence[Shapes]] = {name: list(each.called) for name, each in self._dynamic.items()}
+        variants = {
+            name: list({**dict.fromkeys(self._builds[name].apart), **x.called}) for name, x in self._dynamic.items()
+        }
         for name, shapes in variants.items():
             if not shapes:
-                raise ArgumentError(f"@{name} has dynamic shapes, so it has no code until it is called: call it first")
-        return self._recipe, self._recipe.prepare(variants)
+                raise ArgumentError(
+                    f"@{name} has dynamic shapes, so its IR is shown for those of its calls: call it first"
+                )
+        return self._recipe.text(self._recipe.prepare(variants), str(stage))
 
+    def save(self, path: files.AnyPath) -> None:
+        """Write a .swm file. It takes every size, unless a function is one that is compiled for each shape."""
+        if str(path).endswith((".o", ".so")):
+            raise ArgumentError(f"`save` writes a .swm file: make a C library with `stepwell compile FILE -o {path}`")
+        swm.write(self._whole(), path)
 
-def _load(artifact: abi.Artifact, threads: int, shared: Shared | None, recipe: Recipe | None) -> Program:
-    """An artifact does not know where its custom calls were made, but its source does."""
-    try:
-        return Program(artifact, threads, shared)
-    except UnboundCallError as error:
-        if recipe is not None:
-            from stepwell.api.prepare import parse
-
-            calls = parse(recipe.source).walk("stablehlo.custom_call")
-            error.location = next((op.location for op in calls if op["call_target_name"] == error.symbol), None)
-        raise
-
-
-def _build(recipe: Recipe, variants: Variants | None = None) -> tuple[abi.Artifact, dict[str, tuple[abi.Buffer, ...]]]:
-    """The `variants` or else the static functions, and the arguments of the dynamic ones.
-
-    The artifact's arrays are copied into blocks, so it holds none of the user's and no pass's. If the collector is off
-    until this returns, the IR is still young then, and goes with its packed weights in the first, cheap collection.
-    """
-    prepared = recipe.prepare(variants, static=variants is None)
-    artifact = recipe.build(prepared)
-    state = Block.holding(lay_out(artifact.state))
-    return dataclasses.replace(artifact, weights=Block.of(artifact.weights), state=state), prepared.dynamic
-
-
-_weights_in_use: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
-
-
-def _compile_variant(
-    recipe: Recipe, program_key: str | None, threads: int, shared: Shared, name: str, shapes: Shapes
-) -> Function:
-    """Compile one function for one set of shapes. If its weights come out the same as another's, the two share them."""
-    key = program_key and disk.variant_key(program_key, name, shapes)
-    artifact = disk.get(key) if key else None
-    if artifact is None:
-        with compiling():
-            artifact, _ = _build(recipe, {name: [shapes]})
-        if key:
-            disk.put(key, artifact)
-    weights = Block.of(artifact.weights)
-    weights = _weights_in_use.setdefault(xxhash.xxh3_128_digest(weights.data.data), weights)
-    return _load(dataclasses.replace(artifact, weights=weights), threads, shared, recipe).function(name)
+    def _whole(self) -> abi.Artifact:
+        """All the functions, for all the shapes that they have code for, with one copy of each weight."""
+        if self._recipe is None or not self._builds:
+            return self._artifact
+        variants = {name: each.to_ship() for name, each in self._builds.items()}
+        (only, *others), (shapes, *_) = self._builds.values(), variants.values()
+        if only.symbolic and not others and not self._artifact.entries and len(only.symbolic.entries) == len(shapes):
+            return only.symbolic
+        return self._recipe.build(self._recipe.prepare(variants))

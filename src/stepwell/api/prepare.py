@@ -115,6 +115,7 @@ def prepare(
     called = {call["callee"] for call in prepared.module.walk("func.call")}
     taken = set(ir.symbols(prepared.module))
     constants: dict[tuple[Any, ...], Dense] = {}
+    symbolic: list[tuple[Operation, Shapes]] = []
     for name, function in functions.items():
         bound = {i: arrays.conform(weights[key], signatures[name][i], i) for i, key in keys[name].items()}
         free = tuple(buffer for i, buffer in enumerate(signatures[name]) if i not in bound)
@@ -129,8 +130,11 @@ def prepare(
         for shapes in wanted:
             variant = function if in_place else _copy(function, taken)
             prepared.names[variant["sym_name"]] = name
-            _specialize(variant, bound, shapes)
+            plain = tuple(shape if buffer.shape else () for shape, buffer in zip(shapes, free, strict=False))
+            is_symbolic = any(ir.DYNAMIC in shape for shape in shapes) or (len(shapes) == len(free) and plain != shapes)
+            _specialize(variant, bound, plain if is_symbolic else shapes)
             _bind(variant, bound, constants)
+            symbolic += [(variant, shapes)] if is_symbolic else []
         if not in_place and name in called:
             function.attributes["sym_visibility"] = "private"
         elif not in_place:
@@ -138,6 +142,13 @@ def prepare(
     if prepared.dynamic:
         _refuse_state(prepared.module)
         limits.check_types(prepared.module)
+    if symbolic:
+        from stepwell.passes.general.inline import inline
+        from stepwell.passes.stablehlo.symbolic import make_symbolic
+
+        inline(prepared.module, ir.Context())
+        for variant, shapes in symbolic:
+            make_symbolic(variant, shapes)
     return prepared
 
 

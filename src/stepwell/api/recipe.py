@@ -6,6 +6,7 @@ The IR and the passes are imported only when they are used, as a saved or cached
 from __future__ import annotations
 
 import dataclasses
+import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,7 @@ QUANTIZATIONS = ("i8", "i16")
 Shapes = tuple[tuple[int, ...], ...]
 """A shape for each argument that is not bound."""
 Variants = Mapping[str, Sequence[Shapes]]
-"""For functions with dynamic shapes, the shapes to build each for."""
+"""For functions with dynamic shapes, the shapes to build each for. A size of DYNAMIC stays symbolic."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Recipe:
     target: Target
     quantize_activations: str | None = None
     cache: bool = True
+    shapes: tuple[Shapes, ...] = ()
+    """Those that get code of their own."""
 
     @classmethod
     def of(
@@ -48,6 +51,7 @@ class Recipe:
         cpu: str | None = None,
         quantize_activations: str | None = None,
         cache: bool = True,
+        shapes: Any = None,
     ) -> Recipe:
         """Check the parameters of `stepwell.compile`, and read the source."""
         for name, value in (("target", target), ("cpu", cpu), ("quantize_activations", quantize_activations)):
@@ -74,7 +78,9 @@ class Recipe:
                 raise ArgumentError("a torch.export program holds its own weights, so it takes no file of them")
             source, state = torch.from_exported(source)
             bind = {**dict(_leaves(state)), **bind}
-        return cls(sources.read(source), bind, resolve(target, cpu), quantize_activations, cache)
+        return cls(
+            sources.read(source), bind, resolve(target, cpu), quantize_activations, cache, _checked_shapes(shapes)
+        )
 
     def weights(self) -> Mapping[int | str, Any]:
         if not isinstance(self.bind, tuple):
@@ -123,6 +129,20 @@ class Recipe:
 
         with compiling():
             return pipeline.text(prepared.module, self.context(), stage)
+
+
+def _checked_shapes(shapes: Any) -> tuple[Shapes, ...]:
+    try:
+        found = [
+            tuple(tuple(map(operator.index, shape)) for shape in each) for each in (() if shapes is None else shapes)
+        ]
+    except TypeError:
+        found = [((-1,),)]
+    if any(size < 0 for each in found for shape in each for size in shape):
+        raise ArgumentError(
+            f"each item of `shapes` must hold a shape for each argument that is not bound, found {shapes!r}"
+        )
+    return tuple(dict.fromkeys(found))
 
 
 class _FileContents(dict[int | str, Any]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stepwell import abi
 from stepwell.backend.arithmetic import Index
@@ -11,6 +12,7 @@ from stepwell.backend.function import Function, Label, llvm_type, part_types, tr
 from stepwell.backend.memory import address
 from stepwell.errors import CompileError
 from stepwell.ir import MemRefType, Operation, Region, Value, splat_of
+from stepwell.sizes import ceil_div, is_symbolic, maximum
 
 _CLOCK_MONOTONIC = 1
 _MAY_FAIL = ("scf.while", "cf.br", "cf.cond_br", "cf.switch", "cf.assert", "stepwell.extern_call")
@@ -180,22 +182,29 @@ def _extern_call(f: Function, op: Operation) -> None:
         f.do(f"call void {call}")
 
 
-def _forall_ranges(op: Operation) -> list[range]:
+class _Range(NamedTuple):
+    start: int
+    step: int
+    length: int
+
+
+def _forall_ranges(op: Operation) -> list[_Range]:
     dynamic = [splat_of(operand) for operand in op.operands]
     if None in dynamic:
         raise op.error("needs bounds that are known when the program is compiled", CompileError)
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
     bounds = [[dynamic.pop(0) if bound is None else bound for bound in op[name]] for name in names]
-    return [range(lower, upper, max(step, 1)) for lower, upper, step in zip(*bounds, strict=True)]
+    triples = ((lower, upper, max(step, 1)) for lower, upper, step in zip(*bounds, strict=True))
+    return [_Range(lower, step, maximum(0, ceil_div(upper - lower, step))) for lower, upper, step in triples]
 
 
-def _run_task(f: Function, op: Operation, ranges: Sequence[range], task: str) -> None:
+def _run_task(f: Function, op: Operation, ranges: Sequence[_Range], task: str) -> None:
     indices: list[str] = []
     for span in reversed(ranges):
-        position = task if len(indices) == len(ranges) - 1 else f.emit(f"urem i64 {task}, {len(span)}")
+        position = task if len(indices) == len(ranges) - 1 else f.emit(f"urem i64 {task}, {f.size(span.length)}")
         indices.append((Index(f, position) * span.step + span.start).text)
         if len(indices) < len(ranges):
-            task = f.emit(f"udiv i64 {task}, {len(span)}")
+            task = f.emit(f"udiv i64 {task}, {f.size(span.length)}")
     f.inline(op.body, indices[::-1])
 
 
@@ -203,11 +212,11 @@ def _run_task(f: Function, op: Operation, ranges: Sequence[range], task: str) ->
 def _forall(f: Function, op: Operation) -> None:
     """The body becomes a function of a closure and an index, which the pool calls."""
     ranges = _forall_ranges(op)
-    count = math.prod(map(len, ranges))
+    count = math.prod(span.length for span in ranges)
     if count == 0:
         return
     if may_fail(op) or (not f.is_kernel and op.walk("memref.alloc", "memref.alloca", "func.call")):
-        with f.loop("0", str(count)) as index:
+        with f.loop("0", f.size(count)) as index:
             _run_task(f, op, ranges, index)
         return
     captures = op.captures()
@@ -230,12 +239,15 @@ def _forall(f: Function, op: Operation) -> None:
     f.program.functions.append(task.text(f"define internal void @{symbol}(ptr %closure, i64 %index) noinline #0"))
 
     pooled, alone, end = f.label(), f.label(), f.label()
-    f.branch(f.emit(f"icmp ne ptr {f.field('parallel')}, null"), pooled, alone)
+    is_shared = f.emit(f"icmp ne ptr {f.field('parallel')}, null")
+    if is_symbolic(count):
+        is_shared = f.emit(f"and i1 {is_shared}, {f.emit(f'icmp sgt i64 {f.size(count)}, 1')}")
+    f.branch(is_shared, pooled, alone)
     f.place(pooled)
-    f.do(f"call void {f.field('parallel')}(ptr {f.field('pool')}, ptr @{symbol}, ptr {closure}, i64 {count})")
+    f.do(f"call void {f.field('parallel')}(ptr {f.field('pool')}, ptr @{symbol}, ptr {closure}, i64 {f.size(count)})")
     f.jump(end)
     f.place(alone)
-    with f.loop("0", str(count)) as index:
+    with f.loop("0", f.size(count)) as index:
         f.do(f"call void @{symbol}(ptr {closure}, i64 {index})")
     f.jump(end)
     f.place(end)

@@ -40,7 +40,7 @@ def descriptor(f: Function, memref: Value) -> Descriptor:
     pointer, *dynamic = f.parts[memref]
 
     def field(known: int | None) -> Index:
-        return Index(f, dynamic.pop(0) if known is None else str(known))
+        return Index(f, dynamic.pop(0) if known is None else f.size(known))
 
     offset = field(type_.offset)
     sizes = [field(None if size == DYNAMIC else size) for size in type_.shape]
@@ -85,11 +85,11 @@ def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
 
 
 def _indices(f: Function, items: Sequence[int | Value]) -> list[Index]:
-    return [Index(f, f[item] if isinstance(item, Value) else str(item)) for item in items]
+    return [Index(f, f[item] if isinstance(item, Value) else f.size(item)) for item in items]
 
 
 def _at_byte(f: Function, pointer: str, offset: int | str) -> str:
-    return f.emit(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+    return f.emit(f"getelementptr i8, ptr {pointer}, i64 {offset if isinstance(offset, str) else f.size(offset)}")
 
 
 def _alignment(type_: Type) -> int:
@@ -188,10 +188,15 @@ def _allocate(f: Function, op: Operation) -> Sequence[str]:
     shape = [max(0, known.pop(0)) if size == DYNAMIC else size for size in type_.shape]
     size = type_.with_shape(shape).nbytes
     if op.name == "memref.alloca" and f.is_kernel:
-        pointer = f.stack(f"[{size} x i8]", abi.ALIGNMENT)
+        pointer = f.stack(f"[{int(size)} x i8]", abi.ALIGNMENT)
     else:
         pointer = _at_byte(f, f.field("workspace"), f.program.reserve_workspace(size))
     return _dense(f, pointer, _indices(f, shape)).parts(type_) if op.operands else [pointer]
+
+
+@translates("stepwell.size")
+def _size(f: Function, op: Operation) -> str:
+    return f.size(op["value"])
 
 
 @translates("memref.dealloc")
@@ -291,7 +296,12 @@ def is_contiguous(type_: Type) -> bool:
 def _copy(f: Function, op: Operation) -> None:
     source, target = op.operands
     if is_contiguous(source.type) and is_contiguous(target.type):
-        arguments = [f"ptr {address(f, target)}", f"ptr {address(f, source)}", f"i64 {source.type.nbytes}", "i1 false"]
+        arguments = [
+            f"ptr {address(f, target)}",
+            f"ptr {address(f, source)}",
+            f"i64 {f.size(source.type.nbytes)}",
+            "i1 false",
+        ]
         f.call("llvm.memmove.p0.p0.i64", "void", arguments)
         return
     read, written, element = descriptor(f, source), descriptor(f, target), source.type.element

@@ -14,7 +14,7 @@ from stepwell.backend import arithmetic, control, machine, memory, vectors  # no
 from stepwell.backend.function import Function, part_types
 from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
-from stepwell.dialects.stepwell import RESULT, SCHEDULE, WORK
+from stepwell.dialects.stepwell import CONDITIONS, RESULT, SCHEDULE, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
 from stepwell.sizes import round_up
 from stepwell.target import Target
@@ -127,7 +127,8 @@ class Program:
         header = f"define i32 @{symbol}(ptr %buffers, ptr %call){' noinline optnone' * _only_calls(function)}"
         self._finish(f, function, header)
         workspace, self.workspace = self.workspace, shared
-        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, resumes=True)
+        conditions = function.attributes.get(CONDITIONS, ())
+        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, True, conditions)
 
     def text(self) -> str:
         attributes = f"attributes #0 = {{ {machine.function_attributes(self.target)} }}\n"

@@ -8,7 +8,7 @@ from typing import Any
 from stepwell import abi
 from stepwell.dialects.func import argument_attributes
 from stepwell.dialects.linalg import is_structured, outputs
-from stepwell.dialects.stepwell import ENCODING, OUTPUT, RESULT
+from stepwell.dialects.stepwell import ENCODING, OUTPUT, RESULT, VALUE
 from stepwell.ir import MemRefType, Operation, Value
 from stepwell.ir.types import QuantizedType
 
@@ -42,11 +42,11 @@ def _is_written(memref: Value, functions: Mapping[str, Operation]) -> bool:
     return False
 
 
-def _buffer(value: Value, attributes: Mapping[str, Any], **details: Any) -> abi.Buffer:
-    element = attributes.get(ENCODING, value.type).element
+def _buffer(argument: Value, attributes: Mapping[str, Any], **details: Any) -> abi.Buffer:
+    element = attributes.get(ENCODING, argument.type).element
     if isinstance(element, QuantizedType):
         element = element.storage
-    return abi.Buffer(value.shape, element.text, element.dtype.name, **details)
+    return abi.Buffer(argument.shape, element.text, element.dtype.name, **details)
 
 
 def signature(
@@ -63,5 +63,7 @@ def signature(
             results[donated_to] = _buffer(value, attributes)
         written = donated_to is not None or (isinstance(value.type, MemRefType) and _is_written(value, functions))
         name = value.location.name if value.location else None
-        arguments.append(_buffer(value, attributes, name=name, written=written, donated_to=donated_to))
+        arguments.append(
+            _buffer(value, attributes, name=name, written=written, donated_to=donated_to, value=attributes.get(VALUE))
+        )
     return tuple(arguments), tuple(results[number] for number in sorted(results))

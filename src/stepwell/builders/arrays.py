@@ -13,12 +13,22 @@ from stepwell.dialects.stablehlo import DotDimensions, applying
 from stepwell.ir import Builder, Dense, TensorType, Type, Value
 from stepwell.ir.operators import Operators
 from stepwell.ir.types import ComplexType, i32, wrap_integer
+from stepwell.sizes import ceil_div, maximum, minimum
 
 _OPS = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder",
     "&": "and", "|": "or", "^": "xor", "<<": "shift_left", ">>": "shift_right_logical",
 }  # fmt: skip
 _DIRECTIONS = {"<": "LT", "<=": "LE", ">": "GT", ">=": "GE", "==": "EQ", "!=": "NE"}
+
+
+def _window(key: slice, size: int) -> tuple[int, int, int]:
+    """As `key.indices(size)` for a positive step, where any of them may be symbolic."""
+    start, limit = (
+        default if at is None else maximum(at + size, 0) if at < 0 else minimum(at, size)
+        for at, default in ((key.start, 0), (key.stop, size))
+    )
+    return start, maximum(start, limit), key.step or 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +64,15 @@ class Array(Operators):
         """Slices and integers, for the leading axes."""
         keys = list(key) if isinstance(key, tuple) else [key]
         keys += [slice(None)] * (self.rank - len(keys))
-        ranges = [
-            range(n)[k] if isinstance(k, slice) else range(k, k + 1) for k, n in zip(keys, self.shape, strict=True)
+        windows = [
+            _window(k if isinstance(k, slice) else slice(k, k + 1 or None), n)
+            for k, n in zip(keys, self.shape, strict=True)
         ]
-        part = self
-        if tuple(map(len, ranges)) != self.shape:
-            starts, limits, strides = zip(*((r.start, r.stop, r.step) for r in ranges), strict=True)
+        part, counts = self, tuple(ceil_div(limit - start, step) for start, limit, step in windows)
+        if counts != self.shape:
+            starts, limits, strides = zip(*windows, strict=True)
             part = apply("slice", self, start_indices=starts, limit_indices=limits, strides=strides)
-        return part.reshape(*(len(r) for r, k in zip(ranges, keys, strict=True) if isinstance(k, slice)))
+        return part.reshape(*(count for count, k in zip(counts, keys, strict=True) if isinstance(k, slice)))
 
     def along(self, axis: int, key: int | slice) -> Array:
         return self[(*[slice(None)] * (axis % self.rank), key)]

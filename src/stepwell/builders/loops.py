@@ -14,6 +14,7 @@ from stepwell.dialects import scf
 from stepwell.ir import Builder, MemRefType, Type, Value
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i1, index
+from stepwell.sizes import is_symbolic
 
 
 class LoopBuilder:
@@ -108,11 +109,15 @@ class LoopBuilder:
     def when(self, condition: Value, fill: Callable[[], None]) -> None:
         scf.if_(self.b, condition, (), self._nested(fill, True))
 
-    def piece(self, number: Value, size: int, length: int, fill: Callable[[int], None]) -> None:
+    def piece(self, number: Value, size: int, length: int, fill: Callable[[int | Value], None]) -> None:
         """`fill` gets the length of piece `number`, where `size` is cut into pieces of `length` and a shorter last."""
         whole, spare = divmod(size, length)
-        if not spare:
-            fill(length)
+        if not spare or is_symbolic(size):
+            fill(
+                self.value("arith.minui", [self.constant(length), self.index({number: -length}, size)])
+                if spare
+                else length
+            )
             return
         for predicate, extent in (("ne", length), ("eq", spare)):
             is_chosen = self.value("arith.cmpi", [number, self.constant(whole)], i1, predicate=predicate)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from stepwell.ir import DYNAMIC, Block, Operation, Region, TensorType, Type, Value, VectorType
 from stepwell.ir.types import index
+from stepwell.sizes import Undecided, is_symbolic
 
 
 def types_of(values: Iterable[Value]) -> list[Type]:
@@ -36,7 +37,11 @@ def check_same_shape(op: Operation, first: Type, second: Type) -> None:
 
 
 def sizes_agree(first: int, second: int) -> bool:
-    return first == second or DYNAMIC in (first, second)
+    if first == second or DYNAMIC in (first, second):
+        return True
+    if is_symbolic(first - second):
+        raise Undecided(f"whether {first} == {second}", first - second, is_equality=True)
+    return False
 
 
 def shapes_agree(first: Sequence[int], second: Sequence[int]) -> bool:

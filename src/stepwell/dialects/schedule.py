@@ -19,7 +19,7 @@ class Loops:
     """How one sweep's loops run. Other fields name a loop by its position in `sizes`."""
 
     sizes: tuple[int, ...]
-    """Of the loops that are left after `merge`. They follow from the ops, and are here to be read."""
+    """Of the loops that are left after `merge`. They follow from the ops. For a symbolic size, this is its hint."""
     tile: tuple[int, ...]
     """How many iterations of each loop are unrolled into one step.
 
@@ -102,6 +102,7 @@ class Panels:
     loop: int
     """As the op numbers it, before any merge."""
     width: int
+    """0 makes one panel of the whole loop, which is a transpose."""
 
 
 @dataclass(frozen=True)

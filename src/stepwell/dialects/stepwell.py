@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.dialects.constraints import check_region, only_block
 from stepwell.ir import Block, Builder, MemRefType, Operation, Region, Type, kinds
-from stepwell.ir.definition import define
+from stepwell.ir.definition import AttributeKind, define
 from stepwell.ir.types import ComplexType, i32, index
 
 ENCODING = "stepwell.abi.encoding"
@@ -28,6 +28,17 @@ WORK = "stepwell.work"
 """On a kernel: its arithmetic operations and the bytes that it reads and writes."""
 SCHEDULE = "stepwell.schedule"
 """On a kernel: how it runs. See schedule.py."""
+VALUE = "stepwell.abi.value"
+"""On an argument that is one integer: it is a size, and must be this."""
+CONDITIONS = "stepwell.conditions"
+"""On a public function: sizes that must be at least 0 for a call to be valid, beside the bounds of its symbols."""
+
+
+def _refuse(value: Any) -> None:
+    raise ValueError
+
+
+_SIZE = AttributeKind("a size that the compiler made", _refuse)
 
 
 def verify_abi(function: Operation, dictionaries: Iterable[dict[str, Any]]) -> None:
@@ -95,6 +106,11 @@ def _verify_choose(op: Operation) -> None:
     ):
         raise op.error("expects an index, and then one or more values of the result's type")
 
+
+# The value of a symbolic size, which is the same all through one call.
+define("stepwell.size", "", "result", traits="pure", attributes={"value": _SIZE})
+# A small tensor of integers, some of which are symbolic sizes.
+define("stepwell.sizes", "", "result", traits="pure", attributes={"values": kinds.tuple_of(_SIZE)})
 
 # The option of this number. In a layer, the options are one weight as each repeat has it.
 define("stepwell.choose", "number options*", "result", traits="pure", verify=_verify_choose)

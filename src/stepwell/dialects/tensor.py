@@ -30,6 +30,7 @@ from stepwell.dialects.views import Mixed, Reassociation
 from stepwell.dialects.views import mixed as mixed
 from stepwell.ir import DYNAMIC, Builder, MemRefType, Operation, TensorType, Type, Value, kinds
 from stepwell.ir.types import index
+from stepwell.sizes import likely
 
 
 def empty(b: Builder, shape: Mixed, element: Type) -> Value:
@@ -118,7 +119,7 @@ def grouping(expanded: Sequence[int], collapsed: Sequence[int]) -> Reassociation
 def _common_shape(first: Sequence[int], second: Sequence[int]) -> list[int]:
     """The finest shape that both collapse to."""
     ours, theirs = (set(itertools.accumulate(shape, operator.mul, initial=1)) for shape in (first, second))
-    return [larger // smaller for smaller, larger in itertools.pairwise(sorted(ours & theirs))]
+    return [larger // smaller for smaller, larger in itertools.pairwise(sorted(ours & theirs, key=likely))]
 
 
 def reshape(b: Builder, value: Value, shape: Sequence[int]) -> Value:

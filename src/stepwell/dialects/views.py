@@ -14,6 +14,7 @@ from stepwell.ir.definition import Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
+from stepwell.sizes import exact
 
 Mixed = Sequence[int | Value]
 """Offsets, sizes or strides: an integer for each static one, and a value for each dynamic one."""
@@ -31,7 +32,7 @@ def merge_mixed(static: Sequence[int | None], dynamic: Sequence[Value]) -> list[
 
 def split_mixed(items: Mixed) -> tuple[tuple[int | None, ...], list[Value]]:
     """The attribute and the operands that spell the list."""
-    static = tuple(None if isinstance(item, Value) else int(item) for item in items)
+    static = tuple(None if isinstance(item, Value) else exact(item) for item in items)
     return static, [item for item in items if isinstance(item, Value)]
 
 

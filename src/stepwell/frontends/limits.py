@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from stepwell import abi
 from stepwell.errors import CompileError
 from stepwell.ir import Operation, Type, VectorType
+from stepwell.sizes import least
 
 MAX_TENSOR_BYTES = 1 << 40
 MAX_ARENA_BYTES = 1 << 40
@@ -36,14 +37,14 @@ def _excess(type_: Type) -> str | None:
         return f"has a value of rank {type_.rank}, and the limit is {MAX_RANK}"
     if isinstance(type_, VectorType) and type_.size > MAX_VECTOR_ELEMENTS:
         return f"has a {type_}, beyond the limit of {MAX_VECTOR_ELEMENTS:,} elements: tile it first"
-    if math.prod(size for size in type_.shape if size > 0) * type_.item_bytes > MAX_TENSOR_BYTES:
+    if math.prod(size for size in map(least, type_.shape) if size > 0) * type_.item_bytes > MAX_TENSOR_BYTES:
         return f"has a {type_}, which is beyond the limit of {MAX_TENSOR_BYTES >> 40} TiB"
     return None
 
 
 def check_arenas(entries: Iterable[abi.Entry]) -> None:
     for entry in entries:
-        if entry.workspace_bytes > MAX_ARENA_BYTES:
+        if least(entry.workspace_bytes) > MAX_ARENA_BYTES:
             raise CompileError(
                 f"@{entry.name} needs {entry.workspace_bytes:,} bytes for its temporaries, "
                 f"which is beyond the limit of {MAX_ARENA_BYTES >> 40} TiB"

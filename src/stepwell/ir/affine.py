@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from stepwell.sizes import exact, likely
+
 
 class Atom(NamedTuple):
     """A dimension (`d`), a symbol (`s`), or `left kind right` for `floordiv`, `ceildiv`, `mod` and `*`."""
@@ -54,7 +56,7 @@ class Affine:
 
     def __add__(self, other: Affine | int) -> Affine:
         if not isinstance(other, Affine):
-            return Affine(self.terms, self.constant + int(other))
+            return Affine(self.terms, self.constant + exact(other))
         merged = dict(self.terms)
         for atom, coefficient in other.terms:
             merged[atom] = merged.get(atom, 0) + coefficient
@@ -77,7 +79,7 @@ class Affine:
             if other.terms:
                 return self._combine("*", other) if self.terms else other * self.constant
             other = other.constant
-        factor = int(other)
+        factor = exact(other)
         return Affine(tuple((a, c * factor) for a, c in self.terms if factor), self.constant * factor)
 
     __rmul__ = __mul__
@@ -119,12 +121,13 @@ class Affine:
         for atom, coefficient in self.terms:
             factor = f"({atom})" if atom.operands and coefficient != 1 else str(atom)
             if text:
-                text += " - " if coefficient < 0 else " + "
-                coefficient = abs(coefficient)
+                text += " - " if likely(coefficient) < 0 else " + "
+                coefficient = -coefficient if likely(coefficient) < 0 else coefficient
             text += factor if coefficient == 1 else f"-{factor}" if coefficient == -1 else f"{factor} * {coefficient}"
         if not text:
             return str(self.constant)
-        return f"{text} {'-' if self.constant < 0 else '+'} {abs(self.constant)}" if self.constant else text
+        sign, constant = ("-", -self.constant) if likely(self.constant) < 0 else ("+", self.constant)
+        return f"{text} {sign} {constant}" if constant else text
 
 
 def _term_order(term: tuple[Atom, int]) -> tuple[bool, str, int, str]:
@@ -148,7 +151,7 @@ def symbol(position: int) -> Affine:
 
 
 def constant(value: int) -> Affine:
-    return Affine((), int(value))
+    return Affine((), exact(value))
 
 
 class AffineMap:

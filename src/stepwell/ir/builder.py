@@ -13,6 +13,7 @@ from stepwell.ir.attributes import Dense, TypedFloat, TypedInt
 from stepwell.ir.core import Block, Operation, Region, Value
 from stepwell.ir.definition import SEGMENTS
 from stepwell.ir.types import ComplexType, TensorType, Type, VectorType, i1, index, wrap_integer
+from stepwell.sizes import Size
 
 Operands = Sequence[Value | Sequence[Value]]
 """Operands in order. For an op with `operandSegmentSizes`, one item for each declared group."""
@@ -110,8 +111,14 @@ class Builder:
         return Region(inner.block)
 
     def constant(self, value: Any, type_: Type = index) -> Value:
-        """An `arith.constant` or `complex.constant`, wrapped or rounded to the type. A number makes a splat."""
+        """An `arith.constant` or `complex.constant`, wrapped or rounded to the type. A number makes a splat.
+
+        A symbolic size makes a `stepwell.size`.
+        """
         attribute: Any
+        if isinstance(value, Size):
+            size = self.value("stepwell.size", (), index, value=value)
+            return size if type_ is index else self.value("arith.index_cast", [size], type_)
         if isinstance(type_, TensorType | VectorType):
             if isinstance(value, int) and type_.is_integer:
                 value = wrap_integer(value, type_)

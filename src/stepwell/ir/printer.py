@@ -11,6 +11,7 @@ from stepwell.ir.attributes import UNIT, Dense, DenseArray, SymbolRef, type_of
 from stepwell.ir.core import Block, Operation, Region, Value
 from stepwell.ir.definition import SEGMENTS
 from stepwell.ir.types import FunctionType, f64, i64
+from stepwell.sizes import Size
 
 _BLOB_ALIGNMENT = "40000000"
 
@@ -131,6 +132,8 @@ class Printer:
             type_ = type_of(value)
             text = literals.number_text(value, type_)
             return text if in_list and type_ in (i64, f64) and "x" not in text else f"{text} : {type_}"
+        if isinstance(value, Size):
+            return literals.quote(repr(value))
         if isinstance(value, SymbolRef):
             return "::".join(map(literals.symbol_text, value.split("::")))
         if isinstance(value, str):

@@ -47,13 +47,17 @@ def rewrite(*names: str) -> Callable[[Callable[[Operation, Builder], Outcome]], 
     return lambda function: Rewrite(names, function)
 
 
-def apply_rewrites(root: Operation, rewrites: Iterable[Rewrite], context: Context) -> None:
-    """Rewrite the ops inside `root` to a fixed point, in program order, and erase those that die."""
+def apply_rewrites(
+    root: Operation, rewrites: Iterable[Rewrite], context: Context, skip: Iterable[Operation] = ()
+) -> None:
+    """Rewrite the ops inside `root` to a fixed point, in program order, and erase those that die. `skip` are left."""
     by_name: dict[str, list[Rewrite]] = {}
     for rule in rewrites:
         for name in rule.names:
             by_name.setdefault(name, []).append(rule)
     pending = dict.fromkeys(reversed(root.walk()[1:]))
+    for op in (inner for outer in skip for inner in outer.walk()):
+        pending.pop(op, None)
     declined: dict[tuple[Operation, Rewrite], str] = {}
     while pending:
         op, _ = pending.popitem()

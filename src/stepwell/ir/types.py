@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from stepwell.dtypes import dtype_named
+from stepwell.sizes import exact, is_symbolic
 
 DYNAMIC = -1
 """The size of a `?` dimension."""
@@ -178,7 +179,7 @@ class QuantizedType(Type):
 
 
 def _dimensions(shape: Sequence[int]) -> str:
-    return "".join("?x" if size == DYNAMIC else f"{size}x" for size in shape)
+    return "".join("?x" if size == DYNAMIC else f"{{{size}}}x" if is_symbolic(size) else f"{size}x" for size in shape)
 
 
 class TensorType(Type):
@@ -190,7 +191,7 @@ class TensorType(Type):
 
     def _define(self, *key: Any) -> None:
         shape, self.element, self.encoding = key
-        self.shape = tuple(map(int, shape))
+        self.shape = tuple(map(exact, shape))
         suffix = f", {self.encoding}" if self.encoding else ""
         self.text = f"tensor<{_dimensions(self.shape)}{self.element}{suffix}>"
 
@@ -223,7 +224,7 @@ class MemRefType(Type):
 
     def _define(self, *key: Any) -> None:
         shape, self.element, strides, self.offset = key
-        self.shape = tuple(map(int, shape))
+        self.shape = tuple(map(exact, shape))
         self.has_layout = strides is not None
         layout = ""
         if strides is None:

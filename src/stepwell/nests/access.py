@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from stepwell.ir import AffineMap, Value
 from stepwell.ir.types import row_major
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, is_symbolic, likely, long_division, maximum, minimum, surely
 
 _CACHED = 4096
 """The layers of a model ask the same questions, so the answers to this many are kept."""
@@ -59,11 +59,16 @@ class Access(NamedTuple):
         return self.strides[loop] != 0 or (bool(self.jumps) and any(jump.loop == loop for jump in self.jumps))
 
     def footprint(self, sizes: Sequence[int]) -> int:
-        """About how many different elements it touches."""
+        """About how many different elements it touches, for likely sizes."""
         if not self.jumps:
             return _footprint(self.strides, tuple(sizes))
-        points = math.prod(size for loop, size in enumerate(sizes) if self.depends_on(loop))
-        return min(points, self.source.type.size) if self.source else points
+        points = likely(math.prod(size for loop, size in enumerate(sizes) if self.depends_on(loop)))
+        return min(points, likely(self.source.type.size)) if self.source else points
+
+    def likely(self) -> Access:
+        """The same for likely sizes. It is for cost models alone."""
+        jumps = tuple(Jump(loop, likely(period), likely(amount)) for loop, period, amount in self.jumps)
+        return Access(self.source, likely(self.offset), tuple(map(likely, self.strides)), jumps, self.base)
 
     def over(self, loops: Sequence[int | None]) -> Access:
         """The same walk with other loops: new loop i is old loop `loops[i]`, or is new. Loops left out stay at 0."""
@@ -98,7 +103,7 @@ class Access(NamedTuple):
 
 @functools.lru_cache(maxsize=_CACHED)
 def _footprint(strides: tuple[int, ...], sizes: tuple[int, ...]) -> int:
-    pairs = [(abs(stride), size) for stride, size in zip(strides, sizes, strict=True) if stride]
+    pairs = [(abs(likely(stride)), likely(size)) for stride, size in zip(strides, sizes, strict=True) if stride]
     return min(math.prod(size for _, size in pairs), 1 + sum(stride * (size - 1) for stride, size in pairs))
 
 
@@ -120,7 +125,11 @@ def from_map(map_: AffineMap, strides: tuple[int, ...]) -> Access | None:
                 steps[loop] += factor
                 factor *= -period
             amounts[loop, period] = amounts.get((loop, period), 0) + factor
-    jumps = tuple(Jump(loop, period, amount) for (loop, period), amount in sorted(amounts.items()) if amount)
+    jumps = tuple(
+        Jump(loop, period, amount)
+        for (loop, period), amount in sorted(amounts.items(), key=lambda item: item[0][0])
+        if amount
+    )
     return Access(None, offset, tuple(steps), jumps) if len({j.loop for j in jumps}) == len(jumps) else None
 
 
@@ -136,7 +145,7 @@ def without_jumps(access: Access, sizes: Sequence[int]) -> tuple[Access, list[in
     for loop, period, amount in access.jumps:
         strides.append(strides[loop] * period + amount)
         sizes.append(ceil_div(sizes[loop], period))
-        sizes[loop] = min(sizes[loop], period)
+        sizes[loop] = period if is_symbolic(sizes[loop]) else min(sizes[loop], period)
     return access._replace(strides=tuple(strides), jumps=()), sizes
 
 
@@ -156,25 +165,29 @@ def decompose(
 def _decompose(
     offset: int, walk: tuple[int, ...], sizes: tuple[int, ...], shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> list[Access] | Split | None:
-    axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=lambda axis: -strides[axis])
+    axes = sorted((axis for axis, size in enumerate(shape) if size != 1), key=lambda axis: -likely(strides[axis]))
 
     def digits(number: int) -> list[int] | None:
-        found, rest = [0] * len(shape), abs(number)
+        sign = -1 if likely(number) < 0 else 1
+        found, rest = [0] * len(shape), sign * number
         for axis in axes:
-            found[axis], rest = divmod(rest, strides[axis])
-        return None if rest else found if number >= 0 else [-digit for digit in found]
+            found[axis], rest = long_division(rest, strides[axis])
+            if likely(rest) < 0:
+                found[axis], rest = found[axis] - 1, rest + strides[axis]
+        return None if rest else [sign * digit for digit in found]
 
     starts, steps = digits(offset), [each for stride in walk if (each := digits(stride)) is not None]
     if starts is None or len(steps) != len(sizes):
         return None
     indices = [Access(None, start, tuple(each[axis] for each in steps)) for axis, start in enumerate(starts)]
     for axis in reversed(axes):
-        reach = [step * (size - 1) for step, size in zip(indices[axis].strides, sizes, strict=True)]
-        least, greatest = (starts[axis] + sum(extreme(distance, 0) for distance in reach) for extreme in (min, max))
-        if least < 0 or greatest >= shape[axis]:
+        pairs = list(zip(indices[axis].strides, sizes, strict=True))
+        least = starts[axis] + sum(minimum(step, 0) * (size - 1) for step, size in pairs)
+        greatest = starts[axis] + sum(maximum(step, 0) * (size - 1) for step, size in pairs)
+        if not (surely(least, 0) and surely(shape[axis] - 1, greatest)):
             for loop, step in enumerate(indices[axis].strides):
                 inner = shape[axis] // abs(step) if step and shape[axis] % step == 0 else 0
-                if 1 < inner < sizes[loop] and sizes[loop] % inner == 0:
+                if inner not in (0, 1, sizes[loop]) and sizes[loop] % inner == 0:
                     return Split(loop, inner)
             return None
     return indices

@@ -18,12 +18,21 @@ from stepwell.dialects.tensor import mixed
 from stepwell.ir import AffineMap, Builder, Dense, MemRefType, Operation, TensorType, Type, Value, constant_of
 from stepwell.ir.types import row_major
 from stepwell.nests.access import Access, Split, decompose, from_map
+from stepwell.sizes import Undecided, likely, surely
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
 MAKES_BUFFER = ("memref.alloc", "memref.alloca", "memref.get_global")
 _MEMREF_VIEWS = ("memref.subview", "memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _ARITHMETIC_COSTS = {"arith.divf": 6, "arith.remf": 60, "arith.maximumf": 3, "arith.minimumf": 3, "math.sqrt": 6}
-_FREE = ("arith.constant", "complex.constant", "complex.re", "complex.im", "complex.create", "arith.bitcast")
+_FREE = (
+    "stepwell.size",
+    "arith.constant",
+    "complex.constant",
+    "complex.re",
+    "complex.im",
+    "complex.create",
+    "arith.bitcast",
+)
 _CHEAP_MATH = ("absf", "absi", "fma", "floor", "ceil", "trunc", "roundeven", "copysign")
 
 
@@ -40,7 +49,10 @@ class Output:
 
 @dataclass(eq=False)
 class Nest:
-    """No loop has fewer than two iterations. A reduction is a loop along which the outputs stand still."""
+    """No loop of a known size has fewer than two iterations.
+
+    A reduction is a loop along which the outputs stand still.
+    """
 
     op: Operation
     sizes: tuple[int, ...]
@@ -54,6 +66,11 @@ class Nest:
         return math.prod(self.sizes)
 
     @property
+    def work(self) -> int:
+        """The number of points for likely sizes."""
+        return likely(self.points)
+
+    @property
     def parallel(self) -> list[int]:
         return _loops(self.outputs[0].access)[0]
 
@@ -64,7 +81,7 @@ class Nest:
     @property
     def stored_order(self) -> list[int]:
         """The parallel loops in the order of the first output's axes, outermost first."""
-        return sorted(self.parallel, key=lambda loop: -self.outputs[0].access.strides[loop])
+        return sorted(self.parallel, key=lambda loop: -likely(self.outputs[0].access.strides[loop]))
 
     @property
     def has_jumps(self) -> bool:
@@ -109,7 +126,7 @@ class Nest:
 
     def over(self, loops: Sequence[int]) -> Nest:
         """The same body with only these loops, in their order, less those of one iteration."""
-        kept = [loop for loop in loops if self.sizes[loop] > 1]
+        kept = [loop for loop in loops if self.sizes[loop] != 1]
         return self.remapped([self.sizes[loop] for loop in kept], lambda access: access.over(kept))
 
     def split(self, loop: int, inner: int) -> Nest:
@@ -209,7 +226,7 @@ def _walks(
     maps: tuple[AffineMap, ...], types: tuple[Type, ...], sizes: tuple[int, ...]
 ) -> tuple[list[int], list[Access | None]]:
     """The loops that have more than one iteration, and how they walk each operand."""
-    kept, walks = [loop for loop, size in enumerate(sizes) if size > 1], []
+    kept, walks = [loop for loop, size in enumerate(sizes) if size != 1], []
     for map_, type_ in zip(maps, types, strict=True):
         strides = type_.strides if isinstance(type_, MemRefType) else row_major(type_.shape)
         walk = None if None in strides else from_map(map_, strides)
@@ -226,8 +243,9 @@ def _resolve(walk: Access, operand: Value, sizes: Sequence[int]) -> Access | Non
 @functools.lru_cache(maxsize=4096)
 def _is_one_to_one(access: Access, sizes: tuple[int, ...]) -> bool:
     reach = 0
-    for stride, size in sorted((stride, size) for stride, size in zip(access.strides, sizes, strict=True) if stride):
-        if stride <= reach:
+    pairs = [(stride, size) for stride, size in zip(access.strides, sizes, strict=True) if stride]
+    for stride, size in sorted(pairs, key=lambda pair: (likely(pair[0]), likely(pair[1]))):
+        if not surely(stride, reach + 1):
             return False
         reach += stride * (size - 1)
     return not access.jumps
@@ -260,6 +278,8 @@ def read(op: Operation) -> Nest | None:
         return None
     kept, walks = _walks(linalg.indexing_maps(op), tuple([operand.type for operand in op.operands]), all_sizes)
     sizes = tuple([all_sizes[loop] for loop in kept])
+    if op.results and min(map(likely, sizes), default=2) < 2:  # The order of axes is found from their likely strides.
+        raise Undecided(f"whether a loop of {min(sizes, key=likely)} has two iterations")
     nest = Nest(op, sizes, {}, [inner for inner in ops if inner.name != "linalg.index"], [])
     for inner in ops:
         if inner.name == "linalg.index":
@@ -278,7 +298,8 @@ def read(op: Operation) -> Nest | None:
         written, start = access, None
         if op.results:
             result = op.results[position - first_output]
-            if (written := walk.on(result)).footprint(sizes) != result.type.size:
+            written = walk.on(result)
+            if math.prod(size for loop, size in enumerate(sizes) if written.depends_on(loop)) != result.type.size:
                 return None
         if not _is_one_to_one(walk, sizes):
             return None

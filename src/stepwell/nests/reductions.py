@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepwell.ir import Operation
 from stepwell.nests.nest import Nest, Output
+from stepwell.sizes import likely
 
 COMBINERS = {
     "arith.addf": "add",
@@ -46,4 +47,4 @@ def reduction_order(nest: Nest, lane_loop: int | None) -> list[int]:
     reads = sorted(
         nest.reads, key=lambda a: (lane_loop is not None and a.depends_on(lane_loop), -a.footprint(nest.sizes))
     )
-    return sorted(loops, key=lambda loop: (loop == lane_loop, [-abs(access.strides[loop]) for access in reads]))
+    return sorted(loops, key=lambda loop: (loop == lane_loop, [-abs(likely(access.strides[loop])) for access in reads]))

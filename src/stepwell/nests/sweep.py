@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from stepwell.nests.access import Access, Jump
 from stepwell.nests.nest import Nest, producer_indices
 from stepwell.nests.reductions import is_associative
+from stepwell.sizes import Typical, is_symbolic, likely
 
 
 @dataclass
@@ -59,6 +60,12 @@ class Sweep:
 
     def resized(self, loop: int, size: int) -> Sweep:
         return self.remapped([*self.sizes[:loop], size, *self.sizes[loop + 1 :]], lambda access: access)
+
+    def likely(self) -> Sweep:
+        """The same for likely sizes. It is for cost models alone."""
+        return self.remapped(
+            [Typical(max(2, likely(size))) if is_symbolic(size) else size for size in self.sizes], Access.likely
+        )
 
     def merged(self, outer: int, inner: int) -> Sweep:
         """Run two loops as one. An array that does not continue from one row to the next gets a jump."""

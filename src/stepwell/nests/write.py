@@ -12,6 +12,7 @@ from stepwell.ir import Affine, AffineMap, Builder, MemRefType, Operation, Value
 from stepwell.ir.types import i1, index, row_major
 from stepwell.nests.access import Access, decompose, without_jumps
 from stepwell.nests.nest import Nest, is_array
+from stepwell.sizes import likely
 
 Operand = tuple[Value, AffineMap]
 
@@ -34,8 +35,8 @@ def _expression(number: Access, loops: Sequence[Affine]) -> Affine:
 
 def _shape_from_strides(access: Access, size: int) -> list[int]:
     shape = []
-    for stride in sorted({1, *map(abs, access.strides)} - {0}, reverse=True):
-        if size % stride == 0 and size > stride:
+    for stride in sorted({1, *map(abs, access.strides)} - {0}, key=likely, reverse=True):
+        if size % stride == 0 and size != stride:
             shape.append(size // stride)
             size = stride
     return shape
@@ -69,7 +70,9 @@ def _memref_operand(b: Builder, access: Access, sizes: tuple[int, ...]) -> Opera
     assert access.source is not None
     loops = _loop_expressions(access)
     plain, plain_sizes = without_jumps(access, sizes)
-    axes = sorted((loop for loop, stride in enumerate(plain.strides) if stride), key=lambda x: -abs(plain.strides[x]))
+    axes = sorted(
+        (loop for loop, stride in enumerate(plain.strides) if stride), key=lambda x: -abs(likely(plain.strides[x]))
+    )
     shape, strides = tuple(plain_sizes[loop] for loop in axes), tuple(plain.strides[loop] for loop in axes)
     view = access.source
     if access.base or access.offset or shape != view.shape or strides != row_major(shape):
@@ -80,7 +83,7 @@ def _memref_operand(b: Builder, access: Access, sizes: tuple[int, ...]) -> Opera
 
 def _tensor_destination(b: Builder, nest: Nest, number: int) -> Operand:
     output = nest.outputs[number]
-    axes = sorted(nest.parallel, key=lambda loop: -output.access.strides[loop])
+    axes = sorted(nest.parallel, key=lambda loop: -likely(output.access.strides[loop]))
     shape, map_ = [nest.sizes[loop] for loop in axes], AffineMap.select(len(nest.sizes), axes)
     if output.start is not None and is_array(output.start):
         return tensor.reshape(b, output.start, shape), map_

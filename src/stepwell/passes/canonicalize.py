@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from stepwell.dialects.func import functions
+from stepwell.dialects.linalg import is_structured
+from stepwell.dialects.stepwell import SCHEDULE
 from stepwell.ir import Context, Operation, apply_rewrites, register_pass
 from stepwell.passes.general import fold_regions, fold_scalars, fold_views
 from stepwell.passes.general.cse import gather_constants
@@ -23,5 +26,7 @@ def canonicalize(module: Operation, context: Context) -> None:
 
     %n = addi %c2, %c2;  %y = extract_slice %x[0] [%n] [1] : tensor<4xf32>;  return %y    ->    return %x
     """
-    apply_rewrites(module, REWRITES, context)
+    # A schedule speaks of its kernel's Linalg ops as they are, so those are left alone.
+    kernels = [op for op in functions(module) if op[SCHEDULE] and any(map(is_structured, op.body))]
+    apply_rewrites(module, REWRITES, context, skip=kernels)
     gather_constants(module)

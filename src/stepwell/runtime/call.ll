@@ -6,7 +6,7 @@
 
 %array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; ..., 2: data, 3: rank, 4: shape, 7: dtype, 8: flags
 %dtype = type { i64, ptr, ptr, i8, i8, i8 }                   ; ..., 2: the scalar type, 5: the byte order
-%call = type [9 x ptr]                                        ; `struct call` of abi.py
+%call = type [10 x ptr]                                       ; `struct call` of abi.py
 
 %running = type {
   %call, ; 0
@@ -272,7 +272,7 @@ go:
   %link = load ptr, ptr %link.at
   store ptr %link, ptr %head
   %template = getelementptr %signature, ptr %signature, i32 0, i32 4
-  call void @llvm.memcpy.p0.p0.i64(ptr %call, ptr %template, i64 72, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr %call, ptr %template, i64 80, i1 false)
   store ptr %workspace, ptr %call
   %cancel.at = getelementptr %call, ptr %call, i32 0, i32 4
   store ptr %cancel, ptr %cancel.at

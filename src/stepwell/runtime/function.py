@@ -8,6 +8,7 @@ import math
 import os
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,9 +17,9 @@ from numpy.typing import NDArray
 from stepwell import abi
 from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, RunError
-from stepwell.runtime import arrays, externs
+from stepwell.runtime import arrays, externs, symbols
 from stepwell.runtime.loader import Library, check_runnable
-from stepwell.runtime.memory import Block, Bytes, Recycler, Workspaces, address_of, lay_out
+from stepwell.runtime.memory import Block, Bytes, Recycler, Spare, Workspaces, address_of, lay_out
 from stepwell.runtime.native import support
 from stepwell.runtime.threads import thread_count
 
@@ -62,7 +63,11 @@ class Program:
         self.state = State(artifact.state) if artifact.state.size else None
         if self.state and shared is not None:
             self.state = shared.setdefault(None, self.state)
-        self.workspaces = Workspaces(max((entry.workspace_bytes for entry in artifact.entries), default=0))
+        fixed = (entry.workspace_bytes for entry in artifact.entries if not entry.symbols)
+        self.workspaces = Workspaces(max(fixed, default=0))
+        self._by_size: dict[int, Workspaces] = {}
+        self.spare_results: dict[int, Spare] = {}
+        """Shared by the calls of all sizes, so that what is kept does not grow with their number."""
         self.timers = np.zeros((len(artifact.kernels) + 1, 2), np.int64)[:-1]
         """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
         self._externs = [externs.resolve(symbol) for symbol in artifact.externs]
@@ -81,13 +86,29 @@ class Program:
     def function(self, name: str) -> Function:
         return Function(self, next(entry for entry in self.artifact.entries if entry.name == name))
 
+    def function_for(self, name: str, shapes: Sequence[Sequence[int]]) -> Function | None:
+        """The code of that name that takes these shapes, if any. That which was made for just them comes first."""
+        entries = (entry for entry in self.artifact.entries if entry.name == name)
+        for entry in sorted(entries, key=lambda entry: len(entry.symbols)):
+            values, margins = symbols.solve(entry, shapes)
+            if min(margins, default=0) >= 0:
+                return Function(self, symbols.specialized(entry, values), values) if values else Function(self, entry)
+        return None
+
+    def workspaces_of(self, size: int) -> Workspaces:
+        """For symbolic sizes. Calls that need about as much share them."""
+        size = 1 << size.bit_length()
+        return self._by_size.setdefault(size, Workspaces(size))
+
 
 class Function:
     """A public function. Plain arrays go straight to native code; the rest are first made plain, or explained."""
 
-    def __init__(self, program: Program, entry: abi.Entry) -> None:
+    def __init__(self, program: Program, entry: abi.Entry, sizes: Sequence[int] = ()) -> None:
+        """If the entry had symbols, `sizes` are their values, and it has been specialized to them."""
         arrays.check_passable(entry)
-        self.program, self.entry = program, entry
+        self.program, self.entry, self.sizes = program, entry, np.array(sizes, np.int64)
+        self._workspaces = program.workspaces_of(entry.workspace_bytes) if sizes else program.workspaces
         self._donors = {b.donated_to: i for i, b in enumerate(entry.arguments) if b.donated_to is not None}
         self._written = [i for i, buffer in enumerate(entry.arguments) if buffer.written]
         self._recast = [r for r, i in self._donors.items() if _kind(entry.results[r]) != _kind(entry.arguments[i])]
@@ -101,14 +122,17 @@ class Function:
         program, entry = self.program, self.entry
         words = [program.library.address(entry.symbol), len(entry.arguments), len(entry.results)]
         words += [
-            program.workspaces.address,
-            *(program.call_fields.get(name, 0) for name in abi.CALL_FIELDS),
+            self._workspaces.address,
+            *({**program.call_fields, "sizes": address_of(self.sizes)}.get(name, 0) for name in abi.CALL_FIELDS),
             entry.polls * (1 + entry.resumes),
         ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
             dtype, shape = dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
             size = math.prod(buffer.shape) * dtype.itemsize
-            maker = Recycler(buffer.shape, dtype) if number >= 0 and size >= _RECYCLED_FROM else None
+            if size >= 1 << 62:
+                raise RunError(f"there is not enough memory for {size:,} bytes")
+            shared = program.spare_results if self.sizes.size else None
+            maker = Recycler(buffer.shape, dtype, shared) if number >= 0 and size >= _RECYCLED_FROM else None
             self._kept += [shape, maker]
             words += [id(dtype), len(shape), address_of(shape), size, _DENSE | _WRITEABLE * buffer.written]
             words += [self._donors.get(number, -1), id(maker) if maker else 0]
@@ -178,7 +202,7 @@ class Function:
         """Make ready for another try, or raise. By now, Python's handler for a Ctrl-C has run and has not raised."""
         assert status != _UNUSUAL
         if status == _NO_WORKSPACE:
-            self.program.workspaces.add()
+            self._workspaces.add()
         elif status != abi.CANCELLED:
             raise RunError(self.program.artifact.failures[status - abi.FIRST_FAILURE])
         elif self._written or self.program.state or self.program.artifact.externs:

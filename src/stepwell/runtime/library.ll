@@ -61,7 +61,7 @@ define internal i32 @library.stop(ptr %call) {
 ; Make the `struct call` of abi.py from a context, and call a function that takes it.
 define internal i32 @library.call(ptr %function, ptr %buffers, ptr %context) {
 entry:
-  %call = alloca [9 x ptr]
+  %call = alloca [10 x ptr]
   %no_context = icmp eq ptr %context, null
   br i1 %no_context, label %refuse, label %check
 check:
@@ -84,15 +84,15 @@ go:
   %cancel = select i1 %no_cancel, ptr @library.never, ptr %cancel.given
   %no_pool = icmp eq ptr %pool, null
   %parallel = select i1 %no_pool, ptr null, ptr @stepwell_pool_run
-  %call.0 = insertvalue [9 x ptr] zeroinitializer, ptr %workspace, 0
-  %call.1 = insertvalue [9 x ptr] %call.0, ptr %weights, 1
-  %call.2 = insertvalue [9 x ptr] %call.1, ptr %state, 2
-  %call.3 = insertvalue [9 x ptr] %call.2, ptr @library.externs, 3
-  %call.4 = insertvalue [9 x ptr] %call.3, ptr %cancel, 4
-  %call.5 = insertvalue [9 x ptr] %call.4, ptr %parallel, 5
-  %call.6 = insertvalue [9 x ptr] %call.5, ptr %pool, 6
-  %call.8 = insertvalue [9 x ptr] %call.6, ptr @library.stop, 8
-  store [9 x ptr] %call.8, ptr %call
+  %call.0 = insertvalue [10 x ptr] zeroinitializer, ptr %workspace, 0
+  %call.1 = insertvalue [10 x ptr] %call.0, ptr %weights, 1
+  %call.2 = insertvalue [10 x ptr] %call.1, ptr %state, 2
+  %call.3 = insertvalue [10 x ptr] %call.2, ptr @library.externs, 3
+  %call.4 = insertvalue [10 x ptr] %call.3, ptr %cancel, 4
+  %call.5 = insertvalue [10 x ptr] %call.4, ptr %parallel, 5
+  %call.6 = insertvalue [10 x ptr] %call.5, ptr %pool, 6
+  %call.8 = insertvalue [10 x ptr] %call.6, ptr @library.stop, 8
+  store [10 x ptr] %call.8, ptr %call
   %status = call i32 %function(ptr %buffers, ptr %call)
   ret i32 %status
 refuse:

@@ -17,6 +17,8 @@ from stepwell.abi import ALIGNMENT, Segment
 from stepwell.errors import RunError
 
 Bytes = NDArray[np.uint8]
+Spare = deque[tuple[Bytes, int]]
+"""Memory that results were in, and its address."""
 
 HUGE_PAGE = 2 << 20
 _MAPPED_FROM = 512 << 10
@@ -88,10 +90,14 @@ class Workspaces:
 class Recycler:
     """Makes large results, in the memory of those that were dropped: fresh pages cost more than many a kernel."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], shared: dict[int, Spare] | None = None) -> None:
+        """With `shared`, results of about the same size take one another's memory."""
         self._shape, self._dtype = shape, dtype
         self._size = math.prod(shape) * dtype.itemsize
-        self._spare: deque[tuple[Bytes, int]] = deque(maxlen=_SPARE_RESULTS)
+        self._spare: Spare = deque(maxlen=_SPARE_RESULTS)
+        if shared is not None:
+            self._size = 1 << (self._size - 1).bit_length()
+            self._spare = shared.setdefault(self._size, self._spare)
 
     def __call__(self) -> NDArray[Any]:
         try:
@@ -111,5 +117,5 @@ class _Loan:
 
     __slots__ = ("__array_interface__", "__del__")
 
-    def __init__(self, interface: dict[str, Any], memory: tuple[Bytes, int], spare: deque[tuple[Bytes, int]]) -> None:
+    def __init__(self, interface: dict[str, Any], memory: tuple[Bytes, int], spare: Spare) -> None:
         self.__array_interface__, self.__del__ = interface, functools.partial(spare.append, memory)

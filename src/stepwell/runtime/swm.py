@@ -17,10 +17,12 @@ from stepwell.dtypes import dtype_named
 from stepwell.errors import RunError
 from stepwell.records import from_plain
 from stepwell.runtime.memory import Block, Bytes, allocate
+from stepwell.sizes import Undecided, is_symbolic, likely, symbols_in
 from stepwell.target import Target
 
 MAGIC = b"\x89SWM\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
+"""Version 1 has the same layout, and no symbolic sizes."""
 _HEADER = struct.Struct("<8sQ4Q")
 """The magic, the version, and the sizes of the manifest, the code, the state and the weights. The checksum follows."""
 _BODY_START = _HEADER.size + 16
@@ -46,7 +48,7 @@ def write(artifact: abi.Artifact, path: files.AnyPath) -> None:
 
 
 def _to_json(value: Any) -> Any:
-    return sorted(value) if isinstance(value, frozenset) else int(value)
+    return sorted(value) if isinstance(value, frozenset) else repr(value) if is_symbolic(value) else int(value)
 
 
 def _checksum(*pieces: Any) -> bytes:
@@ -79,9 +81,9 @@ def decode(data: Bytes, name: str) -> abi.Artifact:
     if len(start) < _BODY_START:
         raise RunError(f"{name} is cut short: it has only {len(data)} bytes")
     _, version, *sizes = _HEADER.unpack_from(start)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise RunError(
-            f"{name} is a module of version {version}, and this stepwell reads version {VERSION}: upgrade stepwell"
+            f"{name} is a module of version {version}, and this stepwell reads up to {VERSION}: upgrade stepwell"
         )
     sections, end = [], _BODY_START
     for size in sizes:
@@ -93,9 +95,9 @@ def decode(data: Bytes, name: str) -> abi.Artifact:
         raise RunError(f"{name} is damaged: its checksum does not match")
     text, code, state, weights = sections
     try:
-        manifest = from_plain(json.loads(text.tobytes()), _Manifest)
+        manifest = from_plain(json.loads(text.tobytes()), _Manifest, symbolic=version > 1)
         _check(manifest)
-    except (KeyError, RecursionError, SyntaxError, TypeError, ValueError) as error:
+    except (KeyError, MemoryError, RecursionError, Undecided, SyntaxError, TypeError, ValueError) as error:
         raise RunError(f"{name} is damaged: its manifest is not valid ({error})") from None
     return abi.Artifact(
         code=code.tobytes(), weights=Block.holding(weights), state=Block.holding(state), **vars(manifest)
@@ -106,7 +108,11 @@ def _check(manifest: _Manifest) -> None:
     """Hold what the runtime relies on against the manifest."""
     _ = manifest.target.architecture
     for entry in manifest.entries:
+        used = [entry.workspace_bytes, *entry.conditions, *(size for buffer in entry.results for size in buffer.shape)]
+        is_numbered = [symbol.number for symbol in entry.symbols] == list(range(len(entry.symbols)))
+        if not is_numbered or not set(symbols_in(used)) <= set(entry.symbols):
+            raise ValueError("a size does not follow from those of the arguments")
         for buffer in (*entry.arguments, *entry.results):
-            np.broadcast_to(np.empty((), dtype_named(buffer.dtype)), buffer.shape)
+            np.broadcast_to(np.empty((), dtype_named(buffer.dtype)), tuple(map(likely, buffer.shape)))
             if buffer.donated_to is not None and buffer.donated_to >= len(entry.results):
                 raise ValueError("an argument is donated to no result")

@@ -18,6 +18,7 @@ from stepwell.nests.access import Access
 from stepwell.nests.constants import elements
 from stepwell.nests.nest import Nest, Output
 from stepwell.nests.write import write
+from stepwell.sizes import symbols_in
 
 
 def _in_panels(dense: Dense, walk: Access, packed: Packed) -> Dense:
@@ -67,7 +68,7 @@ class _Packer:
             self.globals.contents(walk.source) if walk.source else None,
             [splat_of(x) for x, _ in walk.base],
         )
-        if dense is None or None in offsets:
+        if dense is None or None in offsets or symbols_in([*new.sizes, *walk.strides, walk.offset]):
             return _copy_into_panels(b, call, walk, new)
         start = walk.offset + sum(offset * factor for offset, (_, factor) in zip(offsets, walk.base, strict=True))
         walk = Access(None, start, walk.strides)

@@ -132,7 +132,7 @@ def _verify_reshape(op: Operation) -> None:
     source, target = op.operands[0].type, op.result.type
     _require_element_kept(op)
     if source.is_static and target.is_static:
-        require(op, "C2", source.size == target.size, f"a result of {source.size} elements", target)
+        require(op, "C2", sizes_agree(source.size, target.size), f"a result of {source.size} elements", target)
     _require_result_shape(op, "C4")
 
 

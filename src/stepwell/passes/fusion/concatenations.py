@@ -14,6 +14,7 @@ from stepwell.ir.types import row_major
 from stepwell.nests.access import Access, decompose, dense_access
 from stepwell.nests.nest import Nest, is_static_view, look_through_views, read, underlying
 from stepwell.nests.write import write
+from stepwell.sizes import is_symbolic
 
 _CACHE_SHARE = 8
 """With fewer elements than L2 has bytes over this, the copies cost less than more kernels do."""
@@ -147,7 +148,12 @@ def linalg_split_at_seams(module: Operation, context: Context) -> None:
     for function in functions(module):
         is_changed = False
         for op in function.walk("linalg.generic") if function.walk("tensor.insert_slice") else ():
-            is_large = len(op.results) == 1 and op.result.type.is_static and op.result.type.size >= many
+            is_large = (
+                len(op.results) == 1
+                and op.result.type.is_static
+                and not is_symbolic(op.result.type.size)
+                and op.result.type.size >= many
+            )
             nest = read(op) if is_large and "reduction" not in op["iterator_types"] else None
             if nest is None or nest.has_jumps or (pieces := _cut(nest)) is None:
                 continue

@@ -16,6 +16,7 @@ from stepwell.nests.constants import array_of, constants_of, elements, for_each_
 from stepwell.nests.dataflow import needed_for
 from stepwell.nests.nest import Nest, is_array, is_static_view, read
 from stepwell.passes.general.arithmetic import evaluate
+from stepwell.sizes import is_symbolic, symbols_in
 
 _DEEPEST = 12
 _FEW_BITS = 2048
@@ -105,7 +106,7 @@ class _Folder:
         if not op.regions or not all(x in self.derived or constant_of(x) is not None for x in op.operands):
             return None
         nest = read(op)
-        if nest is None or nest.reductions or nest.has_jumps:
+        if nest is None or nest.reductions or nest.has_jumps or symbols_in(x.offset for x in nest.accesses):
             return None
         if any(constant_of(x) is None or isinstance(x.type, TensorType) for x in nest.captures()):
             return None
@@ -117,7 +118,7 @@ class _Folder:
         if known := constants_of(op.result):
             self.derived[op.result] = _Derived(frozenset(() if known[0].is_splat and not known[1:] else (op.result,)))
             return
-        found = self._sources(op)
+        found = None if is_symbolic(type_.size) else self._sources(op)
         if found is None or not all(source in self.derived for source in found[0]):
             return
         sources, nest = [self.derived[source] for source in found[0]], found[1]

@@ -23,6 +23,7 @@ from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import Nest, is_array, is_static_view, producer_indices, read, scalar_of, underlying
 from stepwell.nests.write import rewrite_as
 from stepwell.passes.fusion.unpacking import select_pieces, sink_select
+from stepwell.sizes import likely
 
 _MOST_OPS = 192
 _MOST_INPUTS = 24
@@ -132,7 +133,7 @@ class _Graph:
 
     def _recipe(self, nest: Nest) -> _Recipe:
         bits, cost, is_weights = 0.0, nest.cost, False
-        for source, share in ((x.source, x.footprint(nest.sizes) / nest.points) for x in nest.reads if x.source):
+        for source, share in ((x.source, x.footprint(nest.sizes) / nest.work) for x in nest.reads if x.source):
             width = source.type.element.width
             recipe = self.recipes.get(source)
             if recipe is None or recipe.bits >= width or cost + recipe.cost > _CHEAP_EXPANSION:
@@ -162,8 +163,8 @@ class _Graph:
             return None
         if consumer.op.parent is not producer.op.parent:
             return Declined("the reader is inside a loop or a branch")
-        reuse = consumer.points // consumer.inputs[value].footprint(consumer.sizes)
-        if is_only_use and (reuse <= 1 or consumer.points <= _FEW_POINTS):
+        reuse = consumer.work // consumer.inputs[value].footprint(consumer.sizes)
+        if is_only_use and (reuse <= 1 or consumer.work <= _FEW_POINTS):
             return None
         recipe = self.recipes.get(producer.op.result)
         expands = recipe is not None and recipe.bits <= _EXPANDING_RATIO * value.type.width
@@ -174,7 +175,7 @@ class _Graph:
                 if is_widening or (recipe.is_weights and (expands or is_unpacking)):
                     return None
             return Declined(f"each element would be computed {reuse} times")
-        is_unary = sum(access.footprint(producer.sizes) == producer.points for access in producer.reads) <= 1
+        is_unary = sum(access.footprint(producer.sizes) == producer.work for access in producer.reads) <= 1
         is_cheap = cost <= (_CHEAP_EXPANSION if expands else _CHEAP if is_unary else 0)
         if not is_cheap or self.repeated.get(consumer, 0) + cost > _MOST_REPEATED_COST:
             return Declined("it has other uses, and costs more to compute again than to store")
@@ -204,8 +205,8 @@ class _Graph:
                 return
             indices = _split_to_fit(consumer, value, producer) or []
             for loop, number in reversed(list(enumerate(indices))):
-                for stride in sorted((stride for stride in number.strides if stride > 1), reverse=True):
-                    if producer.sizes[loop] % stride == 0 and producer.sizes[loop] > stride:
+                for stride in sorted((x for x in number.strides if likely(x) > 1), key=likely, reverse=True):
+                    if producer.sizes[loop] % stride == 0 and producer.sizes[loop] != stride:
                         _become(producer, producer.split(loop, stride))
                         loop += 1
 

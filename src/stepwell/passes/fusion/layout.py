@@ -53,7 +53,7 @@ def _preferred_loops(op: Operation, inputs: list[tuple[Value, AffineMap]], moved
     sizes, iterators = linalg.loop_sizes(op), linalg.iterator_types(op)
     parallel = [loop for loop, kind in enumerate(iterators) if kind == "parallel"]
     used = [
-        {loop for result in map_.results for loop in result.dims() if sizes[loop] > 1} if argument.uses else set()
+        {loop for result in map_.results for loop in result.dims() if sizes[loop] != 1} if argument.uses else set()
         for (_, map_), argument in zip(inputs, op.body.arguments, strict=False)
     ]
     leader = max(moved, key=lambda position: len(used[position]), default=None)
@@ -67,7 +67,7 @@ def _preferred_loops(op: Operation, inputs: list[tuple[Value, AffineMap]], moved
         if all(own):
             return None
         leader = windowed[0] if len(windowed) == 1 else leader
-    if leader is None or any(sizes[loop] > 1 and loop not in used[leader] for loop in parallel):
+    if leader is None or any(sizes[loop] != 1 and loop not in used[leader] for loop in parallel):
         return None
     return [loop for result in inputs[leader][1].results for loop in sorted(result.dims())]
 
@@ -129,9 +129,9 @@ def _propagate_reshape(op: Operation) -> None:
         new_order = tuple(axis for old in order for axis in groups[old])
     else:
         shape = op.operands[0].shape
-        long: Sequence[Sequence[int]] = [[axis for axis in group if shape[axis] > 1] or group[:1] for group in groups]
+        long: Sequence[Sequence[int]] = [[axis for axis in group if shape[axis] != 1] or group[:1] for group in groups]
         new_order = tuple(sorted(range(len(groups)), key=lambda new: order.index(long[new][0])))
-        if [a for new in new_order for a in long[new] if shape[a] > 1] != [a for a in order if shape[a] > 1]:
+        if [a for new in new_order for a in long[new] if shape[a] != 1] != [a for a in order if shape[a] != 1]:
             return
     b = Builder.before(op)
     op.replace([_restored(b, tensor.reshape(b, stored, [op.result.shape[axis] for axis in new_order]), new_order)])

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects import linalg, memref, scf, tensor, views
-from stepwell.dialects.constraints import shapes_agree
+from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.views import folded
 from stepwell.ir import DYNAMIC, Builder, Context, Dense, MemRefType, Operation, Type, Value, constant_of, register_pass
 from stepwell.passes.general import arithmetic
@@ -25,13 +25,33 @@ from stepwell.passes.general.refiner import (
     sharpen_operands,
     sharpest,
 )
+from stepwell.sizes import is_symbolic, maximum, minimum
 
 _MAX_SHAPE_ELEMENTS = 64
 _AFFINE = ("affine.apply", "affine.min", "affine.max")
 
 
+_ON_SIZES: dict[str, Callable[..., int]] = {
+    "arith.addi": lambda _, x, y: x + y,
+    "arith.subi": lambda _, x, y: x - y,
+    "arith.muli": lambda _, x, y: x * y,
+    "arith.maxsi": lambda _, x, y: maximum(x, y),
+    "arith.minsi": lambda _, x, y: minimum(x, y),
+    "affine.apply": lambda op, *xs: op["map"].results[0].evaluate(xs[: op["map"].dims], xs[op["map"].dims :]),
+}
+
+
+def _as_size(item: int | Value) -> int | Value:
+    """As `folded`, and a symbolic size too."""
+    op = item.made_by("stepwell.size") if isinstance(item, Value) else None
+    return op["value"] if op else folded(item)
+
+
 def _arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
     """Sizes may be computed in any scalar arithmetic, so all of that on constants is folded."""
+    known = [_as_size(operand) for operand in op.operands]
+    if op.name in _ON_SIZES and any(map(is_symbolic, known)) and not any(isinstance(x, Value) for x in known):
+        return [Builder.before(op).constant(_ON_SIZES[op.name](op, *known))]
     if any(operand.type.rank or constant_of(operand) is None for operand in op.operands):
         return _same_shapes(op, refiner)
     result = (fold_affine if op.name in _AFFINE else fold_arithmetic)(op, Builder.before(op))
@@ -43,12 +63,18 @@ def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
     return [op.operands[1 if choice else 2]] if isinstance(choice, int) else _same_shapes(op, refiner)
 
 
+def _agreed(sizes: Sequence[int]) -> int:
+    """The first that is known. Symbolic ones must be found to be the same."""
+    known = [size for size in sizes if size != DYNAMIC] or [DYNAMIC]
+    return max(known, key=lambda size: sizes_agree(size, known[0]))
+
+
 def _same_shapes(op: Operation, refiner: Refiner) -> list[Value] | None:
     """All the op's shaped operands and results have one shape."""
     if not is_dynamic(op):
         return None
     shaped = [sharpest(operand) for operand in op.operands if operand.type.rank]
-    shape = tuple(map(max, zip(*(operand.shape for operand in shaped), strict=True)))
+    shape = tuple(map(_agreed, zip(*(operand.shape for operand in shaped), strict=True)))
     if any(reshaped(operand.type, shape).shape != shape for operand in shaped):
         raise op.error(f"expects operands of one shape, found {', '.join(str(operand.type) for operand in shaped)}")
     pass_as(op, 0, [reshaped(operand.type, shape) if operand.type.rank else operand.type for operand in op.operands])
@@ -101,8 +127,8 @@ def _from_elements(op: Operation, refiner: Refiner) -> list[Value] | None:
 
 
 def _known_size(op: Operation, value: int | Value) -> int | Value:
-    size = folded(value)
-    if isinstance(size, int) and size < 0:
+    size = _as_size(value)
+    if not isinstance(size, Value) and size < 0:
         raise op.error(f"expects sizes that are not negative, found {size}")
     return size
 
@@ -180,7 +206,7 @@ def _pad(op: Operation, refiner: Refiner) -> None:
 def _concat(op: Operation, refiner: Refiner) -> None:
     sharpen_operands(op)
     axes = list(zip(*(operand.shape for operand in op.operands), strict=True))
-    shape = list(map(max, axes))
+    shape = [DYNAMIC if axis == op["dim"] else _agreed(sizes) for axis, sizes in enumerate(axes)]
     shape[op["dim"]] = DYNAMIC if DYNAMIC in axes[op["dim"]] else sum(axes[op["dim"]])
     refine_shape(op.result, shape)
 

@@ -55,7 +55,7 @@ class _Former:
             return strip
         if any(nest.is_contraction for nest in nests) and len(strip.loops) < max(group.axes for group in groups):
             return Declined("the kernel would lose a parallel loop")
-        if strip.count < _FEW_STRIPS and max(nest.points for nest in nests) > _SMALL_POINTS * _FEW_STRIPS:
+        if strip.count < _FEW_STRIPS and max(nest.work for nest in nests) > _SMALL_POINTS * _FEW_STRIPS:
             return Declined("there are too few rows to share among threads")
         return len(strip.loops)
 

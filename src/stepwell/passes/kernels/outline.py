@@ -35,6 +35,7 @@ from stepwell.nests.access import Access
 from stepwell.nests.fingerprint import fingerprint
 from stepwell.nests.nest import MAKES_BUFFER, Nest, is_array, memref_root, op_cost, read
 from stepwell.nests.write import write
+from stepwell.sizes import likely
 
 
 def _identity(root: Value) -> Hashable | None:
@@ -85,7 +86,7 @@ def _kind(nests: list[Nest], main: Nest) -> str:
     if any(nest.is_contraction for nest in reductions):
         return "contraction" if len(reductions) == 1 else "contraction_rows"
     if reductions:
-        return "reduction" if nests[-1].points < main.points or len(nests) < 3 else "rows"
+        return "reduction" if nests[-1].work < main.work or len(nests) < 3 else "rows"
     return "elementwise" if main.cost else "copy" if main.reads else "fill"
 
 
@@ -96,8 +97,8 @@ def _work(nests: list[Nest], arguments: Collection[Value]) -> tuple[int, int]:
         for access in nest.accesses:
             if (source := access.source) is not None and source in arguments and is_array(source):
                 more = access.footprint(nest.sizes) * source.type.item_bytes
-                touched[source] = min(touched.get(source, 0) + more, source.type.nbytes)
-    return sum(nest.points * sum(map(_arithmetic, nest.ops)) for nest in nests), sum(touched.values())
+                touched[source] = min(touched.get(source, 0) + more, likely(source.type.nbytes))
+    return sum(nest.work * sum(map(_arithmetic, nest.ops)) for nest in nests), sum(touched.values())
 
 
 def _arithmetic(op: Operation) -> int:
@@ -113,7 +114,7 @@ def _with_offsets_outside(b: Builder, nests: list[Nest]) -> list[Nest]:
     for access in (access for nest in nests for access in nest.accesses):
         if access.source is not None and is_array(access.source):
             place = access.source, access.base
-            anchors[place] = min(access.offset, anchors.get(place, access.offset))
+            anchors[place] = min(access.offset, anchors.get(place, access.offset), key=likely)
     offsets = {place: index_value(b, place[1], anchor) for place, anchor in anchors.items() if anchor or place[1]}
 
     def anchored(access: Access) -> Access:
@@ -140,7 +141,7 @@ class _Outliner:
 
     def outline(self, caller: Operation, b: Builder, nests: list[Nest]) -> None:
         """Call a function that runs the nests. It makes its own constants and temporaries, and is passed the rest."""
-        ops, main = {nest.op for nest in nests}, max(nests, key=lambda nest: nest.points * (1 + nest.cost))
+        ops, main = {nest.op for nest in nests}, max(nests, key=lambda nest: nest.work * (1 + nest.cost))
         written = {output.access.source for nest in nests[:-1] for output in nest.outputs}
         moving = {access.source for nest in nests for access in nest.reads if access.base}
         nests = _with_offsets_outside(b, nests)

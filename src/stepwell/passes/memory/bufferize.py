@@ -12,6 +12,7 @@ from stepwell.dialects.stepwell import KERNEL, LAYER, OUTPUT, dissolve, enclose
 from stepwell.dialects.tensor import mixed
 from stepwell.errors import CompileError
 from stepwell.ir import (
+    DYNAMIC,
     UNIT,
     Block,
     Builder,
@@ -110,7 +111,7 @@ def _structured(state: Bufferizer, op: Operation, b: Builder) -> None:
             return True
 
         argument, destination = arguments[position], op.operands[position]
-        is_wholly_written = maps[position].positions is not None and min(sizes, default=1) > 0
+        is_wholly_written = maps[position].positions is not None and all(size not in (0, DYNAMIC) for size in sizes)
         if is_wholly_written and result.type.is_static and (argument is None or not argument.uses):
             view = state.fresh(b, op, result, is_harmless)
         else:

@@ -6,6 +6,7 @@ from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stepwell import enclose
 from stepwell.ir import Builder, Context, Declined, Operation, Outcome, apply_rewrites, register_pass, rewrite
 from stepwell.nests.nest import scalar_of
+from stepwell.sizes import likely
 
 _SMALL_BYTES = 8 << 10
 
@@ -17,7 +18,7 @@ def fill_border_only(op: Operation, b: Builder) -> Outcome:
         return None
     if any(step != 1 for step in op["static_strides"]):
         return Declined("the padding is interior")
-    if source.type.nbytes <= _SMALL_BYTES:
+    if likely(source.type.nbytes) <= _SMALL_BYTES:
         return Declined("the tensor is small, so one fill is cheaper")
     shape, offsets, sizes = destination.shape, op["static_offsets"], op["static_sizes"]
     slabs = []

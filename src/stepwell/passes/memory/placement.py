@@ -14,6 +14,7 @@ from stepwell.ir import Builder, MemRefType, Operation, TensorType, Type, Value
 from stepwell.nests.nest import RESHAPES
 from stepwell.passes.memory.liveness import Timeline
 from stepwell.passes.memory.views import Buffer, View, copy
+from stepwell.sizes import likely, maximum, minimum, surely
 
 _DEEPEST_ASSEMBLY = 8
 
@@ -40,15 +41,15 @@ class Assembly:
         low, high = _box(op)
 
         def is_apart(starts: Sequence[int], ends: Sequence[int]) -> bool:
-            return any(a >= d or c >= b for a, b, c, d in zip(low, high, starts, ends, strict=True))
+            return any(surely(a, d) or surely(c, b) for a, b, c, d in zip(low, high, starts, ends, strict=True))
 
         return is_apart(self.low, self.high) or all(is_apart(*_box(other)) for other in self.inserts)
 
 
 def _box(op: Operation) -> tuple[list[int], list[int]]:
     triples = zip(op["static_offsets"], op["static_sizes"], op["static_strides"], strict=True)
-    ends = [(start, start + (size - 1) * step) for start, size, step in triples]
-    return [min(pair) for pair in ends], [max(pair) + 1 for pair in ends]
+    ends = [((start, start + (size - 1) * step), step) for start, size, step in triples]
+    return [pair[step < 0] for pair, step in ends], [pair[step >= 0] + 1 for pair, step in ends]
 
 
 def _tied(op: Operation) -> list[tuple[Value, Value]]:
@@ -98,7 +99,10 @@ class Placement:
             assembly = self.assemblies[before]
             if source is not destination and assembly.accepts(op):
                 assembly.inserts.append(op)
-                assembly.low, assembly.high = list(map(min, low, assembly.low)), list(map(max, high, assembly.high))
+                assembly.low, assembly.high = (
+                    list(map(minimum, low, assembly.low)),
+                    list(map(maximum, high, assembly.high)),
+                )
                 self.assemblies[op] = assembly
 
     def place(self, value: Value, view: View) -> None:
@@ -210,7 +214,7 @@ class Placement:
         if view.buffer.writable and not view.buffer.reserved:
             conflicts = self.conflicts(view.buffer, op, lambda x: is_harmless(x, view))
             movable = all(x is not value and x.home is op.parent and x not in op.captures() for x in conflicts)
-            if movable and 2 * sum(self._views[x].size for x in conflicts) <= view.size:
+            if movable and likely(2 * sum(self._views[x].size for x in conflicts)) <= likely(view.size):
                 self.evict(b, conflicts)  # Slices of the old contents are cheaper to save than the whole is to copy.
                 return view
         fresh = self.fresh(b, op, result) if result.type.is_static else self.allocate_like(b, view)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import heapq
+import itertools
 
 from stepwell import abi
 from stepwell.dialects.func import functions, is_public
 from stepwell.ir import Builder, Context, MemRefType, Operation, register_pass
 from stepwell.ir.types import i8
 from stepwell.passes.memory.liveness import FOREVER, Timeline
-from stepwell.sizes import round_up
+from stepwell.sizes import is_symbolic, likely, maximum, round_up
 
 
 def _lifetime(alloc: Operation, timeline: Timeline) -> tuple[int, int] | None:
@@ -59,6 +61,29 @@ def assign_offsets(blocks: list[tuple[int, int, int]]) -> tuple[list[int], int]:
     return offsets, total
 
 
+def assign_slots(blocks: list[tuple[int, int, int]]) -> tuple[list[int], int]:
+    """The same for symbolic sizes.
+
+    Blocks take turns in slots, each as large as its largest block for the call's sizes.
+    """
+    slots, chosen = list[dict[int, None]](), [0] * len(blocks)
+    free: list[int] = []
+    live: list[tuple[int, int]] = []
+    for number in sorted(range(len(blocks)), key=lambda n: (blocks[n][0], -likely(blocks[n][2]))):
+        first, last, size = blocks[number]
+        while live and live[0][0] < first:
+            free.append(heapq.heappop(live)[1])
+        if not free:
+            free.append(len(slots))
+            slots.append({})
+        misfits = [(size not in slots[x], abs(max(map(likely, slots[x]), default=0) - likely(size))) for x in free]
+        chosen[number] = free.pop(misfits.index(min(misfits)))
+        slots[chosen[number]][size] = None
+        heapq.heappush(live, (last, chosen[number]))
+    *starts, total = itertools.accumulate((functools.reduce(maximum, slot) for slot in slots), initial=0)
+    return [starts[slot] for slot in chosen], total
+
+
 @register_pass("plan-memory")
 def plan_memory(module: Operation, context: Context) -> None:
     """Replace allocations with views of one arena.
@@ -72,10 +97,10 @@ def plan_memory(module: Operation, context: Context) -> None:
             is_dense = isinstance(type_, MemRefType) and type_.is_static and not type_.has_layout
             if is_dense and alloc in timeline.start and (lifetime := _lifetime(alloc, timeline)) is not None:
                 allocs.append(alloc)
-                blocks.append((*lifetime, round_up(max(type_.nbytes, 1), abi.ALIGNMENT)))
+                blocks.append((*lifetime, round_up(maximum(type_.nbytes, 1), abi.ALIGNMENT)))
         if len(allocs) < 2:
             continue
-        offsets, total = assign_offsets(blocks)
+        offsets, total = (assign_slots if any(is_symbolic(size) for *_, size in blocks) else assign_offsets)(blocks)
         start = Builder(function.body, function.body.first, function.location)
         arena = start.value("memref.alloc", [[], []], MemRefType([total], i8))
         for alloc, offset in zip(allocs, offsets, strict=True):

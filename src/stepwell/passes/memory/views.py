@@ -10,6 +10,7 @@ from stepwell.builders.indices import index_value
 from stepwell.dialects import linalg, memref
 from stepwell.ir import AffineMap, Builder, Value
 from stepwell.ir.types import row_major
+from stepwell.sizes import likely
 
 _MEMCPY_BYTES = 128 << 10
 """A larger copy is a kernel, so that threads share it."""
@@ -128,7 +129,7 @@ def copy(b: Builder, source: View, target: View) -> None:
     if not source.size or source.is_same(target):
         return
     read, written = source.memref(b), target.memref(b)
-    is_short_run = source.is_dense and target.is_dense and read.type.nbytes <= _MEMCPY_BYTES
+    is_short_run = source.is_dense and target.is_dense and likely(read.type.nbytes) <= _MEMCPY_BYTES
     if is_short_run or not (source.is_static and target.is_static):
         b.op("memref.copy", [read, written])
         return

@@ -14,8 +14,9 @@ from stepwell.nests.access import dense_access
 from stepwell.nests.constants import constants_of
 from stepwell.nests.nest import Nest, Output, read
 from stepwell.nests.reductions import COMBINERS, combiner
+from stepwell.nests.sweep import Sweep
 from stepwell.nests.write import write
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, is_symbolic, likely
 from stepwell.target import Target
 
 _MANY_POINTS = 1 << 18
@@ -30,7 +31,7 @@ _LITTLE_REUSE = 8
 
 
 def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
-    size, results = nest.sizes[loop], nest.op.result.type.size
+    size, results = nest.sizes[loop], likely(nest.op.result.type.size)
     steps = nest.points // results
     largest = max(nest.reads, key=lambda access: access.footprint(nest.sizes))
     assert largest.source is not None
@@ -73,12 +74,16 @@ def _split(nest: Nest, target: Target) -> Value | None:
     total = combiner(nest, nest.outputs[0])
     if total is None or not nest.reads or nest.has_jumps:
         return None
-    loop = max(nest.reductions, key=lambda each: nest.sizes[each])
-    length, size = _piece_length(nest, loop, target), nest.sizes[loop]
+    loop = max(nest.reductions, key=lambda each: likely(nest.sizes[each]))
+    if is_symbolic(size := nest.sizes[loop]):
+        return None
+    length = _piece_length(Sweep([nest]).likely().main, loop, target)
     if length is None or not 1 < length <= size // 2:
         return None
     b, result, done = Builder.before(nest.op), nest.outputs[0].start, 0
-    if nest.op.result.type.size * (size // length) * 4 <= max(access.footprint(nest.sizes) for access in nest.reads):
+    if likely(nest.op.result.type.size) * (size // length) * 4 <= max(
+        access.footprint(nest.sizes) for access in nest.reads
+    ):
         result, done = _side_by_side(b, nest, loop, length, total.name), size - size % length
     for first in range(done, size, length):  # One after another, each adding to what the last left.
         result = write(b, _piece(nest, loop, first, min(length, size - first), result)).result
@@ -96,7 +101,7 @@ def linalg_split_reductions(module: Operation, context: Context) -> None:
         for op in function.walk("linalg.generic"):
             if len(op.results) != 1 or "reduction" not in op["iterator_types"]:
                 continue
-            nest = read(op) if math.prod(linalg.loop_sizes(op)) >= _MANY_POINTS else None
+            nest = read(op) if likely(math.prod(linalg.loop_sizes(op))) >= _MANY_POINTS else None
             if nest is not None and nest.reductions and (result := _split(nest, context.target)) is not None:
                 context.remark("split_reduction", op)
                 op.replace([result])

@@ -8,12 +8,13 @@ from typing import Any
 
 from stepwell.builders.arrays import Array
 from stepwell.dialects.constraints import shapes_agree
-from stepwell.dialects.stablehlo import calling, constant, window
+from stepwell.dialects.stablehlo import calling, window
 from stepwell.dialects.stablehlo.constraints import require
 from stepwell.errors import ArgumentError
-from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value, constant_of
+from stepwell.ir import DYNAMIC, Builder, Dense, Operation, TensorType, Type, Value
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i64
+from stepwell.passes.stablehlo.size_arithmetic import from_sizes, sizes_of
 
 MakeStatic = Callable[[Operation, Builder], Sequence[Value] | None]
 
@@ -22,12 +23,11 @@ _SHAPE_OPERANDS = "indices_of_shape_operands"
 
 
 def _known(value: Value) -> Any:
-    """A constant of integers as a number, a tuple or a tuple of tuples. None for any other value."""
-    dense = constant_of(value)
-    if not isinstance(dense, Dense) or not dense.type.is_integer or dense.type.rank > 2:
+    """A tensor of known sizes as a number, a tuple or a tuple of tuples. None for any other value."""
+    if (found := sizes_of(value)) is None or found.ndim > 2:
         return None
-    items = dense.array.astype(i64.dtype).tolist()
-    return tuple(map(tuple, items)) if dense.type.rank == 2 else tuple(items) if dense.type.rank else items
+    items = found.tolist()
+    return tuple(map(tuple, items)) if found.ndim == 2 else tuple(items) if found.ndim else items
 
 
 def _all_known(values: Sequence[Value]) -> list[Any] | None:
@@ -40,7 +40,7 @@ def _shaped_by(op: Operation, result: Value, sizes: Value) -> Type | None:
     shape = _known(sizes)
     if shape is None:
         return result.type if result.type.is_static else None
-    fits = isinstance(shape, tuple) and all(isinstance(size, int) and size >= 0 for size in shape)
+    fits = isinstance(shape, tuple) and not any(isinstance(size, tuple) or size < 0 for size in shape)
     require(op, "", fits and shapes_agree(shape, result.shape), f"sizes that suit {result.type}", shape)
     return result.type.with_shape(shape)
 
@@ -118,14 +118,14 @@ def _real_dynamic_slice(op: Operation, b: Builder) -> list[Value] | None:
         starts, limits = (0,) * len(extents), tuple(extents)
     elif x.type.is_static and all(step == 1 for step in strides):
         sizes = tuple(limit - start for start, limit in zip(starts, limits, strict=True))
-        indices = [constant(b, start, TensorType((), i64)) for start in starts]
+        indices = [from_sizes(b, start, TensorType((), i64)) for start in starts]
         return [b.value("stablehlo.dynamic_slice", [x, *indices], slice_sizes=sizes)]
     return [b.value("stablehlo.slice", [x], start_indices=starts, limit_indices=limits, strides=strides)]
 
 
 def _get_dimension_size(op: Operation, b: Builder) -> list[Value] | None:
     size = op.operands[0].shape[op["dimension"]]
-    return None if size == DYNAMIC else [constant(b, size, op.result.type)]
+    return None if size == DYNAMIC else [from_sizes(b, size, op.result.type)]
 
 
 def _set_dimension_size(op: Operation, b: Builder) -> list[Value] | None:

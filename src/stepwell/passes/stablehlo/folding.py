@@ -12,6 +12,7 @@ from stepwell.dialects.stablehlo import ELEMENTWISE
 from stepwell.ir import Dense, Operation, Type, constant_of
 from stepwell.ir.types import QuantizedType, bf16, f16, f32, f64, i1, integer_range
 from stepwell.passes.general.arithmetic import COMPARISONS
+from stepwell.sizes import is_symbolic, surely
 
 Array = NDArray[Any]
 Fold = Callable[..., Array | None]
@@ -79,14 +80,21 @@ def _broadcast_in_dim(op: Operation, x: Array) -> Array:
     return np.broadcast_to(x.transpose(sorted(range(x.ndim), key=axes.__getitem__)).reshape(shape), op.result.shape)
 
 
+MOVEMENTS: dict[str, Fold] = {
+    "stablehlo.broadcast_in_dim": _broadcast_in_dim,
+    "stablehlo.concatenate": lambda op, *arrays: np.concatenate(arrays, op["dimension"]),
+    "stablehlo.reshape": lambda op, x: x.reshape(op.result.shape),
+    "stablehlo.reverse": lambda op, x: np.flip(x, op["dimensions"]),
+    "stablehlo.slice": lambda op, x: x[tuple(map(slice, op["start_indices"], op["limit_indices"], op["strides"]))],
+    "stablehlo.transpose": lambda op, x: x.transpose(op["permutation"]),
+}
 _FOLDS: dict[str, Fold] = {
+    **MOVEMENTS,
     "stablehlo.abs": _on("if", np.abs),
     "stablehlo.add": _on("biuf", np.add),
     "stablehlo.and": _on("biu", np.bitwise_and),
-    "stablehlo.broadcast_in_dim": _broadcast_in_dim,
     "stablehlo.clamp": _on("iu", lambda low, x, high: np.minimum(np.maximum(x, low), high)),
     "stablehlo.compare": _compare,
-    "stablehlo.concatenate": lambda op, *arrays: np.concatenate(arrays, op["dimension"]),
     "stablehlo.convert": _convert,
     "stablehlo.divide": _divide,
     "stablehlo.maximum": _on("biu", np.maximum),
@@ -96,14 +104,10 @@ _FOLDS: dict[str, Fold] = {
     "stablehlo.not": _on("biu", np.invert),
     "stablehlo.or": _on("biu", np.bitwise_or),
     "stablehlo.remainder": _remainder,
-    "stablehlo.reshape": lambda op, x: x.reshape(op.result.shape),
-    "stablehlo.reverse": lambda op, x: np.flip(x, op["dimensions"]),
     "stablehlo.select": lambda op, *arrays: np.where(*arrays),
     "stablehlo.sign": _on("i", np.sign),
-    "stablehlo.slice": lambda op, x: x[tuple(map(slice, op["start_indices"], op["limit_indices"], op["strides"]))],
     "stablehlo.sqrt": _on("f", np.sqrt),
     "stablehlo.subtract": _on("iuf", np.subtract),
-    "stablehlo.transpose": lambda op, x: x.transpose(op["permutation"]),
     "stablehlo.xor": _on("biu", np.bitwise_xor),
 }
 
@@ -126,7 +130,10 @@ def fold(op: Operation) -> Dense | None:
         return None
     if op.name in ELEMENTWISE and all(each.is_splat for each in constants):
         arrays = [each.data for each in constants]
-    elif all(value.type.size <= MAX_ELEMENTS for value in (*op.operands, op.result)):
+    elif all(
+        surely(MAX_ELEMENTS, value.type.size) and not is_symbolic(value.type.size)
+        for value in (*op.operands, op.result)
+    ):
         arrays = [each.array for each in constants]
     else:
         return None

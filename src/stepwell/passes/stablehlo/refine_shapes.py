@@ -23,6 +23,7 @@ from stepwell.passes.general.refiner import (
 from stepwell.passes.stablehlo.canonicalize import carry_less, taken_branch
 from stepwell.passes.stablehlo.dynamic_ops import static_form
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold
+from stepwell.passes.stablehlo.size_arithmetic import fold_sizes
 
 _DIALECTS = ("stablehlo.", "chlo.")
 _KEEP_SHAPE = ("stablehlo.convert", "stablehlo.uniform_quantize", "chlo.constant_like")
@@ -58,6 +59,8 @@ def _plain(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
         refine_shape(result, shape)
     if op.name in FOLDABLE and op.result.type.is_integer and (dense := fold(op)) is not None:
         return [b.value("stablehlo.constant", value=dense)]
+    if op.name in FOLDABLE and (folded := fold_sizes(op, b)) is not None:
+        return [folded]
     return None
 
 
@@ -94,7 +97,7 @@ _RULES: dict[str, Rule | None] = {
 }
 
 
-def _rule_for(op: Operation) -> Rule | None:
+def rule_for(op: Operation) -> Rule | None:
     return _RULES.get(op.name, _plain) if op.name.startswith(_DIALECTS) else refine_types.rule_for(op)
 
 
@@ -117,7 +120,7 @@ def _is_recursive(function: Operation) -> bool:
     return bool(referenced(function)) and function["sym_name"] in _reachable(symbols(function.module), [function])
 
 
-def _refuse_what_is_left(function: Operation) -> None:
+def refuse_what_is_left(function: Operation) -> None:
     for op in filter(_needs_refining, function.walk()):
         what = f"@{op['call_target_name']} " if op.name == "stablehlo.custom_call" else ""
         reason = (
@@ -142,11 +145,11 @@ def stablehlo_refine_shapes(module: Operation, context: Context) -> None:
     """
     if not any(map(_needs_refining if has_dynamic_types(module) else static_form, module.walk())):
         return
-    refine_module(module, _rule_for, _needs_refining)
+    refine_module(module, rule_for, _needs_refining)
     public = [function for function in func.functions(module) if func.is_public(function)]
     used = _reachable(symbols(module), public)
     for function in func.functions(module):
         if not func.is_public(function) and function["sym_name"] not in used:
             function.erase()
         elif all(argument.type.is_static for argument in function.body.arguments):
-            _refuse_what_is_left(function)
+            refuse_what_is_left(function)

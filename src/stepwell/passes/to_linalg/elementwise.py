@@ -8,6 +8,7 @@ from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.scalars import signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, Unconvertible, signless_attribute
 from stepwell.passes.to_linalg.tensors import generate, pointwise
+from stepwell.sizes import surely
 
 
 def constant(op: Operation, b: Builder, scope: Scope) -> Value:
@@ -32,7 +33,7 @@ def map_(op: Operation, b: Builder, scope: Scope) -> Value:
 
 def iota(op: Operation, b: Builder, scope: Scope) -> Value:
     axis, element = op["iota_dimension"], op.result.type.element
-    counter = i32 if op.result.shape[axis] <= 1 << 31 else i64
+    counter = i32 if surely(1 << 31, op.result.shape[axis]) else i64
 
     def compute(inner: Builder) -> Value:
         position = inner.value("arith.index_cast", [inner.value("linalg.index", dim=axis)], counter)

@@ -9,6 +9,7 @@ from stepwell.ir.types import index, wrap_integer
 from stepwell.passes.to_linalg.scalars import kind_of, signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import filled, generate
+from stepwell.sizes import maximum, minimum
 
 
 def as_index(b: Builder, position: Value, element: Type) -> Value:
@@ -30,10 +31,12 @@ def _starts(b: Builder, scope: Scope, old: list[Value], whole: Value, part: Valu
     starts: list[int | Value] = []
     for start, size, count in zip(old, whole.shape, part.shape, strict=True):
         known = 0 if size == count else splat_of(scope[start])
-        if known is None:
+        if size != count and (symbolic := start.made_by("stepwell.sizes")):
+            starts.append(minimum(maximum(symbolic["values"][0], 0), size - count))
+        elif known is None:
             starts.append(clamped(b, only_element(b, scope[start]), start.type.element, 0, size - count))
         else:
-            starts.append(min(max(wrap_integer(known, start.type), 0), size - count))
+            starts.append(minimum(max(wrap_integer(known, start.type), 0), size - count))
     return starts
 
 

@@ -141,6 +141,8 @@ class Scope:
     def _copy(self, b: Builder, op: Operation) -> Sequence[Value]:
         """An op of another dialect changes only its types."""
         operands, types = self.all(op.operands), [signless(result.type) for result in op.results]
+        if op.name == "stepwell.sizes":
+            return [b.value("tensor.from_elements", [b.constant(x, types[0].element) for x in op["values"]], types[0])]
         if op.name in ("builtin.unrealized_conversion_cast", "tensor.bitcast") and [x.type for x in operands] == types:
             return operands
         attributes = {name: signless_attribute(attribute) for name, attribute in op.attributes.items()}

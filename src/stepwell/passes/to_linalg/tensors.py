@@ -8,6 +8,7 @@ from stepwell.dialects import linalg, tensor
 from stepwell.ir import Affine, AffineMap, Builder, Type, Value, splat_of
 from stepwell.ir.affine import dim
 from stepwell.passes.to_linalg import scalars
+from stepwell.sizes import maximum, minimum, surely
 
 identity = AffineMap.identity
 
@@ -85,12 +86,13 @@ def padded(b: Builder, x: Value, scalar: Value, padding: Sequence[tuple[int, int
     """`x` with its elements `steps` apart, and `scalar` between and around them. Negative padding cuts."""
     shape, firsts, counts, offsets = [], [], [], []
     for size, (low, high), step in zip(x.shape, padding, steps, strict=True):
-        shape.append(low + max((size - 1) * step + 1, 0) + high)
-        firsts.append(max(-(low // step), 0))
-        counts.append(min((shape[-1] - 1 - low) // step + 1, size) - firsts[-1])
+        shape.append(low + maximum((size - 1) * step + 1, 0) + high)
+        firsts.append(maximum(-(low // step), 0))
+        counts.append(minimum((shape[-1] - 1 - low) // step + 1, size) - firsts[-1])
         offsets.append(low + firsts[-1] * step)
-    if any(count <= 0 for count in counts):
+    if any(surely(0, count) for count in counts):
         return filled(b, shape, scalar)
+    counts = [maximum(count, 0) for count in counts]
     if tuple(counts) != x.shape:
         x = tensor.extract_slice(b, x, firsts, counts)
     return x if counts == shape else tensor.insert_slice(b, x, filled(b, shape, scalar), offsets, counts, steps)

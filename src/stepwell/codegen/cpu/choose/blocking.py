@@ -14,7 +14,7 @@ from stepwell.target import Target
 
 SHORT_STEPS = 128
 """With a reduction this short, writing the result in order matters more than reusing a panel."""
-_THREADED_CYCLES = 12_000
+THREADED_CYCLES = 12_000
 """Below this, handing work to another core costs about what it saves."""
 _TASK_CYCLES = 5_000
 _MOST_TASKS = 64
@@ -26,7 +26,7 @@ _ROW_BLOCK = 0.4
 
 def task_count(cycles: float) -> int:
     """How many tasks work of this length is worth."""
-    return 1 if cycles < _THREADED_CYCLES else min(_MOST_TASKS, 2 * int(cycles // (2 * _TASK_CYCLES)))
+    return 1 if cycles < THREADED_CYCLES else min(_MOST_TASKS, 2 * int(cycles // (2 * _TASK_CYCLES)))
 
 
 def touched_bytes(accesses: Sequence[Access], sizes: Sequence[int]) -> int:

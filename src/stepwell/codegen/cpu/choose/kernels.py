@@ -15,14 +15,15 @@ from stepwell.codegen.cpu.choose.strips import Strip, plan_strip
 from stepwell.codegen.cpu.sweeps.dequantize import dequantized
 from stepwell.codegen.cpu.sweeps.kernel import Kernel, kernel_fft, kernel_nests
 from stepwell.codegen.cpu.sweeps.overlap import overlapped
-from stepwell.codegen.cpu.sweeps.strips import streamed, strip_buffers, strip_sweeps
+from stepwell.codegen.cpu.sweeps.strips import streamed, strip_elements, strip_sweeps
 from stepwell.dialects.func import functions
 from stepwell.dialects.schedule import Schedule, Strips
 from stepwell.dialects.stepwell import KERNEL, SCHEDULE
-from stepwell.ir import Context, Operation, Value, register_pass
+from stepwell.ir import Context, MemRefType, Operation, Value, register_pass
 from stepwell.ir.types import index
+from stepwell.nests.access import Access
 from stepwell.nests.sweep import Sweep, into_sweeps
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, likely
 from stepwell.target import Target
 
 _CHEAP_EPILOGUE = 8
@@ -47,15 +48,21 @@ def _choose_strips(kernel: Kernel, strip: Strip, target: Target) -> tuple[Strips
 
     It leaves the memory idle, so it fetches what the first sweep will read next.
     """
-    work = sum(sweep.main.points * (1 + sweep.main.cost) for sweep in kernel.sweeps)
+    work = sum(sweep.main.work * (1 + sweep.main.cost) for sweep in kernel.sweeps)
     work += sum(x.writes[0].footprint(x.sizes) * nest.cost for x in kernel.sweeps for nest in x.nests[1:])
     strips = Strips(strip.loops, strip.height, ceil_div(strip.count, task_count(work / _POINTS_PER_CYCLE)))
-    indices, buffers = [Value(index) for _ in strip.loops], strip_buffers(kernel, strips)
+    indices, buffers = (
+        [Value(index) for _ in strip.loops],
+        {
+            x: Access(Value(MemRefType([size], x.type.element)), 0, ())
+            for x, size in strip_elements(kernel, strips).items()
+        },
+    )
     pairs = enumerate(itertools.pairwise(strip_sweeps(kernel, strips, indices, buffers)))
     overlap = tuple(number for number, (x, y) in pairs if not has_function(x) and overlapped(x, y, kernel.flat))
     strips = replace(strips, overlap=overlap)
     first, *others = sweeps = strip_sweeps(kernel, strips, indices, buffers)
-    is_large = any(x.source and x.source.type.nbytes > target.l2_bytes for x, _ in streamed(first, indices[-1]))
+    is_large = any(x.source and likely(x.source.type.nbytes) > target.l2_bytes for x, _ in streamed(first, indices[-1]))
     for number, sweep in enumerate(others if is_large else (), 1):
         if has_function(sweep) and not sweep.main.reductions and sweep.sizes == first.sizes:
             strips = replace(strips, prefetch=(number,))
@@ -78,7 +85,7 @@ def _choose(kernel: Kernel, context: Context) -> Schedule:
     if strip is None and (product := dequantized(kernel.sweeps[0])) and has_many_rows(product.sweep.main, product.loop):
         sweeps = product.sweeps(Value(index), kernel.lb.stack(product.elements, product.operand.type))
         return replace(chosen, dequantize=True, sweeps=tuple(choose_loops(kernel, x, context, False) for x in sweeps))
-    if strip is None and _starves_epilogue(kernel.sweeps[0], target):
+    if strip is None and _starves_epilogue(kernel.sweeps[0].likely(), target):
         chosen = replace(chosen, fuse=(1, *(len(sweep.nests) for sweep in into_sweeps(kernel.nests[1:]))))
         kernel.fuse(chosen.fuse)
     return replace(chosen, sweeps=tuple(choose_loops(kernel, sweep, context, True) for sweep in kernel.sweeps))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from stepwell.codegen.cpu.choose.blocking import (
     SHORT_STEPS,
+    THREADED_CYCLES,
     contraction_blocking,
     plain_blocking,
     task_count,
@@ -25,7 +26,7 @@ from stepwell.nests.access import Access
 from stepwell.nests.nest import op_cost
 from stepwell.nests.reductions import is_associative, reduction_order
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, greatest, is_symbolic, likely, round_up
 from stepwell.target import Target
 
 _BYTES_PER_CYCLE = 16
@@ -42,6 +43,8 @@ _FUNCTION_COST = 8
 """A maths op that costs more than this is a polynomial, and so a long chain."""
 _ONE_FUNCTION, _MANY_FUNCTIONS = 24, 50
 """Costs of bodies. The larger a body, the fewer copies of it fit in the registers."""
+_RAGGED_ROWS = 1.15
+"""What tiles lose, on the whole, to rows of unknown length."""
 _LONG_EPILOGUE = 20
 _LONG_EXTREME = 256
 """Fewer steps would not repay finishing three integer accumulators in place of one float."""
@@ -81,16 +84,31 @@ def _row_loops(sweep: Sweep, tile: Tile) -> list[int]:
 
 
 def _tiled(sweep: Sweep, target: Target) -> tuple[Sweep, Merges, Tile]:
-    """An image's rows and columns run as one loop when that wastes less of the tile."""
-    tile = choose_tile(sweep.nests, target)
-    rows = _row_loops(sweep, tile)[-2:]
+    """An image's rows and columns run as one loop when that wastes less of the tile, as it may if they are symbolic."""
+    typical = sweep.likely()
+    tile = choose_tile(typical.nests, target)
+    rows = _row_loops(typical, tile)[-2:]
     if len(rows) == 2 and sweep.may_merge(*rows):
         merged = sweep.merged(*rows)
-        other = choose_tile(merged.nests, target)
-        steps = math.prod(sweep.sizes[loop] for loop in sweep.main.reductions)
-        if other.cycles * (1 + _JUMP_STEPS / steps) < tile.cycles:
+        other = choose_tile(merged.likely().nests, target)
+        steps = math.prod(typical.sizes[loop] for loop in sweep.main.reductions)
+        is_unknown = is_symbolic(sweep.sizes[rows[1]]) and other.lanes != (rows[1] - (rows[0] < rows[1]),)
+        if other.cycles * (1 + _JUMP_STEPS / steps) < tile.cycles * (_RAGGED_ROWS if is_unknown else 1):
             return merged, (tuple(rows),), other
     return sweep, (), tile
+
+
+def _for_any_size(sweep: Sweep, tile: Tile) -> Tile:
+    """A symbolic loop cannot be unrolled whole, and each way of unrolling it costs code for a remainder."""
+    extents, lanes = list(tile.extents), tile.lanes
+    if any(is_symbolic(sweep.sizes[loop]) for loop in lanes[1:]):
+        extents[lanes[0]], lanes = 1, lanes[1:]
+        return Tile(tuple(extents), lanes, extents[lanes[0]], tile.cycles)
+    for loop in sweep.main.reductions:
+        extents[loop] = 1 if is_symbolic(sweep.sizes[loop]) and loop not in lanes else extents[loop]
+    if lanes and is_symbolic(sweep.sizes[lanes[0]]):
+        extents[lanes[0]] = round_up(extents[lanes[0]], tile.width)
+    return replace(tile, extents=tuple(extents))
 
 
 def _steps_until_reread(sweep: Sweep, tile: Tile, loop: int) -> int:
@@ -153,7 +171,7 @@ def _cycles(sweep: Sweep, tile: Tile) -> float:
 
 
 def _is_extreme_on_bits(sweep: Sweep, target: Target) -> bool:
-    steps = math.prod(sweep.sizes[loop] for loop in sweep.main.reductions)
+    steps = likely(math.prod(sweep.sizes[loop] for loop in sweep.main.reductions))
     return target.architecture == "x86_64" and steps >= _LONG_EXTREME and float_extreme(sweep.main) is not None
 
 
@@ -182,7 +200,9 @@ def _sum_block(sweep: Sweep, tile: Tile) -> int:
     main = sweep.main
     if not is_associative(main) or not any(output.value.made_by("arith.addf") for output in main.outputs):
         return 0
-    steps = math.prod(ceil_div(main.sizes[x], tile.extents[x] if x in tile.lanes else 1) for x in main.reductions)
+    steps = math.prod(
+        ceil_div(greatest(main.sizes[x]), tile.extents[x] if x in tile.lanes else 1) for x in main.reductions
+    )
     longest, block = _LONG_PRODUCT if main.is_contraction else _LONG_SUM
     return block if steps > longest else 0
 
@@ -198,7 +218,7 @@ def _prefetched(sweep: Sweep, tile: Tile, rows: list[int], target: Target) -> tu
     def is_wanted(access: Access) -> bool:
         if access in main.reads:
             is_panels = [jump.loop for jump in access.jumps] == list(tile.lanes)
-            return is_panels and access.source is not None and access.source.type.nbytes >= target.l1_bytes
+            return is_panels and access.source is not None and likely(access.source.type.nbytes) >= target.l1_bytes
         is_large = touched_bytes([access], sweep.sizes) > target.l2_bytes // 4
         return bool(is_short) and is_large and access.strides[lanes] == 1
 
@@ -211,23 +231,25 @@ def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) ->
     if is_on_bits := _is_extreme_on_bits(sweep, target):
         sweep = on_bits(sweep, kernel)
     sweep, merges = _coalesce(sweep)
-    if (flat := flat_tile(sweep, target)) is not None:
+    if (flat := flat_tile(sweep.likely(), target)) is not None:
         context.remark("vectorize_narrow_depthwise", sweep.main.op, reason_of(flat))
     if isinstance(flat, Tile):
-        tile, reductions, rows = flat, sweep.main.reductions, []
+        typical, tile, reductions, rows = sweep.likely(), flat, sweep.main.reductions, []
     else:
         sweep, more, tile = _tiled(sweep, target)
-        merges, reductions = merges + more, reduction_order(sweep.main, tile.lanes[0] if tile.lanes else None)
-        tile = _unrolled(sweep, tile, reductions) if reductions else _interleaved(sweep, tile)
-        rows = _row_loops(sweep, tile)
-    blocking = contraction_blocking(sweep, tile, rows, target) if rows else plain_blocking(sweep, tile)
+        typical, merges = sweep.likely(), merges + more
+        reductions = reduction_order(typical.main, tile.lanes[0] if tile.lanes else None)
+        tile = _unrolled(typical, tile, reductions) if reductions else _interleaved(typical, tile)
+        rows = _row_loops(typical, tile)
+    tile, unknown = _for_any_size(sweep, tile), [loop for loop in sweep.main.parallel if is_symbolic(sweep.sizes[loop])]
+    blocking = contraction_blocking(typical, tile, rows, target) if rows else plain_blocking(typical, tile)
     whole = Loops(
-        sweep.sizes,
-        tile.extents,
+        tuple(map(int, typical.sizes)),
+        tuple(map(int, tile.extents)),
         (*blocking.order, *reductions),
         merges,
         tile.lanes,
-        tile.width,
+        int(tile.width),
         shift=_shifted(sweep, tile),
         sum_block=_sum_block(sweep, tile),
         rolled=_rolled(sweep, tile),
@@ -235,13 +257,17 @@ def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) ->
     )
     if not alone:
         return whole
-    tasks = task_count(_cycles(sweep, tile))
-    blocking.cut_into(tasks, sweep.sizes, tile)
-    split = tuple(loop for loop in blocking.split if blocking.chunks[loop] < sweep.sizes[loop])
+    cycles = _cycles(typical, tile)
+    blocking.cut_into(task_count(cycles), typical.sizes, tile)
+    split = [loop for loop in blocking.split if blocking.chunks[loop] < typical.sizes[loop]]
+    for loop in (loop for loop in unknown if loop not in split and (loop in rows or not split)):
+        # It may be far longer than its hint, so it is cut where it would outgrow the cache or be worth another thread.
+        blocking.chunks[loop] *= 1 if split else math.ceil(THREADED_CYCLES / max(cycles, 1))
+        split.insert(0, loop)
     return replace(
         whole,
-        block=tuple(blocking.chunks[loop] for loop in split),
-        split=split,
-        threaded=tasks > 1 and bool(split),
-        prefetch=_prefetched(sweep, tile, rows, target) if reductions and tile.lanes else (),
+        block=tuple(int(blocking.chunks[loop]) for loop in split),
+        split=tuple(split),
+        threaded=(task_count(cycles) > 1 or bool(unknown)) and bool(split),
+        prefetch=_prefetched(typical, tile, rows, target) if reductions and tile.lanes else (),
     )

@@ -13,6 +13,8 @@ from stepwell.codegen.cpu.sweeps.panels import array_inputs, in_step, pack, wide
 from stepwell.dialects.schedule import Panels, Widening
 from stepwell.ir import Value
 from stepwell.nests.nest import Nest
+from stepwell.nests.sweep import Sweep
+from stepwell.sizes import likely
 from stepwell.target import Target
 
 _DECODED_ROWS = 20
@@ -24,7 +26,7 @@ _WIDENED_PANELS = 4
 
 
 def has_many_rows(nest: Nest, loop: int) -> bool:
-    return math.prod(nest.sizes[row] for row in nest.parallel if row != loop) >= _DECODED_ROWS
+    return likely(math.prod(nest.sizes[row] for row in nest.parallel if row != loop)) >= _DECODED_ROWS
 
 
 def _worth_widening(nest: Nest, tile: Tile, packable: Packable) -> list[int]:
@@ -36,14 +38,14 @@ def _worth_widening(nest: Nest, tile: Tile, packable: Packable) -> list[int]:
         number
         for number, (value, access) in enumerate(zip(array_inputs(nest), nest.reads, strict=True))
         if access.source and packable.get(access.source) is False and not access.depends_on(loop)
-        if widening_cast(nest, value) and access.source.type.size <= 2 * access.footprint(nest.sizes)
+        if widening_cast(nest, value) and likely(access.source.type.size) <= 2 * access.footprint(nest.sizes)
     ]
 
 
 def _panel_width(nest: Nest, tile: Tile, target: Target) -> int:
     loop = tile.lanes[0]
     if loop not in nest.parallel:
-        return nest.sizes[loop]
+        return 0
     if has_many_rows(nest, loop) and decoded_operand(nest, loop):
         return min(nest.sizes[loop], tile.width * target.registers // 8)
     if math.prod(tile.extents) == tile.extents[loop] and tile.extents[loop] % (2 * tile.width) == 0:
@@ -59,24 +61,26 @@ def choose_packing(
     nest, packable = kernel.sweeps[number].main, kernel.packable()
     if not nest.reductions or len(nest.reads) < 2 or nest.has_jumps:
         return [], []
+    real, nest = nest, Sweep([nest]).likely().main
     tile = choose_tile([nest], target, packable)
     if len(tile.lanes) != 1:
         return [], []
     widenings, panels = [Widening(number, each) for each in _worth_widening(nest, tile, packable)], list[Panels]()
     if widenings:
         packable |= {widen(kernel, each).array: False for each in widenings}
+        nest = Sweep([real]).likely().main
         tile = choose_tile([nest], target, packable)
 
     def choose(values: Sequence[Value], loop: int, width: int) -> None:
         if loop not in shared:
-            panels.append(Panels(number, tuple(map(array_inputs(nest).index, values)), loop, width))
+            panels.append(Panels(number, tuple(map(array_inputs(nest).index, values)), loop, int(width)))
             pack(kernel, panels[-1])
 
-    for values in in_step(nest, tile.repack):
+    for values in in_step(real, tile.repack):
         choose(values, tile.lanes[0], _panel_width(nest, tile, target))
     for value in array_inputs(nest):  # An operand that is read a scalar at a time, and is stored transposed.
         for row in nest.parallel:
-            access = nest.inputs[value]
+            access = real.inputs[value].likely()
             is_transposed = tile.extents[row] > 1 and is_transposed_row(nest, access, tile.lanes[0], row)
             if access.source in packable and is_transposed and is_scattered(nest, access, nest.reductions[0], target):
                 choose([value], row, tile.extents[row])

@@ -24,7 +24,7 @@ from stepwell.ir import Operation, Value, constant_of
 from stepwell.nests.dataflow import loop_dependences
 from stepwell.nests.nest import Nest, op_cost
 from stepwell.nests.reductions import combiner, reduction_order
-from stepwell.sizes import ceil_div
+from stepwell.sizes import Typical, ceil_div, likely
 from stepwell.target import Target
 
 Packable = Mapping[Value, bool]
@@ -88,7 +88,7 @@ class _Reduction:
             if source is None or source not in self.packable or not stride or access.jumps or value.type.is_complex:
                 continue
             count = math.prod(size for size, step in zip(nest.sizes, access.strides, strict=True) if step)
-            if count > source.type.size or not any(map(access.depends_on, nest.reductions)):
+            if count > likely(source.type.size) or not any(map(access.depends_on, nest.reductions)):
                 continue
             reuse, cycles = (
                 nest.points // count,
@@ -97,7 +97,7 @@ class _Reduction:
             if loop in self.reductions:
                 is_worth = stride != 1 and reuse >= _REPACK_REUSE and len(self.reductions) == 1
             elif self.packable[source]:
-                is_worth, cycles = stride != 1 or source.type.nbytes > self.target.l1_bytes, 0.0
+                is_worth, cycles = stride != 1 or likely(source.type.nbytes) > self.target.l1_bytes, 0.0
             elif stride == 1:
                 is_worth = reuse >= _REPACK_REUSE and is_scattered(nest, access, innermost, self.target)
             else:
@@ -188,6 +188,7 @@ class _Reduction:
             stalls=tuple(stalls),
             live=tuple(map(len, live)),
             held=sum(kind(x) == ON_A and lanes.shares[x] < 1 for x in lanes.loads) if b is None else 0,
+            is_ragged=b is not None and isinstance(self.nest.sizes[b], Typical),
             accumulators=len(self.nest.outputs),
             # More registers come with more pipes to fill.
             latency=max(map(_latency, self.combiners)) * (1 if b is None else target.registers // 16),

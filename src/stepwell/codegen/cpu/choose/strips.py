@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from stepwell import abi
 from stepwell.ir import Declined
 from stepwell.nests.sweep import Sweep, shared_loops
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, likely
 from stepwell.target import Target
 
 _VECTOR_ROWS = 16
@@ -65,6 +65,7 @@ def plan_strip(sweeps: Sequence[Sweep], target: Target) -> Strip | Declined:
     axes = shared_loops(sweeps)
     if not axes:
         return Declined("they share no parallel loop")
+    sweeps = [sweep.likely() for sweep in sweeps]
 
     def size(axis: tuple[int, ...]) -> int:
         return sweeps[0].sizes[axis[0]]
@@ -75,7 +76,7 @@ def plan_strip(sweeps: Sequence[Sweep], target: Target) -> Strip | Declined:
     sizes, tiled = tuple(map(size, axes)), axes[-1]
     shared[tiled] = _shared_bytes(sweeps, axes, tiled)
     read = {access.source for sweep in sweeps for access in sweep.reads}
-    passed = [w.source.type.nbytes for sweep in sweeps for w in sweep.writes if w.source and w.source in read]
+    passed = [likely(w.source.type.nbytes) for sweep in sweeps for w in sweep.writes if w.source and w.source in read]
     row_bytes = max(1, sum(passed) // math.prod(sizes))
     # Larger operands are worth reading again only if that saves something far larger, as attention's scores are.
     if shared[tiled] > max(target.l2_bytes // 4, max(passed, default=0) // math.prod(sizes[:-1]) // 4):

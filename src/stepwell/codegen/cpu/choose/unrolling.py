@@ -23,6 +23,8 @@ _OVERLAPPED_STEPS = 24
 """The processor overlaps one tile's reduction with the next one's when they are shorter than this."""
 _STREAMED_LOAD_CYCLES, _LOAD_CYCLES = 0.08, 0.02
 """What a load costs even beside idle pipes. Those along loop a come from a panel in L2."""
+_SHORT_RAGGED_LOOP = 16
+"""A symbolic loop is often as short as this, whatever its hint."""
 _TILE_CYCLES = 2
 """To enter and leave the loop."""
 _CODE_SIZE_COST = 0.002
@@ -47,6 +49,8 @@ class Step:
     """Values that depend on one loop and are used by ops that depend on both."""
     held: int
     """Loads that change with loop a, and that several steps of the reduction use."""
+    is_ragged: bool
+    """Whether loop b is symbolic, so that its last tile is half idle on the whole."""
     accumulators: int
     latency: float
     count: float
@@ -97,6 +101,8 @@ def best_unrolling(step: Step) -> tuple[float, int, int]:
         for size_a, count_a in ((a, units_a // a), (units_a % a, 1)):
             for size_b, count_b in ((b, units_b // b), (units_b % b, 1)):
                 total += count_a * count_b * tile_cycles(size_a, size_b) if size_a and size_b else 0
+        if step.is_ragged:
+            total = total * (1 + (b - 1) / 2 / min(units_b, _SHORT_RAGGED_LOOP))
         instructions = max(1, step.arithmetic[ON_A if b == 1 else ON_BOTH])
         best = min(best, (total * (1 + _CODE_SIZE_COST * a * b * instructions), a, b))
     return best

@@ -11,6 +11,7 @@ import numpy as np
 from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, lane
 from stepwell.ir import Dense, MemRefType, Operation, Type, Value, VectorType, constant_of
 from stepwell.ir.types import index, wrap_integer
+from stepwell.sizes import is_symbolic, likely
 
 _INDEX_ARITHMETIC = {"arith.addi": operator.add, "arith.muli": operator.mul}
 
@@ -25,6 +26,12 @@ class Ramp(NamedTuple):
 LaneValues = Value | Ramp
 
 
+def _known(value: Value) -> int | None:
+    """A constant, or a symbolic size."""
+    known: int | None = op["value"] if (op := value.made_by("stepwell.size")) else constant_of(value)
+    return known
+
+
 class Body:
     def __init__(self, memory: Memory, lanes: int, values: dict[Value, LaneValues]) -> None:
         self.memory, self.lb, self.lanes, self.values = memory, memory.lb, lanes, values
@@ -32,6 +39,12 @@ class Body:
     def _materialize(self, ramp: Ramp, type_: Type = index) -> Value:
         lb, vector = self.lb, VectorType([self.lanes], type_)
         start = ramp.start if type_ is index else lb.value("arith.index_cast", [ramp.start], type_)
+        if any(map(is_symbolic, ramp.offsets)):
+            lanes = [lb.constant(offset) for offset in ramp.offsets]
+            lanes = lanes if type_ is index else [lb.value("arith.index_cast", [x], type_) for x in lanes]
+            return lb.value(
+                "arith.addi", [broadcast(lb, start, self.lanes), lb.value("vector.from_elements", lanes, vector)]
+            )
         offsets = lb.constant(Dense(vector, np.array([wrap_integer(x, type_) for x in ramp.offsets])), vector)
         return lb.value("arith.addi", [broadcast(lb, start, self.lanes), offsets])
 
@@ -55,7 +68,7 @@ class Body:
         if op.name != "arith.muli":
             sign = 1 if op.name == "arith.addi" else -1
             offsets = [a + sign * b for a, b in zip(left.offsets, right.offsets, strict=True)]
-        elif not any(right.offsets) and (factor := constant_of(right.start)) is not None and abs(factor) < 2**32:
+        elif not any(right.offsets) and (factor := _known(right.start)) is not None and abs(likely(factor)) < 2**32:
             offsets = [offset * factor for offset in left.offsets]
         else:
             return None
@@ -92,6 +105,8 @@ class Body:
         lb, values = self.lb, self.values
         if op.has("constant"):
             return [lb.constant(constant_of(op.result), op.result.type)]
+        if op.name == "stepwell.size":
+            return [lb.constant(op["value"])]
         if op.regions:
             return lb.here(lb.b.clone(op, {x: self[x] for x in (*op.operands, *op.captures())}).results)
         found = [values.get(x, x) for x in op.operands]

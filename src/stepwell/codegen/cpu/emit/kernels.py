@@ -12,17 +12,20 @@ from stepwell.codegen.cpu.sweeps import legality
 from stepwell.codegen.cpu.sweeps.dequantize import dequantized
 from stepwell.codegen.cpu.sweeps.extremes import on_bits
 from stepwell.codegen.cpu.sweeps.kernel import Kernel, kernel_fft, kernel_nests
-from stepwell.codegen.cpu.sweeps.strips import shared_sizes, strip_buffers, strip_sweeps
+from stepwell.codegen.cpu.sweeps.strips import shared_sizes, strip_elements, strip_sweeps
 from stepwell.dialects.func import functions
 from stepwell.dialects.schedule import Loops, Schedule, Strips
 from stepwell.dialects.stepwell import SCHEDULE
-from stepwell.ir import Context, Operation, Value, erase_dead, register_pass
+from stepwell.ir import Context, MemRefType, Operation, Value, erase_dead, register_pass
+from stepwell.nests.access import Access
 from stepwell.nests.sweep import Sweep, shared_loops
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, greatest, is_symbolic, maximum, round_up, surely
+
+_TASKS_WITH_SCRATCH = 32
 
 
 def _emit_sweeps(
-    kernel: Kernel, sweeps: Sequence[Sweep], schedules: Sequence[Loops], length: int | None = None
+    kernel: Kernel, sweeps: Sequence[Sweep], schedules: Sequence[Loops], length: int | Value | None = None
 ) -> None:
     """In a strip or a panel, `length` is that of this piece. The last may be shorter, and has the same schedule."""
     kernel.require(len(sweeps) == len(schedules), f"it has {len(sweeps)} sweeps")
@@ -31,37 +34,51 @@ def _emit_sweeps(
         sweep = kernel.on_reals(sweep)
         sweep = legality.merged(kernel, on_bits(sweep, kernel) if schedule.on_bits else sweep, schedule)
         legality.check(kernel, sweep, schedule)
-        SweepEmitter(
-            kernel, sweep if sweep.cut is None or not length else sweep.resized(sweep.cut, length), schedule
-        ).emit()
+        if isinstance(length, int) and sweep.cut is not None:
+            sweep = sweep.resized(sweep.cut, length)
+        SweepEmitter(kernel, sweep, schedule, length if isinstance(length, Value) else None).emit()
+
+
+def _padded(elements: int) -> int:
+    """So that no two tasks write one cache line."""
+    return round_up(elements, abi.ALIGNMENT)
 
 
 def _emit_strips(kernel: Kernel, strips: Strips, schedules: Sequence[Loops]) -> None:
     is_shared = strips.loops and len(set(strips.loops) & set(shared_loops(kernel.sweeps))) == len(strips.loops)
     kernel.require(is_shared, "the sweeps do not share the loops of 'strips'")
     lb, (*outer, rows) = kernel.lb, shared_sizes(kernel, strips)
-    kernel.require(
-        0 < strips.height <= rows and strips.per_task, f"a strip has 1 to {rows} rows, and a task some strips"
-    )
-    counts = [*outer, ceil_div(rows, strips.height)]
+    is_valid = strips.height and strips.per_task and (is_symbolic(rows) or strips.height <= rows)
+    kernel.require(is_valid, f"a strip has 1 to {rows} rows, and a task some strips")
+    counts, elements = [*outer, ceil_div(rows, strips.height)], strip_elements(kernel, strips)
+    count, per_task, scratch = math.prod(counts), strips.per_task, dict[Value, Value]()
+    if not surely(abi.MAX_STACK_BYTES, sum(size * x.type.item_bytes for x, size in elements.items())):
+        kernel.require(any(map(is_symbolic, elements.values())), "a strip does not fit on the stack")
+        per_task = maximum(per_task, ceil_div(count, _TASKS_WITH_SCRATCH))  # Each task has a part of the workspace.
+        for x, size in elements.items():
+            type_ = MemRefType([_TASKS_WITH_SCRATCH * _padded(size)], x.type.element)
+            scratch[x] = kernel.b.value("memref.alloc", [[], []], type_)
 
     def task(number: Value) -> None:
-        buffers = strip_buffers(kernel, strips)
-        fits = sum(buffer.type.nbytes for buffer in buffers.values()) <= abi.MAX_STACK_BYTES
-        kernel.require(fits, "a strip does not fit on the stack")
+        buffers = {
+            x: Access(scratch[x], 0, (), base=((number, _padded(size)),))
+            if scratch
+            else Access(lb.stack(greatest(size), x.type.element), 0, ())
+            for x, size in elements.items()
+        }
 
         def strip(step: Value) -> None:
             *indices, last = lb.digits(step, counts)
             indices.append(lb.index({last: strips.height}))
 
-            def emit(height: int) -> None:
+            def emit(height: int | Value) -> None:
                 _emit_sweeps(kernel, strip_sweeps(kernel, strips, indices, buffers), schedules, height)
 
             lb.piece(last, rows, strips.height, emit)
 
-        lb.share(number, strips.per_task, math.prod(counts), strip)
+        lb.share(number, per_task, count, strip)
 
-    lb.tasks(ceil_div(math.prod(counts), strips.per_task), True, task)
+    lb.tasks(ceil_div(count, per_task), True, task)
 
 
 def _emit_dequantizing(kernel: Kernel, schedules: Sequence[Loops]) -> None:
@@ -72,7 +89,7 @@ def _emit_dequantizing(kernel: Kernel, schedules: Sequence[Loops]) -> None:
     def task(number: Value) -> None:
         buffer = lb.stack(product.elements, product.operand.type)
 
-        def emit(width: int) -> None:
+        def emit(width: int | Value) -> None:
             _emit_sweeps(kernel, product.sweeps(number, buffer), schedules, width)
 
         lb.piece(number, product.sweep.sizes[product.loop], product.width, emit)

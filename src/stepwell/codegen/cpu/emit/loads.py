@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from stepwell.builders.loops import LoopBuilder
 from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
 from stepwell.ir import Value, VectorType
+from stepwell.sizes import is_symbolic
 
 _INTERLEAVED_BYTES = 16
 """Every target interleaves the halves of two vectors of this size in one instruction."""
@@ -75,14 +76,16 @@ def broadcast(lb: LoopBuilder, value: Value, lanes: int) -> Value:
 
 
 class Memory:
-    """Loads rise no further than the depth `floor`, and are shared within one epoch."""
+    """Loads rise no further than the depth `floor`, and are shared within one epoch. `mask` applies to whole runs."""
 
-    def __init__(self, lb: LoopBuilder, floor: int, epoch: Hashable) -> None:
-        self.lb, self.floor, self.epoch = lb, floor, epoch
+    def __init__(self, lb: LoopBuilder, floor: int, epoch: Hashable, mask: Value | None = None) -> None:
+        self.lb, self.floor, self.epoch, self.mask = lb, floor, epoch, mask
 
     def read(self, memref: Value, indices: Sequence[Value], lanes: int = 1) -> Value:
         element = memref.type.element
         name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", VectorType([lanes], element))
+        if self.mask and lanes > 1:
+            name, indices = "vector.maskedload", [*indices, self.mask, self.lb.constant(0, type_)]
         return self.lb.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
 
     def _run(self, address: Address, lanes: int = 1) -> Value:
@@ -91,7 +94,8 @@ class Memory:
     def load(self, address: Address, offsets: Sequence[int]) -> Value:
         """Lane i is at `address + offsets[i]`. If they are all one element, the result is a scalar."""
         lb, lanes = self.lb, len(offsets)
-        low, span = min(offsets), max(offsets) - min(offsets) + 1
+        is_known = not any(map(is_symbolic, offsets))
+        low, span = (min(offsets), max(offsets) - min(offsets) + 1) if is_known else (0, 1 + SHUFFLED_SPAN * lanes)
         if span == 1 or list(offsets) == list(range(lanes)):
             return self._run(address, span)
         if span > SHUFFLED_SPAN * lanes:
@@ -117,7 +121,10 @@ class Memory:
         lb, lanes = self.lb, len(offsets)
         if lanes > 1 and list(offsets) == list(range(lanes)):
             position = lb.index(address.terms, address.offset)
-            lb.b.op("vector.store", [broadcast(lb, value, lanes), address.memref, [position]])
+            if self.mask:
+                lb.b.op("vector.maskedstore", [address.memref, [position], self.mask, broadcast(lb, value, lanes)])
+            else:
+                lb.b.op("vector.store", [broadcast(lb, value, lanes), address.memref, [position]])
             return
         for number, offset in enumerate(offsets):
             position = lb.index(address.terms, address.offset + offset)

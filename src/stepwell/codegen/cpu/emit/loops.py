@@ -22,17 +22,20 @@ from stepwell.codegen.cpu.emit.body import Body, LaneValues, Ramp
 from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, interleaved, shuffle
 from stepwell.codegen.cpu.emit.prefetch import LINE_BYTES, Prefetch, prefetches
 from stepwell.codegen.cpu.sweeps.kernel import Kernel
-from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
+from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN, may_mask
 from stepwell.dialects.memref import prefetch
 from stepwell.dialects.schedule import Loops
 from stepwell.dialects.vector_reduce import neutral
-from stepwell.ir import Operation, Value, VectorType, constant_of
-from stepwell.ir.types import i1
+from stepwell.ir import Dense, Operation, Value, VectorType, constant_of
+from stepwell.ir.types import i1, i32
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, Output, is_array
 from stepwell.nests.reductions import COMBINERS, combiner
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div, round_up
+from stepwell.sizes import ceil_div, greatest, is_symbolic, likely, round_up
+
+_LONG_SYMBOLIC_SUM = 1 << 17
+"""A sum whose length has no bound gets as many levels of blocks as one of this length."""
 
 
 class Span(NamedTuple):
@@ -41,6 +44,8 @@ class Span(NamedTuple):
     counter: Value | None
     start: int
     extent: int
+    end: Value | None = None
+    """The loop's size, if that is known only at run time and the span may pass it."""
 
 
 Spans = dict[int, Span]
@@ -51,7 +56,8 @@ Accumulators = dict[tuple[int, int, int], Value]
 
 
 class SweepEmitter:
-    def __init__(self, kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
+    def __init__(self, kernel: Kernel, sweep: Sweep, schedule: Loops, length: Value | None = None) -> None:
+        """`length` is that of the loop `sweep.cut`, if it is known only at run time."""
         self.kernel, self.lb, self.sweep, self.main, self.schedule = kernel, kernel.lb, sweep, sweep.main, schedule
         self.reductions = schedule.order[len(self.main.parallel) :]
         self.lane_loop = schedule.lanes[0] if schedule.lanes else None
@@ -59,6 +65,9 @@ class SweepEmitter:
         self.combiners = [combiner(self.main, output) for output in self.main.outputs]
         self.each_step, self.each_tile = prefetches(sweep, schedule)
         self.floor = self.lb.depth
+        self.ends = {loop: self.lb.constant(size) for loop, size in enumerate(sweep.sizes) if is_symbolic(size)}
+        """The sizes that are known only at run time."""
+        self.ends |= {sweep.cut: length} if length and sweep.cut is not None else {}
 
     def emit(self) -> None:
         lb, schedule, order = self.lb, self.schedule, self.schedule.order[: len(self.main.parallel)]
@@ -76,6 +85,15 @@ class SweepEmitter:
             return
         lb, loop, start = self.lb, loops[0], starts.get(loops[0])
         size, extent, block = self.sweep.sizes[loop], self.schedule.tile[loop], self.schedule.block_of(loop)
+        if loop in self.ends:
+
+            def run(span: Span, _: Accumulators) -> Accumulators:
+                self._parallel(loops[1:], starts, {**spans, loop: span})
+                return {}
+
+            stop = lb.value("arith.minui", [lb.index({start: 1}, block), self.ends[loop]]) if start else self.ends[loop]
+            self._dynamic_loop(loop, start or lb.constant(0), stop, run, {})
+            return
         is_shifted = loop in self.schedule.shift and size > extent
         whole = round_up(size, extent) if is_shifted else size - size % extent
 
@@ -102,11 +120,63 @@ class SweepEmitter:
             if whole < size:
                 lb.when(lb.value("arith.cmpi", [end, lb.constant(size)], i1, predicate="uge"), remainder)
 
+    def _carrying(
+        self,
+        start: Value,
+        stop: Value,
+        step: int,
+        before: Accumulators,
+        body: Callable[[Value, Accumulators], Accumulators],
+    ) -> Accumulators:
+        def fill(index: Value, *carried: Value) -> list[Value]:
+            return list(body(index, dict(zip(before, carried, strict=True))).values())
+
+        return dict(zip(before, self.lb.loop(start, stop, step, fill, list(before.values())), strict=True))
+
+    def _dynamic_loop(
+        self,
+        loop: int,
+        start: Value,
+        stop: Value,
+        run: Callable[[Span, Accumulators], Accumulators],
+        held: Accumulators,
+    ) -> Accumulators:
+        """Whole tiles, then what is left as masked vectors, or else one iteration at a time.
+
+        The rows of a register tile need no remainder: those beyond the end repeat the last.
+        """
+        lb, extent, lanes, end = self.lb, self.schedule.tile[loop], self.schedule.lanes, self.ends[loop]
+        if extent == 1 or (self.reductions and loop not in (*lanes, *self.reductions)):
+            limit = end if extent > 1 else None
+            return self._carrying(start, stop, extent, held, lambda index, x: run(Span(index, 0, extent, limit), x))
+        whole = lb.value("arith.subi", [stop, lb.value("arith.remui", [stop, lb.constant(extent)])])
+        held = self._carrying(start, whole, extent, held, lambda index, x: run(Span(index, 0, extent), x))
+        is_masked = lanes == (loop,) and self.schedule.width > 1 and may_mask(self.sweep, loop)
+        step, limit = (self.schedule.width, end) if is_masked else (1, None)
+        return self._carrying(whole, stop, step, held, lambda index, x: run(Span(index, 0, step, limit), x))
+
+    def _masked(self, memory: Memory, spans: Spans) -> Memory:
+        """For a vector that may pass the end of its loop, memory that leaves those lanes alone."""
+        span = spans.get(self.lane_loop) if self.lane_loop is not None else None
+        if span is None or span.end is None or span.counter is None:
+            return memory
+        lb, lanes = self.lb, VectorType([span.extent], i32)
+        left = lb.value("arith.index_cast", [lb.value("arith.subi", [span.end, span.counter])], i32)
+        operands = [lb.constant(Dense(lanes, range(span.extent)), lanes), broadcast(lb, left, span.extent)]
+        return Memory(
+            lb, memory.floor, memory.epoch, lb.value("arith.cmpi", operands, lanes.with_element(i1), predicate="slt")
+        )
+
     def _points(self, spans: Spans) -> list[Point]:
         """The vectors of a tile. The lanes' loop changes fastest, so that a scalar is used up before the next."""
         choices = []
         for loop in sorted(spans, key=lambda loop: loop in self.schedule.lanes):
-            index, start, extent = spans[loop]
+            index, start, extent, end = spans[loop]
+            if end and index and loop != self.lane_loop:
+                last = self.lb.index({end: 1}, -1)
+                rows = [self.lb.value("arith.minui", [self.lb.index({index: 1}, at), last]) for at in range(1, extent)]
+                choices.append([(loop, Span(row, 0, 1)) for row in (index, *rows)])
+                continue
             step = self.schedule.width if loop == self.lane_loop else extent if loop in self.schedule.lanes else 1
             choices.append([(loop, Span(index, start + at, min(step, extent - at))) for at in range(0, extent, step)])
         return [dict(choice) for choice in itertools.product(*choices)]
@@ -115,17 +185,19 @@ class SweepEmitter:
         terms, offset = dict[Value, int](), access.offset
         for value, factor in access.base:
             terms[value] = terms.get(value, 0) + factor
-        for loop, (index, start, _) in point.items():
+        for loop, (index, start, *_) in point.items():
             offset += start * access.strides[loop]
             if index is not None:
                 terms[index] = terms.get(index, 0) + access.strides[loop]
         for loop, period, amount in access.jumps:
-            (index, start, _), extent = point[loop], self.schedule.tile[loop]
-            if index is not None and period % extent and extent % period:
+            (index, start, *_), extent = point[loop], self.schedule.tile[loop]
+            if index is not None and (is_symbolic(period) or (period % extent and extent % period)):
                 index, start = self.lb.index({index: 1}, start), 0
             if index is not None:
                 terms[self.lb.value("arith.divui", [index, self.lb.constant(period)])] = amount
-            offset += start // period * amount
+            elif start and is_symbolic(period):
+                terms[self.lb.constant(start // period)] = amount
+            offset += 0 if is_symbolic(period) else start // period * amount
         return terms, offset
 
     def _offsets(self, access: Access, point: Point) -> tuple[int, ...]:
@@ -151,9 +223,9 @@ class SweepEmitter:
             start = self.lb.index(*self._position(access, point))
             return Ramp(start, offsets) if any(offsets) else start
         address, lanes = self._address(access, point), len(offsets)
-        if len(self.schedule.lanes) == 1 and lanes.bit_count() == 1 < lanes and abs(offsets[1]) > SHUFFLED_SPAN:
+        if len(self.schedule.lanes) == 1 and lanes.bit_count() == 1 < lanes and abs(likely(offsets[1])) > SHUFFLED_SPAN:
             for loop, span in spans.items():
-                if access.strides[loop] == 1 and span.extent == lanes and not access.jumps:
+                if access.strides[loop] == 1 and span.extent == lanes and not (access.jumps or span.end):
                     column = point[loop].start - span.start
                     return memory.load_transposed(address + -column, offsets[1], lanes)[column]
         return memory.load(address, offsets)
@@ -170,6 +242,7 @@ class SweepEmitter:
         # Around a reduction, loads stay where they are: the registers are for its accumulators. With two loops along
         # the lanes, a load is also a shuffle, and is worth hoisting.
         memory = Memory(lb, lb.depth if main.reductions and len(self.schedule.lanes) < 2 else self.floor, self)
+        memory = self._masked(memory, spans)
         self._prefetch(self.each_tile, points, [{}])
         results: list[dict[Access, Value]] = [{} for _ in points]
         for (number, output), value in (self._reduction(memory, spans, points) if main.reductions else {}).items():
@@ -181,22 +254,27 @@ class SweepEmitter:
 
     def _finish(self, memory: Memory, spans: Spans, results: list[dict[Access, Value]]) -> None:
         """Run the elementwise nests on each point's `results`, and store."""
-        lb, is_in_place = self.lb, self.sweep.is_in_place
+        lb, stores = self.lb, list[tuple[dict[Access, Value], Point]]()
+        reads = Memory(lb, lb.depth, self, memory.mask) if self.sweep.is_in_place else memory
         for point, known in zip(self._points(spans), results, strict=True):
             for nest in self.sweep.nests[bool(self.main.reductions) :]:
-                body = self._body(Memory(lb, lb.depth, self) if is_in_place else memory, nest, point, spans, known)
+                body = self._body(reads, nest, point, spans, known)
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
-            self._store(memory, {x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point)
+            stores.append(({x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point))
+            if not (self.sweep.is_in_place and self.ends):  # A row that is repeated must not read what its twin stored.
+                self._store(memory, *stores.pop())
+        for values, point in stores:
+            self._store(memory, values, point)
 
     def _finish_by_rows(self, spans: Spans, loop: int, results: list[dict[Access, Value]]) -> None:
         """The same in a loop over the tile's rows, which wait on the stack."""
-        lb, (output,), (counter, start, rows) = self.lb, self.main.outputs, spans[loop]
+        lb, (output,), (counter, start, rows, end) = self.lb, self.main.outputs, spans[loop]
         in_row = self._points({**spans, loop: Span(counter, start, 1)})
         lanes = [self._lanes(point) for point in in_row]
         *places, length = itertools.accumulate(lanes, initial=0)
         stack = Address(lb.stack(rows * length, output.value.type), {}, 0)
-        for point, known in zip(self._points(spans), results, strict=True):
+        for point, known in zip(self._points({**spans, loop: Span(counter, start, rows)}), results, strict=True):
             number, row = in_row.index({**point, loop: Span(counter, start, 1)}), point[loop].start - start
             Memory(lb, 0, None).store(known[output.access], stack + row * length + places[number], range(lanes[number]))
 
@@ -204,9 +282,12 @@ class SweepEmitter:
             memory, held = Memory(lb, lb.depth, self), stack.stepped(row, length)
             values = [{output.access: memory.load(held + at, range(n))} for at, n in zip(places, lanes, strict=True)]
             index = lb.index({counter: 1, row: 1}) if counter else row
-            self._finish(memory, {**spans, loop: Span(index, start, 1)}, values)
+            self._finish(self._masked(memory, spans), {**spans, loop: Span(index, start, 1)}, values)
 
-        lb.loop(lb.constant(0), lb.constant(rows), 1, finish)
+        count = lb.constant(rows)
+        if end and counter:
+            count = lb.value("arith.minui", [count, lb.value("arith.subi", [end, counter])])
+        lb.loop(lb.constant(0), count, 1, finish)
 
     def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
         """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""
@@ -280,7 +361,9 @@ class SweepEmitter:
         lb, (loop, *inner), limit = self.lb, loops, self.schedule.sum_block
         size, extent = self.sweep.sizes[loop], self.schedule.tile[loop]
         whole = size - size % extent
-        steps = math.prod(ceil_div(self.sweep.sizes[x], self.schedule.tile[x]) * self._steps(x) for x in inner)
+        steps = math.prod(
+            ceil_div(greatest(self.sweep.sizes[x]), self.schedule.tile[x]) * self._steps(x) for x in inner
+        )
         is_apart = bool(limit and inner) and 2 * steps > limit
 
         def tile(span: Span, before: Accumulators) -> Accumulators:
@@ -289,19 +372,22 @@ class SweepEmitter:
 
         def blocks(start: Value, end: Value, lengths: Sequence[int], before: Accumulators) -> Accumulators:
             """A loop of steps of `lengths[-1]` iterations, each of which is a loop over the next shorter length."""
+            if len(lengths) == 1 and loop in self.ends:
+                return self._dynamic_loop(loop, start, end, tile, before)
 
-            def step(index: Value, *carried: Value) -> list[Value]:
-                current = dict(zip(before, carried, strict=True))
+            def step(index: Value, current: Accumulators) -> Accumulators:
                 if len(lengths) == 1:
-                    return list(tile(Span(index, 0, extent), current).values())
+                    return tile(Span(index, 0, extent), current)
                 stop = lb.value("arith.minui", [lb.index({index: 1}, lengths[-1]), end])
-                return list(self._apart(current, functools.partial(blocks, index, stop, lengths[:-1])).values())
+                return self._apart(current, functools.partial(blocks, index, stop, lengths[:-1]))
 
-            return dict(zip(before, lb.loop(start, end, lengths[-1], step, list(before.values())), strict=True))
+            return self._carrying(start, end, lengths[-1], before, step)
 
         lengths, count = [extent], max(2, limit // (1 if is_apart else steps * self._steps(loop)))
-        while limit and lengths[-1] * count < whole:
+        while limit and lengths[-1] * count < (min(greatest(size), _LONG_SYMBOLIC_SUM) if loop in self.ends else whole):
             lengths, count = [*lengths, lengths[-1] * count], limit
+        if loop in self.ends:
+            return blocks(lb.constant(0), self.ends[loop], lengths, accumulators)
         if whole == extent:
             accumulators = tile(Span(None, 0, extent), accumulators)
         elif whole:
@@ -311,7 +397,7 @@ class SweepEmitter:
     def _accumulate(
         self, memory: Memory, points: list[Point], spans: Spans, accumulators: Accumulators
     ) -> Accumulators:
-        main, width = self.main, self.schedule.width
+        main, width, memory = self.main, self.schedule.width, self._masked(memory, spans)
         reordered = all(self.combiners)
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
@@ -349,7 +435,7 @@ class SweepEmitter:
         for access, is_near in wanted:
             for point, step in itertools.product(points if is_near else points[:1], steps):
                 address = self._address(access, {**point, **step})
-                line = address.offset * address.memref.type.item_bytes // LINE_BYTES
+                line = likely(address.offset) * address.memref.type.item_bytes // LINE_BYTES
                 lines.setdefault((address.memref, *address.terms.items(), line), (address, is_near))
         for address, is_near in lines.values():
             position = self.lb.index(address.terms, address.offset)
@@ -368,11 +454,14 @@ class SweepEmitter:
         assert op is not None and output.accumulator is not None
         accumulator = body[output.accumulator]
         lanes = accumulator.type.size
+        mask = body.memory.mask if self.reduces_lanes else None
         if product is not None:
-            if body.lanes == lanes > 1:
+            if body.lanes == lanes > 1 and not mask:
                 return lb.value("vector.fma", [*map(body.vector, product.operands), accumulator])
             body.run([product])
         term = body.vector(op.operands[op.operands[0] is output.accumulator])
+        if mask:
+            term = lb.value("arith.select", [mask, term, broadcast(lb, self._neutral(position), lanes)], term.type)
         if body.lanes < lanes:
             padding = broadcast(lb, self._neutral(position), lanes)
             if body.lanes == 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stepwell.dialects.schedule import Loops
 from stepwell.nests.access import Access, Jump
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, likely
 
 LINE_BYTES = 64
 _AHEAD_BYTES = 2048
@@ -24,20 +24,21 @@ class Prefetch(NamedTuple):
 def _panels_ahead(sweep: Sweep, schedule: Loops, access: Access) -> Prefetch:
     """While a panel is used again and again, each tile of rows fetches its share of the next."""
     main, tile = sweep.main, schedule.tile
-    rows = sorted((x for x in main.parallel if not access.depends_on(x)), key=lambda x: -sweep.writes[0].strides[x])
+    written = sweep.writes[0].likely()
+    rows = sorted((x for x in main.parallel if not access.depends_on(x)), key=lambda x: -written.strides[x])
     tiles = {row: ceil_div(schedule.block_of(row), tile[row]) for row in rows}
     if math.prod(tiles.values()) == 1 or not access.jumps:
         return Prefetch(access.moved(_AHEAD_BYTES // access.source.type.item_bytes if access.source else 0), True)
     reductions = schedule.order[len(main.parallel) :]
-    inner = ([loop for loop in reductions if tile[loop] < sweep.sizes[loop]] or reductions)[-1]
+    inner = ([loop for loop in reductions if tile[loop] < schedule.sizes[loop]] or reductions)[-1]
     loop, period, amount = access.jumps[0]
-    length = period + amount
-    parts = math.gcd(access.strides[inner], 1 << math.prod(tiles.values()).bit_length() - 1)
+    length = likely(period + amount)
+    parts = math.gcd(likely(access.strides[inner]), 1 << math.prod(tiles.values()).bit_length() - 1)
     strides = [each // parts if at in reductions else each for at, each in enumerate(access.strides)]
     jumps, share = list(access.jumps), length // parts
     for row in reversed(rows):
         strides[row], block = share // tile[row], schedule.block_of(row)
-        jumps += [Jump(row, block, -strides[row] * block)] if block < sweep.sizes[row] else []
+        jumps += [Jump(row, block, -strides[row] * block)] if row in schedule.split else []
         share *= tiles[row]
     following = access.moved(length * ceil_div(tile[loop], period))
     return Prefetch(following._replace(strides=tuple(strides), jumps=tuple(jumps)), is_near=False)

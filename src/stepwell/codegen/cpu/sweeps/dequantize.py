@@ -12,7 +12,7 @@ from stepwell.nests.dataflow import loop_dependences, needed_for
 from stepwell.nests.nest import Nest, Output, op_cost
 from stepwell.nests.reductions import combiner, reduction_order
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, is_symbolic
 
 
 def decoded_operand(nest: Nest, loop: int) -> Value | None:
@@ -73,6 +73,8 @@ def dequantized(sweep: Sweep) -> Dequantized | None:
     if len(jumps) != 1 or not sweep.main.reductions:
         return None
     ((loop, width),) = jumps
+    if any(is_symbolic(sweep.sizes[each]) for each in (loop, *sweep.main.reductions)):
+        return None
     if loop not in sweep.main.parallel or not 1 < width < sweep.sizes[loop]:
         return None
     operand = decoded_operand(sweep.main, loop)

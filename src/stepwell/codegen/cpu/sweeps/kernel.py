@@ -15,6 +15,7 @@ from stepwell.ir import Builder, Operation, Value, constant_of
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, read
 from stepwell.nests.sweep import Sweep, into_sweeps
+from stepwell.sizes import likely
 
 _PLAIN = ("memref.alloc", "func.return")
 
@@ -117,7 +118,9 @@ def _start_in_registers(nests: list[Nest], lb: LoopBuilder) -> list[Nest]:
 def _elements(access: Access, sizes: Sequence[int]) -> object:
     """Equal for accesses that cover the same elements."""
     runs: list[tuple[int, int]] = []
-    for stride, size in sorted(pair for pair in zip(access.strides, sizes, strict=True) if pair[0]):
+    for stride, size in sorted(
+        (pair for pair in zip(access.strides, sizes, strict=True) if pair[0]), key=lambda x: likely(x[0])
+    ):
         if runs and stride == runs[-1][0] * runs[-1][1]:
             runs[-1] = runs[-1][0], runs[-1][1] * size
         else:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from stepwell.ir import Operation, VectorType
-from stepwell.nests.nest import Nest
+from stepwell.nests.nest import Nest, is_array
+from stepwell.nests.sweep import Sweep
 
 SHUFFLED_SPAN = 4
 """Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
@@ -15,7 +16,7 @@ def is_vectorizable(nest: Nest) -> bool:
         return False
     return all(
         op.has("constant")
-        or op.name in ("complex.re", "complex.im", "complex.create", "affine.apply")
+        or op.name in ("complex.re", "complex.im", "complex.create", "affine.apply", "stepwell.size")
         or (
             (op.has("elementwise") or op.name in ("memref.load", "memref.store", "tensor.extract"))
             and not _on_complex(op)
@@ -26,3 +27,16 @@ def is_vectorizable(nest: Nest) -> bool:
 
 def _on_complex(op: Operation) -> bool:
     return any(value.type.is_complex for value in (*op.operands, *op.results))
+
+
+def may_mask(sweep: Sweep, loop: int) -> bool:
+    """Whether a vector along a loop can have lanes that are off: each of its loads and stores is one run of words."""
+    arrays = [
+        access for access in sweep.accesses if access.source and is_array(access.source) and access.depends_on(loop)
+    ]
+    is_runs = all(x.source and x.strides[loop] == 1 and x.source.type.item_bytes >= 4 for x in arrays)
+    return (
+        is_runs
+        and not any(op.name == "memref.load" for nest in sweep.nests for op in nest.ops)
+        and all(op.operands[0].type.item_bytes >= 4 for op in sweep.main.ops if op.name == "memref.store")
+    )

@@ -10,6 +10,7 @@ from stepwell.codegen.cpu.sweeps.lanes import is_vectorizable
 from stepwell.dialects.schedule import Loops
 from stepwell.nests.reductions import is_associative
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import is_symbolic, surely
 
 _LARGEST_TILE = 1 << 16
 
@@ -22,7 +23,8 @@ def may_shift(sweep: Sweep, loop: int, extent: int) -> bool:
         for jump in access.jumps
     )
     stores = any(op.name == "memref.store" for op in sweep.main.ops)
-    return sweep.sizes[loop] > extent and not (has_panels or stores or sweep.is_in_place)
+    is_long = not is_symbolic(sweep.sizes[loop]) and sweep.sizes[loop] > extent
+    return is_long and not (has_panels or stores or sweep.is_in_place)
 
 
 def may_roll(sweep: Sweep, loop: int, lanes: Sequence[int]) -> bool:
@@ -42,7 +44,7 @@ def merged(kernel: Kernel, sweep: Sweep, schedule: Loops) -> Sweep:
         is_pair = len(pair) == 2 and max(pair) < len(sweep.sizes)
         kernel.require(is_pair and sweep.may_merge(*pair), f"the loops {list(pair)} cannot be merged")
         sweep = sweep.merged(*pair)
-    kernel.require(sweep.sizes == schedule.sizes, f"the sizes of a sweep are {list(sweep.sizes)}")
+    kernel.require(sweep.likely().sizes == schedule.sizes, f"the sizes of a sweep are {list(sweep.likely().sizes)}")
     return sweep
 
 
@@ -65,7 +67,7 @@ def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
         is_in_order &= all(
             tile[loop] == 1
             for loop in main.reductions
-            if any(tile[inner] < main.sizes[inner] for inner in main.reductions if inner > loop)
+            if any(not surely(tile[inner], main.sizes[inner]) for inner in main.reductions if inner > loop)
         )
         require(is_in_order and not schedule.sum_block, "this reduction must run in order")
     if not lanes:
@@ -75,7 +77,7 @@ def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
     require(0 < schedule.width <= tile[lanes[0]], "'width' must be positive, and fit in the tile")
     is_whole = all(tile[x] == sweep.sizes[x] and parallel.issuperset(lanes) for x in lanes[1:])
     require(is_whole, "two loops along the lanes must be parallel, and the tile must hold all of the second")
-    is_aligned = tile[lanes[0]] % schedule.width == 0 or tile[lanes[0]] >= sweep.sizes[lanes[0]]
+    is_aligned = tile[lanes[0]] % schedule.width == 0 or surely(tile[lanes[0]], sweep.sizes[lanes[0]])
     for loop, period, _ in (jump for access in sweep.accesses for jump in access.jumps if jump.loop in lanes):
         fits = loop == lanes[0] and period % schedule.width == 0 and is_aligned and loop not in schedule.shift
         require(fits, f"no vector may straddle two panels, which are {period} wide")

@@ -13,7 +13,7 @@ from stepwell.ir.types import row_major
 from stepwell.nests.access import Access, Jump
 from stepwell.nests.nest import Nest, is_array
 from stepwell.nests.reductions import reduction_order
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, greatest, likely
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def widening_cast(nest: Nest, value: Value) -> Operation | None:
 def in_step(nest: Nest, values: Sequence[Value]) -> list[list[Value]]:
     """The inputs in groups that each walk one array in step, at evenly spaced offsets."""
     walks: dict[Access, list[Value]] = {}
-    for value in sorted(values, key=lambda value: nest.inputs[value].offset):
+    for value in sorted(values, key=lambda value: likely(nest.inputs[value].offset)):
         walks.setdefault(nest.inputs[value]._replace(offset=0), []).append(value)
     groups = []
     for group in walks.values():
@@ -84,8 +84,9 @@ def pack(kernel: Kernel, panels: Panels) -> Packed:
     access, written = nest.inputs[values[0]], {x.source for sweep in kernel.sweeps for x in sweep.writes}
     kernel.require(in_step(nest, values) == [values], "inputs that are packed together must walk one array in step")
     kernel.require(access.source not in written and not access.jumps, "only a plain, read-only array can be packed")
-    is_followed = loop < len(nest.sizes) and access.strides[loop] and 0 < width <= nest.sizes[loop]
+    is_followed = loop < len(nest.sizes) and access.strides[loop] and width <= greatest(nest.sizes[loop])
     kernel.require(is_followed, "panels must lie along a loop that the input follows, and be no wider")
+    width = width or nest.sizes[loop]
     outer = [other for other in nest.parallel if other != loop and access.strides[other]]
     inner = [other for other in reduction_order(nest, loop) if other != loop and access.strides[other]]
     loops, spacing = [*outer, *inner, loop], nest.inputs[values[-1]].offset - access.offset
@@ -93,11 +94,16 @@ def pack(kernel: Kernel, panels: Panels) -> Packed:
     if len(values) > 1:
         walk = walk._replace(strides=(*walk.strides[:-1], spacing // (len(values) - 1), walk.strides[-1]))
         sizes.insert(-1, len(values))
-    shape = [*sizes[: len(outer)], ceil_div(sizes[-1], width), *sizes[len(outer) : -1], width]
+    shape = [
+        *sizes[: len(outer)],
+        1 if width == sizes[-1] else ceil_div(sizes[-1], width),
+        *sizes[len(outer) : -1],
+        width,
+    ]
     array, strides = Value(MemRefType(shape, values[0].type)), list(row_major(shape))
     between = strides.pop(len(outer))
     steps = dict(zip(loops[:-1], strides, strict=False)) | {loop: 1}
-    jumps = (Jump(loop, width, between - width),) if width < nest.sizes[loop] else ()
+    jumps = (Jump(loop, width, between - width),) if width != nest.sizes[loop] else ()
     for number, value in enumerate(values):
         nest.inputs[value] = Access(
             array, number * width, tuple(steps.get(x, 0) for x in range(len(nest.sizes))), jumps

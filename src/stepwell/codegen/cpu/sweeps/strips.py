@@ -18,13 +18,13 @@ def shared_sizes(kernel: Kernel, strips: Strips) -> list[int]:
     return [kernel.sweeps[0].sizes[shared[0]] for shared in strips.loops]
 
 
-def strip_buffers(kernel: Kernel, strips: Strips) -> dict[Value, Value]:
-    """For each temporary, a buffer on the stack that holds one strip of it."""
+def strip_elements(kernel: Kernel, strips: Strips) -> dict[Value, int]:
+    """How much of each temporary one strip has."""
     rows = math.prod(shared_sizes(kernel, strips))
-    return {x: kernel.lb.stack(x.type.size // rows * strips.height, x.type.element) for x in kernel.passed}
+    return {x: x.type.size // rows * strips.height for x in kernel.passed}
 
 
-def _restricted(kernel: Kernel, strips: Strips, indices: Sequence[Value], buffers: dict[Value, Value]) -> list[Sweep]:
+def _restricted(kernel: Kernel, strips: Strips, indices: Sequence[Value], buffers: dict[Value, Access]) -> list[Sweep]:
     sweeps, layouts = [], dict[Value | None, tuple[Sweep, Access]]()
     for number, sweep in enumerate(kernel.sweeps):
         loops = [shared[number] for shared in strips.loops]
@@ -32,8 +32,9 @@ def _restricted(kernel: Kernel, strips: Strips, indices: Sequence[Value], buffer
         sizes[loops[-1]] = strips.height
         for written in sweep.writes:
             if written.source is not None and written.source in buffers:
-                order = sorted(sweep.main.parallel, key=written.strides.__getitem__, reverse=True)
-                layouts[written.source] = sweep, dense_access(buffers[written.source], sizes, order)
+                order = sorted(sweep.main.parallel, key=written.likely().strides.__getitem__, reverse=True)
+                buffer = buffers[written.source]
+                layouts[written.source] = sweep, buffer._replace(strides=dense_access(None, sizes, order).strides)
 
         def restrict(access: Access, sweep: Sweep = sweep, loops: list[int] = loops) -> Access:
             if access.source in layouts:
@@ -44,7 +45,7 @@ def _restricted(kernel: Kernel, strips: Strips, indices: Sequence[Value], buffer
 
         cut = loops[-1] if sweep.sizes[loops[-1]] % strips.height else None
         strip = replace(sweep.remapped(sizes, restrict), cut=cut)
-        sweeps.append(strip.over([loop for loop, size in enumerate(sizes) if size > 1]))
+        sweeps.append(strip.over([loop for loop, size in enumerate(sizes) if size != 1]))
     return sweeps
 
 
@@ -55,12 +56,12 @@ def streamed(sweep: Sweep, first_row: Value) -> list[tuple[Access, int]]:
         for access in sweep.reads
         for value, stride in access.base
         if value is first_row and access.source and not access.source.type.is_complex
-        if access.footprint(sweep.sizes) == sweep.main.points and not access.jumps
+        if access.footprint(sweep.sizes) == sweep.main.work and not access.jumps
     ]
 
 
-def strip_sweeps(kernel: Kernel, strips: Strips, indices: Sequence[Value], buffers: dict[Value, Value]) -> list[Sweep]:
-    """The sweeps for the strip that starts at these indices of the shared loops."""
+def strip_sweeps(kernel: Kernel, strips: Strips, indices: Sequence[Value], buffers: dict[Value, Access]) -> list[Sweep]:
+    """The sweeps for the strip that starts at these indices of the shared loops. `buffers` hold the temporaries."""
     sweeps: list[Sweep] = []
     for number, sweep in enumerate(_restricted(kernel, strips, indices, buffers)):
         joined = overlapped(sweeps.pop(), sweep, kernel.flat) if sweeps and number - 1 in strips.overlap else sweep

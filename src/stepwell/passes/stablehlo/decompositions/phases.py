@@ -19,7 +19,7 @@ from stepwell.dialects.stablehlo.constraints import resized
 from stepwell.ir import Builder, Declined, Dense, Operation, Outcome, TensorType, Value, constant_of, rewrite
 from stepwell.ir.types import i1
 from stepwell.passes.stablehlo.decompositions import decomposition
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, likely
 
 _LEAST_PRODUCTS = 1 << 20
 """Below this, more kernels cost more than the zeros do."""
@@ -87,7 +87,7 @@ def _one_phase(op: Operation, x: Array, kernel: Array, phases: Sequence[_Phase])
 def convolve_by_phases(op: Operation, x: Array, kernel: Array) -> Array | None:
     numbers, frame, shape = op["dimension_numbers"], window(op), op.result.shape
     products = op.result.type.size * kernel.size // shape[numbers.output_feature_dimension]
-    if not 1 < math.prod(frame.base_dilations) <= _MOST_PHASES or products < _LEAST_PRODUCTS or not x.size:
+    if not 1 < math.prod(frame.base_dilations) <= _MOST_PHASES or likely(products) < _LEAST_PRODUCTS or not x.size:
         return None
     if any(frame.reversal):
         kernel = kernel.flip(*itertools.compress(numbers.kernel_spatial_dimensions, frame.reversal))
