@@ -35,6 +35,9 @@ ALIGNMENT = 64
 MAX_STACK_BYTES = 512 << 10
 CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers", "resume")
 OK, CANCELLED, FIRST_FAILURE = 0, 1, 2
+JAX_CALLBACKS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
+CALLBACK_PREFIX = "python_callback."
+"""A custom call to one of JAX_CALLBACKS becomes the extern that has this prefix and then the callback's index."""
 
 
 @dataclass(frozen=True)

@@ -222,11 +222,31 @@ def test_a_tracer_that_is_closed_over_is_named(transform, runner, size):
 
 
 @pytest.mark.parametrize("size", [1, 4096])
-@pytest.mark.parametrize("runner", RUNNERS)
-def test_a_ref_that_is_closed_over_is_named(runner, size):
+def test_a_ref_that_a_lowered_closes_over_is_named(size):
     ref, table = jax.new_ref(jnp.ones(size)), normal(size)
     with pytest.raises(stepwell.StepwellError, match=r"closes over a jax\.Ref"):
-        RUNNERS[runner](lambda x: x * (ref[...] * table).sum())
+        RUNNERS["lowered"](lambda x: x * (ref[...] * table).sum())
+
+
+def test_jit_updates_the_refs_that_it_takes_and_closes_over():
+    total, key, table = jax.new_ref(jnp.zeros(4096)), jax.new_ref(jax.random.key(0)), normal(4096)
+
+    @stepwell.jit
+    def step(count, scale):
+        total[...] += scale * table
+        key[...] = jax.random.fold_in(key[...], 1)
+        count[0] += 1
+        return {"before": count[0] - 1}
+
+    count = jax.new_ref(jnp.zeros(1, int))
+    assert [step(count, scale) for scale in (1.0, 2.0)] == [{"before": 0}, {"before": 1}]
+    assert_allclose(total[...], 3 * table, rtol=1e-6)
+    assert key[...] == jax.random.fold_in(jax.random.fold_in(jax.random.key(0), 1), 1)
+    add = stepwell.jit(lambda a, b: a.set(a[...] + b[...]))
+    add(count, jax.new_ref(jnp.ones(1, int)))
+    assert count[0] == 3
+    with pytest.raises(stepwell.StepwellError, match="passed twice"):
+        add(count, count)
 
 
 def test_refs_work_inside_a_function_and_as_arguments_of_a_lowered():
@@ -250,9 +270,7 @@ def test_refs_work_inside_a_function_and_as_arguments_of_a_lowered():
         (lambda: stepwell.jit(lambda x, y: x, static_argnums=1)(X, []), "must be hashable"),
         (lambda: jax.grad(stepwell.jit(jnp.sin))(1.0), "cannot be traced"),
         (lambda: stepwell.jit(jnp.sin, backend="gpu"), "no option 'backend'"),
-        (lambda: stepwell.jit(lambda ref: ref[...])(jax.new_ref(jnp.ones(2))), "cannot take a jax.Ref"),
         (lambda: stepwell.jit(3), "callable"),
-        (lambda: stepwell.jit(lambda x: jax.pure_callback(np.sin, x, x))(X), "calls back into Python"),
     ],
 )
 def test_jit_explains(use, message):

@@ -10,8 +10,8 @@ from stepwell import files
 from stepwell.api.compiling import compiling
 from stepwell.api.module import Module, choose_function
 from stepwell.api.recipe import Recipe
-from stepwell.errors import ArgumentError
-from stepwell.runtime import arrays, externs, swm
+from stepwell.errors import ArgumentError, RunError
+from stepwell.runtime import arrays, callbacks, externs, swm
 from stepwell.runtime.loader import check_runnable
 from stepwell.runtime.threads import thread_count
 
@@ -75,5 +75,9 @@ def interpret(source: Any, *values: Any, function: str | None = None, vscale: in
     held = tuple(recipe.weights().values())  # A torch.export program's own tensors are its last arguments.
     arrays.check_count(name, buffers[: len(buffers) - len(held)], values)
     given = arrays.conform_all(name, buffers, values + held)
-    results = reference.run(module, given, name, vscale, externs=lambda symbol: externs.resolve(symbol)[0])
+    own = recipe.source.callbacks
+    try:
+        results = reference.run(module, given, name, vscale, externs=lambda symbol: externs.resolve(symbol, own)[0])
+    except RunError as error:
+        raise callbacks.take_error() or error from None
     return results[0] if len(results) == 1 else tuple(results)

@@ -26,6 +26,7 @@ from stepwell.backend.objects import Objects
 from stepwell.errors import ArgumentError, CompileError
 from stepwell.runtime import native
 from stepwell.runtime.arrays import check_passable
+from stepwell.runtime.externs import refuse_callbacks
 from stepwell.runtime.memory import lay_out
 from stepwell.target import Target, host
 
@@ -88,6 +89,7 @@ def _check_names(interface: Interface, declarations: str, rest: Linker) -> None:
         if counts[symbol] > 1:
             raise ArgumentError(f"{symbol} already means something else in C: choose another --name")
     defined = {*_exports(interface), *(name for name, symbol in rest.symbols.items() if symbol.section)}
+    refuse_callbacks(interface.externs)
     for symbol in interface.externs:
         if not _C_NAME.fullmatch(symbol) or symbol in defined:
             raise CompileError(f"the program calls {symbol!r}, and no C function may have that name")

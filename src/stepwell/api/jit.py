@@ -13,8 +13,9 @@ import numpy as np
 
 from stepwell import abi
 from stepwell.api.entry import compile
+from stepwell.api.jit_refs import uses_refs, with_refs
 from stepwell.errors import ArgumentError
-from stepwell.frontends.jax import CLOSES_OVER_TRACER, from_lowered, is_key, need
+from stepwell.frontends.jax import CLOSES_OVER_TRACER, JIT_OPTIONS, from_lowered, is_key, need
 from stepwell.runtime.arrays import conform, dense_copy
 
 jax = need("jax", "stepwell.jit")
@@ -64,7 +65,7 @@ def jit(
 
     A donated NumPy array is overwritten by a result. `options` are those of `stepwell.compile`.
     """
-    if unknown := set(options) - {"cache", "cpu", "quantize_activations", "threads", "verify"}:
+    if unknown := set(options) - JIT_OPTIONS:
         raise ArgumentError(f"stepwell.jit has no option {min(unknown)!r}")
     choices: dict[str, Any] = {
         "static_argnums": _listed(static_argnums),
@@ -152,7 +153,7 @@ def _kind(leaf: Any) -> Any:
     if isinstance(leaf, jax.Array):
         return leaf.aval  # It has the sharding and the memory space too.
     if isinstance(leaf, jax.Ref):
-        raise ArgumentError("a stepwell.jit function cannot take a jax.Ref: pass `ref[...]`, and return the new value")
+        return jax.typeof(leaf)
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         raise ArgumentError(f"expected an array or a number, found a {type(leaf).__name__}: make that argument static")
     return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
@@ -185,7 +186,11 @@ def _trace(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: S
 def _compile(traced: Any, leaves: Sequence[Any], options: dict[str, Any]) -> _Compiled:
     arguments = jax.tree_util.tree_leaves(traced.args_info)
     outputs, structure = jax.tree_util.tree_flatten(traced.out_info)
-    lowered, weights = _lower(traced, [i for i, argument in enumerate(arguments) if argument.donated])
+    donated = [i for i, argument in enumerate(arguments) if argument.donated]
+    if uses_refs(traced.jaxpr, leaves):
+        function = with_refs(traced.jaxpr, jit(donate_argnums=[1 + i for i in donated], **options))
+        return _Compiled(function, (), (), structure)
+    lowered, weights = _lower(traced, donated)
     module = compile(from_lowered(lowered), bind=dict(enumerate(weights)), **options)
     inward = [
         (i, _inward(i, leaf, argument.dtype)) for i, (leaf, argument) in enumerate(zip(leaves, arguments, strict=True))
@@ -200,7 +205,7 @@ def _compile(traced: Any, leaves: Sequence[Any], options: dict[str, Any]) -> _Co
 
 
 def _is_weight(constant: Any) -> bool:
-    return not (isinstance(constant, jax.Ref) or is_key(constant)) and getattr(constant, "nbytes", 0) >= _BOUND_FROM
+    return not is_key(constant) and getattr(constant, "nbytes", 0) >= _BOUND_FROM
 
 
 def _lower(traced: Any, donated: Sequence[int]) -> tuple[Any, list[Any]]:

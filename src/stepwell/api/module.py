@@ -149,9 +149,9 @@ class Module:
             raise ArgumentError(f"`save` writes a .swm file: make a C library with `stepwell compile FILE -o {path}`")
         if self._dynamic:
             recipe, prepared = self._prepare_again()
-            swm.write(recipe.build(prepared), path)
+            swm.save(recipe.build(prepared), path)
         else:
-            swm.write(self._artifact, path)
+            swm.save(self._artifact, path)
 
     def _prepare_again(self) -> tuple[Recipe, Prepared]:
         if self._recipe is None:
@@ -166,13 +166,14 @@ class Module:
 def _load(artifact: abi.Artifact, threads: int, shared: Shared | None, recipe: Recipe | None) -> Program:
     """An artifact does not know where its custom calls were made, but its source does."""
     try:
-        return Program(artifact, threads, shared)
+        return Program(artifact, threads, shared, recipe.source.callbacks if recipe else None)
     except UnboundCallError as error:
         if recipe is not None:
             from stepwell.api.prepare import parse
+            from stepwell.dialects.stablehlo.control import extern_symbol
 
             calls = parse(recipe.source).walk("stablehlo.custom_call")
-            error.location = next((op.location for op in calls if op["call_target_name"] == error.symbol), None)
+            error.location = next((op.location for op in calls if extern_symbol(op) == error.symbol), None)
         raise
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from stepwell.api.recipe import Recipe, Shapes
 from stepwell.api.shapes import ByShape
+from stepwell.errors import ArgumentError
 from stepwell.ir import Operation
 from stepwell.runtime import arrays
 from stepwell.runtime.function import Function, State, refuse_pickling
@@ -28,6 +29,11 @@ os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_i
 
 
 def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callable[..., Any]:
+    if recipe.source.callbacks:
+        raise ArgumentError(
+            "verify=True cannot check a program that calls back into Python: each call would be made twice"
+        )
+
     @functools.lru_cache(maxsize=1)
     def source(shapes: Shapes) -> tuple[Operation, str]:
         prepared = recipe.prepare({name: [shapes]}, static=isinstance(function, Function))

@@ -67,7 +67,7 @@ def command(
     else:
         from stepwell.runtime import swm
 
-        swm.write(recipe.build(prepared), destination)
+        swm.save(recipe.build(prepared), destination)
 
 
 def _destination(file: str, output: str | None, emit: str | None) -> str:

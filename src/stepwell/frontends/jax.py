@@ -10,8 +10,11 @@ import numpy as np
 
 from stepwell.errors import ArgumentError, ParseError
 from stepwell.frontends import bytecode
+from stepwell.frontends.jax_callbacks import bind_callbacks
 from stepwell.frontends.sources import Text, Unused
 
+JIT_OPTIONS = frozenset({"cache", "cpu", "quantize_activations", "threads", "verify"})
+"""The options of `stepwell.compile` that `stepwell.jit` and `stepwell.jax.enable` take."""
 CLOSES_OVER_TRACER = (
     "the function closes over a value that JAX is tracing, under an enclosing jax.jit, grad, vmap or loop: "
     "apply that transformation inside the function that stepwell compiles"
@@ -34,13 +37,20 @@ def from_lowered(lowered: Any) -> Text:
         np.asarray(jax.random.key_data(c) if is_key(c) else c) for c in getattr(lowered._lowering, "const_args", ())
     )
     if getattr(details.get("mut"), "in_mut", None):
-        raise ArgumentError("the function closes over a jax.Ref: pass `ref[...]` to it, and return the new value")
+        raise ArgumentError("the function closes over a jax.Ref: pass the ref to it, or use stepwell.jit")
     every = details.get("all_args_info")
     if len(getattr(every, "in_avals", ())) > len(constants) + len(leaves):  # JAX passes such values as arguments.
         raise ArgumentError(CLOSES_OVER_TRACER)
     kept = {i - len(constants) for i in details.get("kept_var_idx", range(len(constants) + len(leaves)))}
     names = getattr(getattr(every, "debug_info", None), "arg_names", None) or ()
-    return Text("<jax>", lowered.as_text(debug_info=True), _unused(leaves, kept, names[len(constants) :]), constants)
+    text, unused = lowered.as_text(debug_info=True), _unused(leaves, kept, names[len(constants) :])
+    return Text("<jax>", text, unused, constants, callbacks=bind_callbacks(text, details.get("host_callbacks", ())))
+
+
+def from_module(module: Any, name: str, callbacks: Sequence[Any], *, locations: bool) -> Text:
+    """A module of jaxlib's MLIR bindings, as JAX hands it to XLA."""
+    text = module.operation.get_asm(enable_debug_info=locations)
+    return Text(f"<{name}>", text, callbacks=bind_callbacks(text, callbacks))
 
 
 def is_key(value: Any) -> bool:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from stepwell import files
 from stepwell.errors import ArgumentError, ParseError
+from stepwell.runtime.callbacks import Callback
 
 _BYTECODE = b"ML\xefR"
 _EXPORT = "export the model to StableHLO or Linalg, and give that"
@@ -62,6 +64,8 @@ class Text:
     """Arrays for the arguments that JAX put before the user's: the platform's number, or constants."""
     paths: tuple[tuple[str, str], ...] = ()
     """For each leaf of an `Exported`'s arguments, its argument and its place in that: `("args[0]", "['w']")`."""
+    callbacks: Mapping[str, Callback] = field(default_factory=dict, repr=False, compare=False)
+    """The Python functions that it calls, by symbol. They are no part of its key in the cache."""
 
 
 def read(source: Any) -> Text:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.stablehlo import Window
-from stepwell.dialects.stablehlo.control import unmet_convention
+from stepwell.dialects.stablehlo.control import extern_symbol, unmet_convention
 from stepwell.errors import RunError
 from stepwell.ir import Operation, Region
+from stepwell.ir.types import token
 from stepwell.reference import numbers
 from stepwell.reference.lapack import call_lapack
 from stepwell.reference.machine import MEANINGS, Machine, Meaning, meaning
@@ -99,15 +100,20 @@ def _bound_call(m: Machine, op: Operation, *operands: Array) -> list[Array]:
 
     if reason := unmet_convention(op):
         raise op.error(reason, RunError)
-    arrays = [np.asarray(x, value.type.dtype) for x, value in zip(operands, op.operands, strict=True)]
-    results = [numbers.undefined(result.shape, result.type) for result in op.results]
+    values = [*op.operands, *op.results]
+    arrays = [
+        np.zeros(()) if v.type is token else np.asarray(x, v.type.dtype)
+        for x, v in zip(operands, op.operands, strict=True)
+    ]
+    results = [np.zeros(()) if v.type is token else numbers.undefined(v.shape, v.type) for v in op.results]
     for alias in map(str, op["output_operand_aliases"]):
         found = (re.search(rf"{key}\s*=\s*\[?\s*(\d+)", alias) for key in ("output_tuple_indices", "operand_index"))
         result, operand = (int(match[1]) if match else 0 for match in found)
         results[result] = arrays[operand]
     layouts = [*(op["operand_layouts"] or [None] * len(arrays)), *(op["result_layouts"] or [None] * len(results))]
     buffers = list(map(laid_out, [*arrays, *results], layouts))
-    _call_c(m, op, op["call_target_name"], [x.ctypes.data for x in buffers], packed=True, checked=True)
+    pointers = [x.ctypes.data for x, value in zip(buffers, values, strict=True) if value.type is not token]
+    _call_c(m, op, extern_symbol(op), pointers, packed=True, checked=True)
     return buffers[len(arrays) :]
 
 

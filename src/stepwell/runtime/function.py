@@ -8,6 +8,7 @@ import math
 import os
 import threading
 import weakref
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +18,7 @@ from stepwell import abi
 from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import arrays, externs
+from stepwell.runtime.callbacks import Callback, take_error
 from stepwell.runtime.loader import Library, check_runnable
 from stepwell.runtime.memory import Block, Bytes, Recycler, Workspaces, address_of, lay_out
 from stepwell.runtime.native import support
@@ -53,7 +55,13 @@ os.register_at_fork(after_in_child=_release_states)
 class Program:
     """An artifact, loaded: its code, its weights, its state and its workspaces. All go when it does."""
 
-    def __init__(self, artifact: abi.Artifact, threads: int | None = None, shared: Shared | None = None) -> None:
+    def __init__(
+        self,
+        artifact: abi.Artifact,
+        threads: int | None = None,
+        shared: Shared | None = None,
+        callbacks: Mapping[str, Callback] | None = None,
+    ) -> None:
         check_runnable(artifact.target)
         self.threads = thread_count(threads)
         weights = Block.of(artifact.weights)
@@ -65,7 +73,7 @@ class Program:
         self.workspaces = Workspaces(max((entry.workspace_bytes for entry in artifact.entries), default=0))
         self.timers = np.zeros((len(artifact.kernels) + 1, 2), np.int64)[:-1]
         """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
-        self._externs = [externs.resolve(symbol) for symbol in artifact.externs]
+        self._externs = [externs.resolve(symbol, callbacks) for symbol in artifact.externs]
         self._extern_table = np.array([address for address, _ in self._externs], np.uint64)
         self._pool = support().pool(self.threads)
         pool = self._pool.address
@@ -180,7 +188,7 @@ class Function:
         if status == _NO_WORKSPACE:
             self.program.workspaces.add()
         elif status != abi.CANCELLED:
-            raise RunError(self.program.artifact.failures[status - abi.FIRST_FAILURE])
+            raise take_error() or RunError(self.program.artifact.failures[status - abi.FIRST_FAILURE])
         elif self._written or self.program.state or self.program.artifact.externs:
             raise RunError(f"@{self.entry.name} was interrupted, and cannot start again as it has effects")
 

@@ -79,8 +79,12 @@ class Pool:
 
 @functools.cache
 def _object() -> tuple[str, bytes]:
-    """The runtime's object file, and its key in the cache."""
-    text = pool_source(host().architecture) + source("call.ll") + source("signals.ll")
+    """The runtime's key in the cache, and its object file."""
+    return host_object(pool_source(host().architecture) + source("call.ll") + source("signals.ll"))
+
+
+def host_object(text: str) -> tuple[str, bytes]:
+    """The key in the cache and the object file of LLVM text, for any CPU of this architecture."""
     key = cache.object_key(text, host().triple)
     if (code := cache.get_object(key, on_disk=True)) is None:
         machine, module = host_machine(), llvm.parse_assembly(text, llvm.create_context())

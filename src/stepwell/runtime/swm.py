@@ -16,6 +16,7 @@ from stepwell import abi, files
 from stepwell.dtypes import dtype_named
 from stepwell.errors import RunError
 from stepwell.records import from_plain
+from stepwell.runtime.externs import refuse_callbacks
 from stepwell.runtime.memory import Block, Bytes, allocate
 from stepwell.target import Target
 
@@ -33,6 +34,12 @@ class _Manifest:
     externs: tuple[str, ...]
     failures: tuple[str, ...]
     kernels: tuple[abi.Kernel, ...]
+
+
+def save(artifact: abi.Artifact, path: files.AnyPath) -> None:
+    """Write a module that can run by itself. One in the cache need not, as its source brings its callbacks."""
+    refuse_callbacks(artifact.externs)
+    write(artifact, path)
 
 
 def write(artifact: abi.Artifact, path: files.AnyPath) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwell.abi import CALLBACK_PREFIX, JAX_CALLBACKS
 from stepwell.dialects.constraints import types_of
 from stepwell.dialects.declarations import operand_types, with_attributes, with_directives, with_syntax
 from stepwell.dialects.stablehlo import expect
@@ -114,10 +115,18 @@ def aliased_tensors(op: Operation) -> dict[int, int]:
     return found
 
 
+def extern_symbol(op: Operation) -> str:
+    """The name of the function that a custom call calls. JAX's callbacks into Python are told apart by an index."""
+    target, attributes = str(op["call_target_name"]), op.attributes.get("mhlo.backend_config", op["backend_config"])
+    if target in JAX_CALLBACKS and isinstance(attributes, dict) and isinstance(attributes.get("index"), int):
+        return f"{CALLBACK_PREFIX}{int(attributes['index'])}"
+    return target
+
+
 def unmet_convention(op: Operation) -> str | None:
     """Why a custom call cannot be a call of `int32_t f(void **buffers)`, if it cannot."""
-    if "python" in op["call_target_name"] and "callback" in op["call_target_name"]:
-        return None  # Binding it gives an error that says more.
+    if extern_symbol(op).startswith(CALLBACK_PREFIX):
+        return None
     ours = "stepwell calls `int32_t f(void **buffers)`"
     if op["api_version"] in _XLA_CONVENTIONS:
         asked = f"api_version = {op['api_version']}, {_XLA_CONVENTIONS[op['api_version']]}"

@@ -1,11 +1,11 @@
-"""custom_call: a LAPACK routine, or else a C function `int32_t f(void **buffers)` that the user binds."""
+"""custom_call: a LAPACK routine, or else `int32_t f(void **buffers)`: a user's C function, or a callback."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from stepwell.dialects import tensor
-from stepwell.dialects.stablehlo.control import aliased_tensors, unmet_convention
+from stepwell.dialects.stablehlo.control import aliased_tensors, extern_symbol, unmet_convention
 from stepwell.ir import Builder, Operation, Value
 from stepwell.passes.to_linalg.scalars import signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, Unconvertible
@@ -22,7 +22,7 @@ def _orders(op: Operation, name: str, values: Sequence[Value]) -> list[list[int]
 
 
 def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
-    symbol = op["call_target_name"]
+    symbol = extern_symbol(op)
     if symbol.startswith("lapack_"):
         from stepwell.passes.to_linalg import lapack  # Few programs need it, and importing takes time.
 
@@ -40,7 +40,7 @@ def custom_call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
             raise Unconvertible(f"aliases result {result} to operand {operand}, which has another type or layout")
         outputs[result] = inputs[operand]
     types = [x.type for x in outputs]
-    call = b.op("stepwell.extern_call", [inputs, outputs], types, symbol=str(symbol), packed=True, checked=True)
+    call = b.op("stepwell.extern_call", [inputs, outputs], types, symbol=symbol, packed=True, checked=True)
     return [untransposed(b, x, order) for x, order in zip(call.results, orders, strict=True)]
 
 
