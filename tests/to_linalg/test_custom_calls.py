@@ -70,6 +70,55 @@ def native_and_reference(function, x):
     return native(text, x)[:-1], stepwell.interpret(text, x)[:-1]
 
 
+def assert_both_match_jax(function, x):
+    with jax.enable_x64(x.dtype == np.complex128):
+        expected = jax.tree.leaves(jax.jit(function)(x))
+    for found in native_and_reference(function, x):
+        assert_same(found, expected, TOLERANCES[x.dtype.name])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 6, 6)])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_general_eigenproblems_and_reductions(dtype, shape):
+    def function(x):
+        eig = lax.linalg.eig(x), lax.linalg.eig(x, compute_left_eigenvectors=False), jnp.linalg.eigvals(x)
+        schur = lax.linalg.schur(x), lax.linalg.schur(x, compute_schur_vectors=False)
+        tridiagonal = [lax.linalg.tridiagonal(x + x.conj().mT, lower=lower) for lower in (False, True)]
+        return eig, schur, lax.linalg.hessenberg(x), tridiagonal
+
+    assert_both_match_jax(function, array(shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_products_of_reflectors(dtype):
+    def function(x):
+        a, scales = jnp.linalg.qr(x, "raw")
+        products = [
+            lax.linalg.ormqr(a.mT, scales[:, :count], x if left else x.mT, left=left, transpose=transpose)
+            for left, transpose, count in ((True, True, 3), (True, False, 2), (False, True, 3), (False, False, 0))
+        ]
+        return products, lax.linalg.householder_product(a.mT, scales)
+
+    assert_both_match_jax(function, array((2, 5, 3), dtype))
+
+
+def test_a_matrix_large_enough_for_blocked_algorithms_has_its_eigenvectors_and_schur_form():
+    x = array((200, 200))
+    values, vectors, form, basis = stepwell.jit(lambda x: (*jnp.linalg.eig(x), *lax.linalg.schur(x)))(x)
+    assert_same([x @ vectors, basis @ form @ basis.T], [vectors * values, x], TOLERANCES["float32"])
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=0), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_the_eigenvalues_of_a_matrix_that_is_not_finite_are_nan(dtype, deadline):
+    x = np.ones((3, 3, 3), dtype) + np.diag([1, 2, 3]).astype(dtype)
+    x[0, 0, 0], x[1, 1, 2] = np.inf, np.nan
+    for values, vectors, form in native_and_reference(lambda x: (jnp.linalg.eig(x), lax.linalg.schur(x)[0]), x):
+        assert np.isnan(values[:2]).all() and np.isnan(vectors[:2]).all()
+        assert [np.isfinite(matrix).all() for matrix in form] == [False, False, True]
+        assert_same([x[2] @ vectors[2]], [vectors[2] * values[2]], TOLERANCES[dtype])
+
+
 @pytest.mark.parametrize("algorithm", [None, lax.linalg.SvdAlgorithm.QR])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 def test_the_svd_of_a_matrix_that_is_not_finite_is_nan(dtype, algorithm, deadline):

@@ -23,6 +23,8 @@ from stepwell.passes.to_linalg.tensors import filled, padded, transposed
 
 _ELEMENTS = {"s": f32, "d": f64, "c": ComplexType(f32), "z": ComplexType(f64)}
 _BLOCK = 64
+_REFLECTOR_BLOCK = (_BLOCK + 1) * _BLOCK
+"""Room for the triangular factor of a block of reflectors, which gehrd and ormqr keep in their workspace."""
 _BAD_MATRIX = -4
 """The `info` that gesdd gives for a matrix with a NaN."""
 
@@ -51,6 +53,14 @@ class Routine:
         if not isinstance(self.options.get(name), int):
             raise Unconvertible(f"needs a character code as '{name}' in its backend_config")
         return chr(self.options[name])
+
+    def number(self, name: str) -> int:
+        if not isinstance(self.options.get(name), int):
+            raise Unconvertible(f"needs an integer or a boolean as '{name}' in its backend_config")
+        return int(self.options[name])
+
+    def zeros(self, *shape: int) -> Value:
+        return filled(self.b, shape, self.b.constant(0, self.element))
 
     def new(self, element: Type, *shape: int) -> Out:
         return Out(tensor.empty(self.b, shape, element))
@@ -155,6 +165,86 @@ def _householder_product(f: Routine, a: Value, scales: Value) -> list[Value]:
     return f(m, n, scales.shape[0], Out(a), m, scales, *f.work(f.element, n * _BLOCK), f.info())[:1]
 
 
+def _householder_multiply(f: Routine, a: Value, scales: Value, c: Value) -> list[Value]:
+    """The routine changes `a` and then restores it, so it gets a copy."""
+    (n, m), k = c.shape, scales.shape[0]
+    if not k:
+        return [c]
+    side = "L" if f.number("left") else "R"
+    transpose = "N" if not f.number("transpose") else "C" if f.element.is_complex else "T"
+    work = f.work(f.element, max(m, n) * _BLOCK + _REFLECTOR_BLOCK)
+    return [f(side, transpose, m, n, k, Out(a), a.shape[1], scales, Out(c), m, *work, f.info())[1]]
+
+
+def _hessenberg(f: Routine, a: Value) -> list[Value]:
+    n, low, high = a.shape[0], f.number("low"), f.number("high")
+    if not 1 <= low <= high <= n:
+        raise Unconvertible(f"needs 1 <= low <= high <= {n}, found {low} and {high}")
+    work = f.work(f.element, n * _BLOCK + _REFLECTOR_BLOCK)
+    reduced, scales, _, info = f(n, low, high, Out(a), n, f.new(f.element, n - 1), *work, f.info())
+    return [reduced, scales, info]
+
+
+def _tridiagonal(f: Routine, a: Value) -> list[Value]:
+    n = a.shape[0]
+    found = f.new(f.real, n), f.new(f.real, n - 1), f.new(f.element, n - 1)
+    *results, _, info = f(f.option("uplo"), n, Out(a), n, *found, *f.work(f.element, n * _BLOCK), f.info())
+    return [*results, info]
+
+
+def _eigenvalues(f: Routine, n: int) -> list[Out]:
+    """A real routine gives the real parts and the imaginary parts apart."""
+    return [f.new(f.element, n) for _ in range(1 if f.element.is_complex else 2)]
+
+
+def _qr_iteration_work(f: Routine, n: int) -> list[Argument]:
+    return f.work(f.element, (4 + 2 * _BLOCK) * n + 2 * _REFLECTOR_BLOCK) + f.real_work(2 * n)
+
+
+def _schur(f: Routine, a: Value) -> list[Value]:
+    """Without sorting, the routine uses neither its function to select eigenvalues nor its array of booleans."""
+    if f.option("sort") != "N":
+        raise Unconvertible("cannot sort the eigenvalues")
+    n, unused = a.shape[0], 0
+    values = _eigenvalues(f, n)
+    outputs = f.new(i32, 1), *values, Out(f.zeros(n, n)), n
+    found = f(f.option("mode"), "N", unused, n, Out(a), n, *outputs, *_qr_iteration_work(f, n), unused, f.info())
+    form, selected, *parts, vectors = found[: 3 + len(values)]
+    return [form, vectors, *parts, selected, found[-1]]
+
+
+def _complex_vectors(f: Routine, packed: Value, imaginary_parts: Value) -> Value:
+    """For a pair of conjugate eigenvalues, geev gives the first vector's real part and then its imaginary part."""
+    b, n, element = f.b, packed.shape[0], ComplexType(f.element)
+
+    def one_vector(j: Scalar, vectors: Value) -> list[Value]:
+        part = Scalar.of(b, load(b, imaginary_parts, j))
+        is_first, is_second = part > 0, part < 0
+        real_at, imaginary_at = select(is_second, (j - 1).at_least(0), j), select(is_first, (j + 1).at_most(n - 1), j)
+
+        def one_element(i: Scalar, vectors: Value) -> list[Value]:
+            y = Scalar.of(b, load(b, packed, imaginary_at, i))
+            parts = [load(b, packed, real_at, i), select(is_first, y, select(is_second, -y, y.like(0))).value]
+            return [store(b, b.value("complex.create", parts, element), vectors, j, i)]
+
+        return loop(b, 0, n, [vectors], one_element)
+
+    return loop(b, 0, n, [tensor.empty(b, (n, n), element)], one_vector)[0]
+
+
+def _eig(f: Routine, a: Value) -> list[Value]:
+    """The routine takes a matrix that is not finite for an illegal argument. It gets zeros, and the call fails."""
+    a, is_bad = _zeros_if_not_finite(f, a)
+    n, jobs = a.shape[0], (f.option("compute_left"), f.option("compute_right"))
+    values = _eigenvalues(f, n)
+    outputs = *values, Out(f.zeros(n, n)), n, Out(f.zeros(n, n)), n
+    found = f(*jobs, n, Out(a), n, *outputs, *_qr_iteration_work(f, n), f.info())
+    *parts, left, right = found[1 : 3 + len(values)]
+    if not f.element.is_complex:
+        left, right = (_complex_vectors(f, x, parts[1]) for x in (left, right))
+    return [*parts, left, right, _failing_if(f.b, is_bad, found[-1], f.b.constant(_BAD_MATRIX, i32))]
+
+
 def _eigh(f: Routine, a: Value) -> list[Value]:
     n = a.shape[0]
     size = 1 + (6 + _BLOCK) * n + 2 * n * n
@@ -163,13 +253,18 @@ def _eigh(f: Routine, a: Value) -> list[Value]:
     return [vectors, values, info]
 
 
+def _zeros_if_not_finite(f: Routine, a: Value) -> tuple[Value, Scalar]:
+    """The matrix to give a routine that cannot take an infinity or a NaN, and whether it had one."""
+    is_bad = _has_nan_or_infinity(f.b, a)
+    return when(f.b, is_bad, [a], lambda x: [f.zeros(*x.shape)])[0], is_bad
+
+
 def _svd(f: Routine, a: Value) -> list[Value]:
     """By divide and conquer (gesdd) or by QR iteration (gesvd).
 
     Both can loop for ever on a matrix that is not finite. They get zeros in its place, and the call fails.
     """
-    is_bad = _has_nan_or_infinity(f.b, a)
-    [a] = when(f.b, is_bad, [a], lambda x: [filled(f.b, x.shape, f.b.constant(0, f.element))])
+    a, is_bad = _zeros_if_not_finite(f, a)
     (n, m), mode, least = a.shape, f.option("mode"), min(a.shape)
     u_columns, v_rows = (least, least) if mode == "S" else (m, n) if mode == "A" else (1, 1)
     factors = f.new(f.real, least), f.new(f.element, u_columns, m), m, f.new(f.element, n, v_rows), v_rows
@@ -181,7 +276,7 @@ def _svd(f: Routine, a: Value) -> list[Value]:
     else:
         *found, info = f(mode, mode, m, n, Out(a), m, *factors, *work, f.info())
     if mode == "N":
-        found[2:4] = (filled(f.b, (size, size), f.b.constant(0, f.element)) for size in (m, n))
+        found[2:4] = (f.zeros(size, size) for size in (m, n))
     return [*found[:4], _failing_if(f.b, is_bad, info, f.b.constant(_BAD_MATRIX, i32))]
 
 
@@ -200,6 +295,13 @@ _BINDINGS = {
     "geqp3": Binding(_pivoted_qr, "mn n"),
     "orgqr": Binding(_householder_product, "mn k"),
     "ungqr": Binding(_householder_product, "mn k"),
+    "ormqr": Binding(_householder_multiply, "kj r mn"),
+    "unmqr": Binding(_householder_multiply, "kj r mn"),
+    "gehrd": Binding(_hessenberg, "nn"),
+    "sytrd": Binding(_tridiagonal, "nn"),
+    "hetrd": Binding(_tridiagonal, "nn"),
+    "gees": Binding(_schur, "nn"),
+    "geev": Binding(_eig, "nn"),
     "syevd": Binding(_eigh, "nn"),
     "heevd": Binding(_eigh, "nn"),
     "gesdd": Binding(_svd, "mn"),
@@ -220,6 +322,8 @@ def _batch_of(f: Routine, binding: Binding, operands: Sequence[Value]) -> tuple[
         fits &= all(sizes.setdefault(letter, size) == size for letter, size in zip(form, own, strict=False))
     if fits and binding.build is _triangular_solve:
         fits = sizes["k"] == sizes["m" if f.option("side") == "L" else "n"]
+    if fits and binding.build is _householder_multiply:
+        fits = sizes["k"] == sizes["m" if f.number("left") else "n"] and sizes["r"] <= min(sizes["k"], sizes["j"])
     if not fits:
         found = ", ".join(x.type.text for x in operands)
         raise Unconvertible(f"expects batches of {f.element} in the shapes '{binding.operands}', found ({found})")
@@ -235,7 +339,8 @@ def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     binding = _BINDINGS[name[2]]
     routine = Routine(b, f"{name[1]}{name[2]}_", _ELEMENTS[name[1]], options if isinstance(options, dict) else {})
     batch = _batch_of(routine, binding, operands)
-    if any(x.type.rank == len(batch) + 2 and not x.type.size for x in operands):
+    matrices = [x for x in operands if x.type.rank == len(batch) + 2]
+    if not matrices[-1].type.size:
         return [filled(b, result.shape, b.constant(0, result.type.element)) for result in op.results]
     count = math.prod(batch)
 
