@@ -27,13 +27,14 @@ _log = logging.getLogger("stepwell")
 def load(artifact: abi.Artifact, threads: int, shared: Shared | None, recipe: Recipe | None) -> Program:
     """An artifact does not know where its custom calls were made, but its source does."""
     try:
-        return Program(artifact, threads, shared)
+        return Program(artifact, threads, shared, recipe.source.callbacks if recipe else None)
     except UnboundCallError as error:
         if recipe is not None:
             from stepwell.api.prepare import parse
+            from stepwell.dialects.stablehlo.control import extern_symbol
 
             calls = parse(recipe.source).walk("stablehlo.custom_call")
-            error.location = next((op.location for op in calls if op["call_target_name"] == error.symbol), None)
+            error.location = next((op.location for op in calls if extern_symbol(op) == error.symbol), None)
         raise
 
 

@@ -156,7 +156,7 @@ class Module:
         """Write a .swm file. It takes every size, unless a function is one that is compiled for each shape."""
         if str(path).endswith((".o", ".so")):
             raise ArgumentError(f"`save` writes a .swm file: make a C library with `stepwell compile FILE -o {path}`")
-        swm.write(self._whole(), path)
+        swm.save(self._whole(), path)
 
     def _whole(self) -> abi.Artifact:
         """All the functions, for all the shapes that they have code for, with one copy of each weight."""
