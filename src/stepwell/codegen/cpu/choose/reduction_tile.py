@@ -60,6 +60,10 @@ class _LaneChoice:
     """What each input that changes during the reduction costs to load."""
     repack: dict[Value, float]
     """The inputs that are worth storing in panels, and the cycles that each takes."""
+    shares: dict[Value, float]
+    """In what part of the reduction's steps each value is computed anew."""
+    distant: set[Value]
+    """The inputs that each step takes to a distant cache line."""
 
 
 class _Reduction:
@@ -76,9 +80,8 @@ class _Reduction:
         self.combiners = [combiner(nest, output) for output in nest.outputs]
         self.depends = loop_dependences(nest)
 
-    def _repacking(self, loop: int) -> dict[Value, float]:
+    def _repacking(self, loop: int, innermost: int) -> dict[Value, float]:
         nest, found = self.nest, {}
-        innermost = reduction_order(nest, loop)[-1]
         for value, access in nest.inputs.items():
             source, stride = access.source, access.strides[loop]
             if source is None or source not in self.packable or not stride or access.jumps or value.type.is_complex:
@@ -106,14 +109,17 @@ class _Reduction:
         """The best tile for each likely pair of unrolled loops, with this loop along the lanes."""
         nest, sizes = self.nest, self.nest.sizes
         width = vector_width(self.accesses, loop, sizes[loop], self.lanes)
-        repack = self._repacking(loop) if self.packable else {}
+        innermost = reduction_order(nest, loop)[-1]
+        repack = self._repacking(loop, innermost) if self.packable else {}
         loads = {
             value: 1 if value in repack else load_cost(access, loop, width)
             for value, access in nest.inputs.items()
             if self.depends[value] & self.reductions and access.source is not None
         }
         counts = [ceil_div(size, width) if each == loop else size for each, size in enumerate(sizes)]
-        lanes = _LaneChoice(loop, width, counts, loads, repack)
+        shares = {x: 1 / math.prod(map(counts.__getitem__, self.reductions - on)) for x, on in self.depends.items()}
+        distant = {x for x in loads if x not in repack and is_scattered(nest, nest.inputs[x], innermost, self.target)}
+        lanes = _LaneChoice(loop, width, counts, loads, repack, shares, distant)
 
         def shared_loads(other: int) -> int:
             return sum(other not in self.depends[value] for value in loads)
@@ -129,17 +135,11 @@ class _Reduction:
             pairs.append((others[0], others[1]))
         return [self._tile(lanes, a, b) for a, b in pairs]
 
-    def _share(self, lanes: _LaneChoice, value: Value) -> float:
-        """In what part of the reduction's steps a value is computed anew."""
-        return 1 / math.prod(lanes.counts[each] for each in self.reductions if each not in self.depends[value])
-
     def _stall(self, lanes: _LaneChoice, value: Value, row: int | None) -> float:
-        nest, access = self.nest, self.nest.inputs[value]
-        is_row_packed = (
-            access.source in self.packable and row is not None and is_transposed_row(nest, access, lanes.loop, row)
-        )
-        innermost = reduction_order(nest, lanes.loop)[-1]
-        if value in lanes.repack or is_row_packed or not is_scattered(nest, access, innermost, self.target):
+        if value not in lanes.distant:
+            return 0
+        access = self.nest.inputs[value]
+        if access.source in self.packable and row is not None and is_transposed_row(self.nest, access, lanes.loop, row):
             return 0
         return _FAR_VECTOR_CYCLES if lanes.loop in self.depends[value] else _FAR_SCALAR_CYCLES
 
@@ -147,7 +147,7 @@ class _Reduction:
         is_sum = op in self.combiners and op.name == "arith.addf"
         if is_sum and self.target.has_fma and any(x.made_by("arith.mulf") for x in op.operands):
             return 0
-        return op_cost(op) * self._share(lanes, op.result) * (1 if "mul" in op.name else _LIGHT_OP_SHARE)
+        return op_cost(op) * lanes.shares[op.result] * (1 if "mul" in op.name else _LIGHT_OP_SHARE)
 
     def _finish(self, lanes: _LaneChoice) -> float:
         if lanes.loop in self.reductions:
@@ -163,8 +163,8 @@ class _Reduction:
         target, innermost = self.target, ON_A if b is None else ON_BOTH
         arithmetic, loads, stalls, live = [0.0] * 4, [0.0] * 4, [0.0] * 4, [set[Value]() for _ in range(4)]
         for value, cost in lanes.loads.items():
-            loads[kind(value)] += cost * self._share(lanes, value)
-            stalls[kind(value)] += self._share(lanes, value) * self._stall(lanes, value, b)
+            loads[kind(value)] += cost * lanes.shares[value]
+            stalls[kind(value)] += lanes.shares[value] * self._stall(lanes, value, b)
         for op in self.nest.ops:
             if op.results and self.depends[op.result] & self.reductions:
                 arithmetic[kind(op.result)] += self._arithmetic(lanes, op)
@@ -181,7 +181,7 @@ class _Reduction:
             loads=tuple(loads),
             stalls=tuple(stalls),
             live=tuple(map(len, live)),
-            held=sum(kind(x) == ON_A and self._share(lanes, x) < 1 for x in lanes.loads) if b is None else 0,
+            held=sum(kind(x) == ON_A and lanes.shares[x] < 1 for x in lanes.loads) if b is None else 0,
             accumulators=len(self.nest.outputs),
             # More registers come with more pipes to fill.
             latency=max(map(_latency, self.combiners)) * (1 if b is None else target.registers // 16),

@@ -137,7 +137,7 @@ class SweepEmitter:
         return tuple(offsets)
 
     def _lanes(self, point: Point) -> int:
-        return math.prod(point[loop].extent for loop in self.schedule.lanes if loop in point)
+        return math.prod([point[loop].extent for loop in self.schedule.lanes if loop in point])
 
     def _address(self, access: Access, point: Point) -> Address:
         assert access.source is not None
@@ -292,13 +292,23 @@ class SweepEmitter:
         reordered = all(self.combiners)
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
-        self._prefetch(self.each_step, points, self._points(spans))
-        for step in self._points(spans):
+        steps, loaded = self._points(spans), dict[Hashable, LaneValues]()
+
+        def load(access: Access, point: Point) -> LaneValues:
+            """Most points of a tile share each load with others, and its address is worked out once."""
+            key = access, self._lanes(point), *[span for loop, span in point.items() if access.depends_on(loop)]
+            if key not in loaded:
+                loaded[key] = self._input(memory, access, point, {})
+            return loaded[key]
+
+        self._prefetch(self.each_step, points, steps)
+        for step in steps:
             copy = 0
             if self.reduces_lanes:
                 copy = (step[self.schedule.lanes[0]].start - spans[self.schedule.lanes[0]].start) // width
             for number, point in enumerate(points):
-                body = self._body(memory, main, {**point, **step}, {}, {})
+                point = point | step
+                body = Body(memory, self._lanes(point), {x: load(access, point) for x, access in main.inputs.items()})
                 for position, output in enumerate(main.outputs):
                     assert output.accumulator is not None
                     body.values[output.accumulator] = accumulators[number, copy, position]
