@@ -2,4 +2,29 @@
 
 from importlib.util import find_spec
 
+import pytest
+
+from stepwell.api import entry
+
 collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    import torch
+
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """For each module that the back end has compiled, its text and how many weights were bound."""
+    found, compile_ = [], entry.compile
+
+    def recording(source, **options):
+        found.append((source.text, len(options.get("bind", ()))))
+        return compile_(source, **options)
+
+    monkeypatch.setattr(entry, "compile", recording)
+    return found

@@ -2,15 +2,17 @@
 
 import torch
 
+STRICT = {"strict": True}
+
 
 def compare(function, *inputs, **tolerances):
-    found = torch.compile(function, backend="stepwell")(*inputs)
+    found = torch.compile(function, backend="stepwell", options=STRICT)(*inputs)
     torch.testing.assert_close(found, function(*inputs), equal_nan=True, **tolerances)
 
 
 def compare_gradients(function, *inputs):
     inputs = [x.requires_grad_() for x in inputs]
-    found, expected = torch.compile(function, backend="stepwell")(*inputs), function(*inputs)
+    found, expected = torch.compile(function, backend="stepwell", options=STRICT)(*inputs), function(*inputs)
     weights = torch.randn_like(expected)
     torch.testing.assert_close(*([y, *torch.autograd.grad(y, inputs, weights)] for y in (found, expected)))
 

@@ -5,15 +5,10 @@ import copy
 import numpy as np
 import pytest
 import torch
+from pytorch.support import STRICT
 from torch import nn
 
 import stepwell
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
 
 
 def assert_close(found, expected):
@@ -34,7 +29,7 @@ class Small(nn.Module):
 @torch.no_grad()
 def test_each_shape_is_compiled_when_it_comes():
     model = Small().eval()
-    compiled = torch.compile(model, backend="stepwell")
+    compiled = torch.compile(model, backend="stepwell", options=STRICT)
     for rows in (3, 8, 13, 8):
         x = torch.randn(16, rows).T
         assert_close(compiled(x), model(x))
@@ -56,7 +51,7 @@ def test_each_shape_is_compiled_when_it_comes():
 @torch.no_grad()
 def test_a_changed_parameter_is_noticed(change):
     model, x = Small().eval(), torch.randn(4, 16)
-    compiled = torch.compile(model, backend="stepwell")
+    compiled = torch.compile(model, backend="stepwell", options=STRICT)
     before = compiled(x)
     for _ in range(2):
         change(model)
@@ -68,7 +63,7 @@ def test_a_changed_parameter_is_noticed(change):
 def test_training_follows_eager():
     eager = nn.Sequential(nn.Linear(16, 12), nn.BatchNorm1d(12), nn.Tanh(), nn.Linear(12, 3))
     twin, x = copy.deepcopy(eager), torch.randn(9, 16)
-    for model, forward in ((eager, eager), (twin, torch.compile(twin, backend="stepwell"))):
+    for model, forward in ((eager, eager), (twin, torch.compile(twin, backend="stepwell", options=STRICT))):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         for _ in range(3):
             optimizer.zero_grad()
@@ -83,7 +78,7 @@ def test_mutation_aliases_and_other_types():
         return (x * scale).T, x[1:], x.to(torch.bfloat16), x > 0, counts.sum()
 
     x, ours, theirs = torch.randn(3, 4), torch.arange(3), torch.arange(3)
-    compiled = torch.compile(function, backend="stepwell")
+    compiled = torch.compile(function, backend="stepwell", options=STRICT)
     for scale in (2.0, 0.5, 3):
         torch.testing.assert_close(compiled(x, ours, scale), function(x, theirs, scale), check_stride=True)
     assert ours.tolist() == theirs.tolist()
@@ -103,23 +98,18 @@ def test_mutation_aliases_and_other_types():
 )
 def test_ops_that_torch_mlir_needs_help_with(function):
     x, i = torch.randn(4, 11), torch.tensor([-1, 1])
-    torch.testing.assert_close(torch.compile(function, backend="stepwell")(x, i), function(x, i), equal_nan=True)
+    torch.testing.assert_close(
+        torch.compile(function, backend="stepwell", options=STRICT)(x, i), function(x, i), equal_nan=True
+    )
 
 
 def test_an_index_outside_an_embedding_is_an_error():
     table = nn.Embedding(10, 4)
-    compiled = torch.compile(table, backend="stepwell")
+    compiled = torch.compile(table, backend="stepwell", options=STRICT)
     with torch.inference_mode():
         assert_close(compiled(torch.tensor([9, 0])), table.weight[[9, 0]])
         with pytest.raises(stepwell.StepwellError, match="index"):
             compiled(torch.tensor([10, 0]))
-
-
-def test_what_cannot_be_compiled_says_why():
-    with pytest.raises(stepwell.StepwellError, match="random numbers"):
-        torch.compile(nn.Dropout(0.5), backend="stepwell")(torch.ones(4))
-    with pytest.raises(stepwell.StepwellError, match="torch-mlir cannot convert"):
-        torch.compile(lambda x: torch.linalg.eigvalsh(x), backend="stepwell")(torch.eye(3))
 
 
 @torch.no_grad()
@@ -147,7 +137,7 @@ def test_hugging_face_bert():
     import transformers
 
     model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
-    compiled = torch.compile(model, backend="stepwell")
+    compiled = torch.compile(model, backend="stepwell", options=STRICT)
     for batch, length in ((1, 128), (3, 17)):
         tokens, mask = torch.randint(30000, (batch, length)), torch.ones(batch, length, dtype=torch.long)
         mask[0, -5:] = 0
@@ -162,4 +152,4 @@ def test_hugging_face_resnet():
 
     model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
     image = torch.randn(1, 3, 224, 224)
-    assert_close(torch.compile(model, backend="stepwell")(image).logits, model(image).logits)
+    assert_close(torch.compile(model, backend="stepwell", options=STRICT)(image).logits, model(image).logits)

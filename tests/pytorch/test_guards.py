@@ -7,12 +7,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from pytorch.support import export
+from pytorch.support import STRICT, export
 from torch.export import Dim
 
 import stepwell
 from stepwell.frontends.sources import Text
-from stepwell.frontends.torch_assertions import with_guards
+from stepwell.frontends.torch.assertions import with_guards
 
 AUTO = {0: Dim.AUTO}
 N = Dim("n", min=3, max=16)
@@ -162,7 +162,11 @@ def asserted_without_words(x):
 )
 def test_an_assertion_on_values_is_kept(function, is_exported, message):
     x = torch.tensor([1, 2])
-    compiled = stepwell.compile(export(function, x)) if is_exported else torch.compile(function, backend="stepwell")
+    compiled = (
+        stepwell.compile(export(function, x))
+        if is_exported
+        else torch.compile(function, backend="stepwell", options=STRICT)
+    )
     assert compiled(x).tolist() == [2, 4]
     with pytest.raises(stepwell.StepwellError, match=message):
         compiled(-x)

@@ -4,16 +4,10 @@ import math
 
 import pytest
 import torch
-from pytorch.support import compare, compare_gradients
+from pytorch.support import STRICT, compare, compare_gradients
 from torch.nn import functional
 
 import stepwell
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64])
@@ -192,4 +186,4 @@ def test_gradients_of_attention(heads, options):
 
 def test_complex32_is_refused():
     with pytest.raises(stepwell.StepwellError, match="complex32"):
-        torch.compile(lambda x: x.chalf(), backend="stepwell")(torch.ones(2))
+        torch.compile(lambda x: x.chalf(), backend="stepwell", options=STRICT)(torch.ones(2))

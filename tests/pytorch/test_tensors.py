@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from pytorch.support import export
+from pytorch.support import STRICT, export
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor
@@ -95,7 +95,7 @@ def test_a_lazy_weight_of_a_model_keeps_its_values(kind, role):
     x = numbers().to(model.weight.dtype)
     expected = model(x).clone().tolist()
     assert stepwell.compile(torch.export.export(model, (x,)))(x).tolist() == expected
-    assert torch.compile(model, backend="stepwell")(x).tolist() == expected
+    assert torch.compile(model, backend="stepwell", options=STRICT)(x).tolist() == expected
 
 
 @pytest.mark.parametrize("kind", LAZY)
@@ -106,14 +106,17 @@ def test_lazy_and_plain_arguments_take_turns(kind):
     lazy = LAZY[kind]()
     plain = numbers().to(lazy.dtype)
     other = plain + 1
-    for compiled in (torch.compile(function, backend="stepwell"), stepwell.compile(export(function, plain, other))):
+    for compiled in (
+        torch.compile(function, backend="stepwell", options=STRICT),
+        stepwell.compile(export(function, plain, other)),
+    ):
         for x in (plain, lazy, plain):
             assert compiled(x, other).tolist() == function(x, other).clone().tolist()
 
 
 def test_a_lazy_tensor_is_changed_in_place_or_refused():
     tensor = torch._neg_view(numbers())
-    torch.compile(lambda x: x.add_(1), backend="stepwell")(tensor)
+    torch.compile(lambda x: x.add_(1), backend="stepwell", options=STRICT)(tensor)
     assert tensor.tolist() == [0, 3, -2]
     fill = stepwell.compile("""
         func.func @main(%x: memref<3xf32>, %value: f32) {
@@ -152,8 +155,8 @@ def test_an_exported_weight_without_plain_memory_is_refused(kind):
 
 
 def test_torch_compile_unwraps_a_subclass_and_refuses_another_device():
-    compiled = torch.compile(lambda x: x * 2, backend="stepwell")
+    compiled = torch.compile(lambda x: x * 2, backend="stepwell", options=STRICT)
     doubled = compiled(TwoTensor(numbers(), numbers() + 1))
     np.testing.assert_array_equal([doubled.a, doubled.b], [[2, -4, 6], [4, -2, 8]])
-    with pytest.raises(stepwell.StepwellError, match="Meta"):
+    with pytest.raises(stepwell.StepwellError, match="device 'meta'"):
         compiled(numbers().to("meta"))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from pytorch.support import STRICT
 from torch import nn
 
 from stepwell.api import entry
@@ -12,8 +13,6 @@ ROWS, COLUMNS = 130, 70
 
 @pytest.fixture(autouse=True)
 def _inference():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
     with torch.no_grad():
         yield
 
@@ -32,7 +31,7 @@ def bound(monkeypatch):
 
 
 def follows(layer, change, **options):
-    compiled, x = torch.compile(layer, backend="stepwell", options=options), torch.ones(1, COLUMNS)
+    compiled, x = torch.compile(layer, backend="stepwell", options=STRICT | options), torch.ones(1, COLUMNS)
     before = compiled(x)
     torch.testing.assert_close(compiled(x), layer(x))
     change()
@@ -104,7 +103,8 @@ def test_without_bind_nothing_is_bound(bound):
 def test_freezing_notices_only_what_pytorch_counts(asked_by, bound):
     layer, x = nn.Linear(COLUMNS, ROWS), torch.ones(1, COLUMNS)
     with torch._inductor.config.patch(freezing=asked_by == "inductor"):
-        compiled = torch.compile(layer, backend="stepwell", options={"freezing": True} if asked_by == "option" else {})
+        options = STRICT | ({"freezing": True} if asked_by == "option" else {})
+        compiled = torch.compile(layer, backend="stepwell", options=options)
         before = compiled(x)
         UNCOUNTED["data"](layer.weight)
         assert torch.equal(compiled(x), before)

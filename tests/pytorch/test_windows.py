@@ -4,16 +4,10 @@ import math
 
 import pytest
 import torch
-from pytorch.support import compare, compare_gradients
+from pytorch.support import STRICT, compare, compare_gradients
 from torch.nn import functional
 
 import stepwell
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
 
 
 def unusual(*shape):
@@ -93,7 +87,9 @@ def test_bytes_are_resized_exactly(aligns):
 
 def test_grid_sample_of_bf16_computes_in_f32():
     x, grid = torch.randn(1, 2, 5, 20).bfloat16(), (torch.rand(1, 6, 6, 2) * 2 - 1).bfloat16()
-    found = torch.compile(lambda x, grid: functional.grid_sample(x, grid, align_corners=False), backend="stepwell")
+    found = torch.compile(
+        lambda x, grid: functional.grid_sample(x, grid, align_corners=False), backend="stepwell", options=STRICT
+    )
     expected = functional.grid_sample(x.float(), grid.float(), align_corners=False).bfloat16()
     torch.testing.assert_close(found(x, grid), expected)
 

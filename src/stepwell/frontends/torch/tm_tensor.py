@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from stepwell.dialects import scf, tensor
 from stepwell.dialects.arith import as_value, convert
 from stepwell.errors import CompileError
-from stepwell.ir import Builder, Operation, TensorType, Value, parse, to_text
+from stepwell.ir import Builder, Operation, TensorType, Value
 from stepwell.ir.types import IntegerType, index
 
 
@@ -71,9 +71,6 @@ def _sort(op: Operation, b: Builder) -> Sequence[Value]:
 _REPLACEMENTS = {"tm_tensor.scatter": _scatter, "tm_tensor.scan": _scan, "tm_tensor.sort": _sort}
 
 
-def standard_text(generic: str, name: str) -> str:
-    """The text of a module that was printed in the generic form, without its `tm_tensor` ops."""
-    module = parse(generic, name)
+def replace_ops(module: Operation) -> None:
     for op in module.walk(*_REPLACEMENTS):
         op.replace(_REPLACEMENTS[op.name](op, Builder.before(op)))
-    return to_text(module)

@@ -65,6 +65,20 @@ def take_guards(original: ExportedProgram, decomposed: ExportedProgram, graph: G
     return list(dict.fromkeys(ast.unparse(ast.parse(guard)) for guard in guards))
 
 
+def size_guards(inputs: Sequence[Node]) -> list[str]:
+    """What a graph of `torch.compile` assumes of its inputs' sizes: how they are related, and their ranges."""
+    sizes = {source: size for source, size in _symbolic_sizes(inputs) if size.node.expr.is_polynomial()}
+    printer = _Printer()
+    expressions = {source: size.node.expr for source, size in sizes.items()}
+    printer.sources.update({size: source for source, size in reversed(expressions.items()) if size.is_Symbol})
+    guards = _relations({source: size for source, size in expressions.items() if printer.knows(size)}, printer)
+    for symbol, source in printer.sources.items():
+        bounds = sizes[source].node.shape_env.var_to_range[symbol]
+        guards += [f"{source} >= {bounds.lower}"] if bounds.lower.is_Integer else []
+        guards += [f"{source} <= {bounds.upper}"] if bounds.upper.is_Integer else []
+    return guards
+
+
 def _symbolic_sizes(inputs: Sequence[Node]) -> Iterator[tuple[str, torch.SymInt]]:
     for node in inputs:
         value = node.meta.get("val")

@@ -21,6 +21,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from stepwell.errors import CompileError
+from stepwell.frontends.torch.nodes import infer, insert, is_tensor, value
 
 aten = torch.ops.aten
 
@@ -39,38 +40,18 @@ _CONDITIONS = {aten.where: 0, aten.masked_fill: 1}
 _CONVERT = torch.ops.prims.convert_element_type.default
 
 
-def _value(item: Any) -> Any:
-    return map_arg(item, lambda node: node.meta.get("val"))
-
-
-def _is_tensor(item: Any) -> bool:
-    return isinstance(item, Node) and isinstance(_value(item), torch.Tensor)
-
-
-def _infer(node: Node) -> None:
-    node.meta.pop("tensor_meta", None)
-    node.meta["val"] = node.target(*_value(node.args), **_value(node.kwargs))
-
-
-def _insert(before: Node, target: Any, *args: Any) -> Node:
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, args)
-    _infer(node)
-    return node
-
-
 def _converted(item: Any, dtype: torch.dtype, before: Node) -> Any:
-    if not _is_tensor(item) or _value(item).dtype == dtype:
+    if not is_tensor(item) or value(item).dtype == dtype:
         return item
-    node = _insert(before, _CONVERT, item, dtype)
+    node = insert(before, _CONVERT, item, dtype)
     _convert_through_integer(node)
     return node
 
 
 def _unfoldable(item: Node, before: Node) -> Node:
     """The same integers, plus a zero that torch-mlir does not take for a constant."""
-    zero = _insert(before, aten.view.default, _insert(before, aten.arange.start_step, 0, 1), [])
-    return _insert(before, aten.add.Tensor, item, _converted(zero, _value(item).dtype, before))
+    zero = insert(before, aten.view.default, insert(before, aten.arange.start_step, 0, 1), [])
+    return insert(before, aten.add.Tensor, item, _converted(zero, value(item).dtype, before))
 
 
 def _convert_through_integer(node: Node) -> None:
@@ -78,8 +59,8 @@ def _convert_through_integer(node: Node) -> None:
 
     It also folds a constant of unsigned bytes into one of the wrong type.
     """
-    source, dtype = node.args[0], _value(node).dtype
-    old = _value(source).dtype
+    source, dtype = node.args[0], value(node).dtype
+    old = value(source).dtype
     if dtype == torch.uint8 and isinstance(source, Node) and source.target in _FILLS:
         node.args = _unfoldable(_converted(source, torch.int64, node), node), dtype
     elif (old.is_floating_point and dtype == torch.uint8) or (old in (torch.bool, torch.uint8) and dtype.is_complex):
@@ -90,11 +71,11 @@ def _change_operands(node: Node, args: list[Any], **kwargs: Any) -> None:
     """Its results are converted to the types that they had."""
     if all(map(operator.is_, args, node.args)) and not kwargs:
         return
-    results = [node] if _is_tensor(node) else [user for user in node.users if user.target is operator.getitem]
-    dtypes = [_value(result).dtype for result in results]
+    results = [node] if is_tensor(node) else [user for user in node.users if user.target is operator.getitem]
+    dtypes = [value(result).dtype for result in results]
     node.args, node.kwargs = tuple(args), {**node.kwargs, **kwargs}
     for each in dict.fromkeys((node, *results)):
-        _infer(each)
+        infer(each)
     for result, dtype in zip(results, dtypes, strict=True):
         users, restored = list(result.users), _converted(result, dtype, result.next)
         for user in users if restored is not result else ():
@@ -110,8 +91,8 @@ def _is_short(number: Any) -> bool:
 
 
 def _pointwise(node: Node) -> None:
-    operands = [x for x in _value(node.args) if isinstance(x, torch.Tensor | int | float | complex)]
-    result, args = _value(node).dtype, list(node.args)
+    operands = [x for x in value(node.args) if isinstance(x, torch.Tensor | int | float | complex)]
+    result, args = value(node).dtype, list(node.args)
     condition = _CONDITIONS.get(node.target.overloadpacket)
 
     def convert_all(dtype: torch.dtype) -> list[Any]:
@@ -131,7 +112,7 @@ def _pointwise(node: Node) -> None:
         common = _WIDER.get(common, common)
     args = convert_all(common)
     is_division = node.target.overloadpacket in (aten.div, aten.remainder)
-    if is_division and common in (torch.int16, torch.int32, torch.int64) and _is_tensor(args[0]):
+    if is_division and common in (torch.int16, torch.int32, torch.int64) and is_tensor(args[0]):
         args[0] = _unfoldable(args[0], node)  # torch-mlir folds a division of negative constants wrongly.
     _change_operands(node, args)
 
@@ -140,26 +121,26 @@ def _widen(node: Node, wider: dict[torch.dtype, torch.dtype]) -> None:
     args, asked = list(node.args), node.kwargs.get("dtype")
     if asked is not None:
         args[0] = _converted(args[0], asked, node)
-    args = [_converted(x, wider.get(_value(x).dtype, _value(x).dtype), node) if _is_tensor(x) else x for x in args]
+    args = [_converted(x, wider.get(value(x).dtype, value(x).dtype), node) if is_tensor(x) else x for x in args]
     _change_operands(node, args, **({"dtype": wider[asked]} if asked in wider else {}))
 
 
 def _join(node: Node) -> None:
     """The sources of a concatenation or a copy take the type of its result."""
-    dtype = _value(node).dtype
+    dtype = value(node).dtype
     node.args = map_arg(node.args, lambda item: _converted(item, dtype, node))
 
 
 def _make_afresh(node: Node) -> None:
     """torch-mlir divides by zero when it reshapes a tensor without elements."""
-    value = _value(node)
-    node.target, node.args, node.kwargs = aten.empty.memory_format, (list(value.shape),), {"dtype": value.dtype}
+    empty = value(node)
+    node.target, node.args, node.kwargs = aten.empty.memory_format, (list(empty.shape),), {"dtype": empty.dtype}
 
 
 def _assert_on_number(node: Node) -> None:
     """torch-mlir drops an assertion on a tensor, but keeps one on a number."""
     condition, message = node.args
-    scalar = _insert(node, aten.view.default, _converted(condition, torch.bool, node), [])
+    scalar = insert(node, aten.view.default, _converted(condition, torch.bool, node), [])
     with node.graph.inserting_before(node):
         number = node.graph.call_function(aten.Int.Tensor, (_converted(scalar, torch.int64, node),))
         holds = node.graph.call_function(aten.Bool.int, (number,))
@@ -168,23 +149,23 @@ def _assert_on_number(node: Node) -> None:
 
 
 def make_explicit(graph: Graph) -> None:
-    values = tree_leaves([_value(node) for node in graph.nodes])
-    if any(torch.is_tensor(value) and value.dtype == torch.complex32 for value in values):
+    values = tree_leaves([value(node) for node in graph.nodes])
+    if any(torch.is_tensor(each) and each.dtype == torch.complex32 for each in values):
         raise CompileError("torch-mlir cannot convert torch.complex32: use torch.complex64")
     with detect_fake_mode(values) or torch.no_grad():
         for node in [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]:
             tags, packet = node.target.tags, node.target.overloadpacket
-            if _is_tensor(node) and all(type(size) is int for size in _value(node).shape) and not _value(node).numel():
+            if is_tensor(node) and all(type(size) is int for size in value(node).shape) and not value(node).numel():
                 _make_afresh(node)
             elif node.target is aten._assert_async.msg:
                 _assert_on_number(node)
             elif node.target is _CONVERT:
                 _convert_through_integer(node)
-            elif node.target in _FILLS and _value(node).dtype == torch.uint8:
+            elif node.target in _FILLS and value(node).dtype == torch.uint8:
                 _change_operands(node, list(node.args), dtype=torch.int64)
             elif packet in (aten.cat, aten.copy):
                 _join(node)
-            elif torch.Tag.pointwise in tags and _is_tensor(node) and packet is not aten.clone:
+            elif torch.Tag.pointwise in tags and is_tensor(node) and packet is not aten.clone:
                 _pointwise(node)
             elif torch.Tag.reduction in tags or packet in _ACCUMULATING:
                 _widen(node, _WIDER)
