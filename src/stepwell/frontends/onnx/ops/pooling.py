@@ -1,0 +1,169 @@
+"""Pooling, and its inverse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from stepwell.builders.arrays import (
+    Array,
+    Operand,
+    apply,
+    iota,
+    where,
+    zeros,
+)
+from stepwell.dialects.stablehlo import applying
+from stepwell.frontends.onnx import shapes
+from stepwell.frontends.onnx.arrays import (
+    binary,
+    differs,
+    extremes,
+    greatest,
+    mean,
+    total,
+    widened,
+)
+from stepwell.frontends.onnx.ops import windows
+from stepwell.frontends.onnx.ops.indexing import scatter
+from stepwell.frontends.onnx.ops.windows import Window
+from stepwell.frontends.onnx.rules import Node, Numbers, op
+from stepwell.ir.types import i64
+
+
+def _reduce_windows(x: Array, name: str, start: Operand, window: Window) -> Array:
+    ones = (1,) * (x.rank - len(window.sizes))
+    return apply(
+        "reduce_window",
+        x,
+        x.like(start),
+        regions=[applying(x.b, f"stablehlo.{name}", x.element)],
+        window_dimensions=(*ones, *window.sizes),
+        window_strides=(*ones, *window.strides),
+        window_dilations=(*ones, *window.dilations),
+        padding=(*[(0, 0)] * len(ones), *window.padding),
+    )
+
+
+def sum_windows(x: Array, window: Window) -> Array:
+    return _reduce_windows(x, "add", 0, window)
+
+
+def _rounded_up(x: Array, window: Window, ceil_mode: int, auto_pad: str) -> Window:
+    """With `ceil_mode`, a last window may hang over the end, as long as it starts before the end's padding."""
+    if not ceil_mode or auto_pad != "NOTSET":
+        return window
+    padding = []
+    for size, (low, high), extent, stride in zip(
+        x.shape[2:], window.padding, window.extents, window.strides, strict=True
+    ):
+        last = (size + low + high - extent + stride - 1) // stride * stride
+        if last >= size + low:
+            last -= stride
+        padding.append((low, max(high, last + extent - size - low)))
+        if last + stride + extent <= size + low + high:  # The given padding would hold a window that is dropped.
+            padding[-1] = (low, last + extent - size - low)
+    return window.padded(padding)
+
+
+@op("MaxPool")
+def max_pool(
+    x: Array,
+    *,
+    kernel_shape: Numbers,
+    strides: Numbers = (),
+    dilations: Numbers = (),
+    pads: Numbers = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    node: Node,
+) -> list[Array]:
+    window = _rounded_up(x, windows.sliding(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    least = extremes(x.element)[0]
+    y = _reduce_windows(x, "maximum", least, window)
+    if not node.wants(1):
+        return [y]
+    order = [0, 1, *(range(x.rank - 1, 1, -1) if storage_order else range(2, x.rank))]
+    places = iota(x.b, [x.size], 0, i64).reshape(*(x.shape[axis] for axis in order)).transpose(*order)
+    found = places.like(-1)
+    for value, place in zip(window.taps(x, least), window.taps(places, -1), strict=True):
+        found = where((found < 0) & (value.equals(y) | differs(value, value)), place, found)
+    return [y, found]
+
+
+@op("AveragePool")
+def average_pool(
+    x: Array,
+    *,
+    kernel_shape: Numbers,
+    strides: Numbers = (),
+    dilations: Numbers = (),
+    pads: Numbers = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Array:
+    given = windows.sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window, wide = _rounded_up(x, given, ceil_mode, auto_pad), widened(x)
+    counted = given.padding if count_include_pad else [(0, 0)] * len(kernel_shape)
+    uncounted = [(a - c, b - d) for (a, b), (c, d) in zip(window.padding, counted, strict=True)]
+    counts = wide.like(math.prod(kernel_shape))
+    if any(pair != (0, 0) for pair in uncounted):
+        shape = [size + low + high for size, (low, high) in zip(x.shape[2:], counted, strict=True)]
+        counts = sum_windows(wide.like(1).broadcast(shape), window.padded(uncounted))
+    return (sum_windows(wide, window) / counts).astype(x.element)
+
+
+def _p_norm(x: Array, p: int, add_up: Callable[[Array], Array]) -> Array:
+    powers = binary("power", apply("abs", widened(x)), p)
+    return binary("power", add_up(powers), 1 / p).astype(x.element)
+
+
+@op("LpPool")
+def lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Numbers,
+    strides: Numbers = (),
+    dilations: Numbers = (),
+    pads: Numbers = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: int = 2,
+) -> Array:
+    window = _rounded_up(x, windows.sliding(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    return _p_norm(x, p, lambda powers: sum_windows(powers, window))
+
+
+@op("GlobalAveragePool")
+def global_average_pool(x: Array) -> Array:
+    return mean(x, range(2, x.rank))
+
+
+@op("GlobalMaxPool")
+def global_max_pool(x: Array) -> Array:
+    return greatest(x, range(2, x.rank))
+
+
+@op("GlobalLpPool")
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return _p_norm(x, p, lambda powers: total(powers, range(2, x.rank)))
+
+
+@op("MaxUnpool")
+def max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Numbers | None = None,
+    *,
+    kernel_shape: Numbers,
+    strides: Numbers = (),
+    pads: Numbers = (),
+) -> Array:
+    window = windows.explicit(kernel_shape, strides, (), pads)
+    axes = zip(x.shape[2:], window.strides, window.sizes, window.padding, strict=True)
+    inferred = [*x.shape[:2], *((count - 1) * stride + size - sum(pair) for count, stride, size, pair in axes)]
+    shape = shapes.checked(output_shape or inferred)
+    flat = zeros(x.b, [math.prod(shape)], x.element)
+    return scatter(flat, indices.reshape(x.size, 1), x.reshape(x.size)).reshape(*shape)
