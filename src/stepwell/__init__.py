@@ -30,6 +30,8 @@ if "PMI_RANK" in os.environ:  # Started by mpiexec.
 
 
 def __getattr__(name: str) -> Any:
+    if name == "onnx":
+        return importlib.import_module("stepwell.onnx")
     if name not in _HOMES:
         raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
     globals()[name] = value = getattr(importlib.import_module(f"stepwell.{_HOMES[name]}"), name)

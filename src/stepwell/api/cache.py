@@ -22,6 +22,7 @@ import stepwell
 from stepwell import abi
 from stepwell.api.recipe import Recipe
 from stepwell.errors import ArgumentError, StepwellError
+from stepwell.frontends.sources import Text
 from stepwell.runtime import swm
 
 DEFAULT_BYTES = 4 << 30
@@ -55,10 +56,14 @@ def _compiler() -> bytes:
 def key(recipe: Recipe) -> str:
     source, target = recipe.source, recipe.target
     digest = xxhash.xxh3_128(_compiler())
-    options = dataclasses.replace(source, text="", leading=()), dataclasses.replace(target, features=frozenset())
+    options = source.name, dataclasses.replace(target, features=frozenset())
     _add(digest, options, sorted(target.features), recipe.quantize_activations, recipe.weights_file is None)
-    digest.update(xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
-    for name, value in (*recipe.weights().items(), *((None, array) for array in source.leading)):
+    if isinstance(source, Text):
+        _add(digest, source.unused, xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
+    else:
+        _add(digest, source.digest)
+    leading = source.leading if isinstance(source, Text) else ()
+    for name, value in (*recipe.weights().items(), *((None, array) for array in leading)):
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
             _add(digest, name, value.dtype.name, value.dtype.str, value.shape, order)

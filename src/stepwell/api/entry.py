@@ -11,6 +11,7 @@ from stepwell.api.compiling import compiling
 from stepwell.api.module import Module, choose_function
 from stepwell.api.recipe import Recipe
 from stepwell.errors import ArgumentError
+from stepwell.frontends.sources import Text
 from stepwell.runtime import arrays, externs, swm
 from stepwell.runtime.loader import check_runnable
 from stepwell.runtime.threads import thread_count
@@ -29,9 +30,9 @@ def compile(
     verify: bool = False,
     cache: bool = True,
 ) -> Module:
-    """Compile a StableHLO or Linalg program.
+    """Compile a StableHLO, Linalg or ONNX program.
 
-    source: MLIR text, a Path, StableHLO bytecode, or JAX's Lowered or Exported.
+    source: MLIR text, a Path, StableHLO bytecode, an onnx.ModelProto, or JAX's Lowered or Exported.
     bind: `{position or name: array}`, or the path of a checkpoint, or a list of paths. These leave the signature.
     target, cpu: a triple and a CPU to compile for, instead of this machine.
     threads: how many threads a call may use. By default, one for each CPU that the process may use.
@@ -75,5 +76,8 @@ def interpret(source: Any, *values: Any, function: str | None = None, vscale: in
     held = tuple(recipe.weights().values())  # A torch.export program's own tensors are its last arguments.
     arrays.check_count(name, buffers[: len(buffers) - len(held)], values)
     given = arrays.conform_all(name, buffers, values + held)
+    if not isinstance(recipe.source, Text):
+        with compiling():
+            prepare.define(recipe.source, functions[name], {}, tuple(array.shape for array in given))
     results = reference.run(module, given, name, vscale, externs=lambda symbol: externs.resolve(symbol)[0])
     return results[0] if len(results) == 1 else tuple(results)

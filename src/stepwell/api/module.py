@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -98,13 +99,17 @@ class Module:
     def __reduce__(self) -> NoReturn:
         refuse_pickling()
 
-    def __call__(self, *arrays: Any) -> Any:
-        return self._main(*arrays)
+    if TYPE_CHECKING:
 
-    def _main(self, *arrays: Any) -> Any:
+        def __call__(self, /, *arrays: Any, **named: Any) -> Any: ...
+
+    else:  # A call goes straight to the function, with no Python frame between.
+        __call__ = property(operator.attrgetter("_main"))
+
+    def _main(self, /, *arrays: Any, **named: Any) -> Any:
         """The first call finds the function, which then takes this method's place."""
         self._main = self[choose_function(self._names)].__call__  # type: ignore[method-assign, operator]
-        return self._main(*arrays)
+        return self._main(*arrays, **named)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         name = _public(self._names, name)

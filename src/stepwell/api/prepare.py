@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,12 @@ from stepwell.dialects.stepwell import ENCODING, RESULT
 from stepwell.dtypes import dtype_named
 from stepwell.errors import ArgumentError, CompileError, Location, Origin
 from stepwell.frontends import limits
-from stepwell.frontends.sources import Text
+from stepwell.frontends.sources import Source, Text
 from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, types
 from stepwell.runtime import arrays
+
+if TYPE_CHECKING:
+    from stepwell.frontends.onnx.model import Model
 
 _SSA_NAME = re.compile(r"%(?!(?:arg)?[0-9]+\b)([\w$.\-]+)")
 
@@ -46,8 +49,12 @@ class Prepared:
         return tuple(renamed)
 
 
-def parse(source: Text) -> Operation:
-    """A verified module whose `main` has the arguments that its author wrote."""
+def parse(source: Source) -> Operation:
+    """A verified module whose `main` has the arguments that its author wrote. For ONNX, `define` gives it a body."""
+    if not isinstance(source, Text):
+        from stepwell.frontends.onnx import program
+
+        return program.declare(source)
     module = ir.parse(source.text, source.name)
     limits.check_types(module)
     ir.verify(module)
@@ -101,7 +108,7 @@ def _name(argument: Value) -> str | None:
 
 
 def prepare(
-    source: Text, weights: Mapping[names.Key, Any], weights_file: str | None, variants: Variants, static: bool
+    source: Source, weights: Mapping[names.Key, Any], weights_file: str | None, variants: Variants, static: bool
 ) -> Prepared:
     prepared = Prepared(parse(source), {}, {}, {})
     functions = public_functions(prepared.module)
@@ -128,8 +135,13 @@ def prepare(
         for shapes in wanted:
             variant = function if in_place else _copy(function, taken)
             prepared.names[variant["sym_name"]] = name
-            _specialize(variant, bound, shapes)
-            _bind(variant, bound, constants)
+            if isinstance(source, Text):
+                _specialize(variant, bound, shapes)
+                _bind(variant, bound, constants)
+            else:
+                define(source, variant, bound, shapes)
+        if not wanted and not isinstance(source, Text):
+            define(source, function, bound, None)
         if not in_place and name in called:
             function.attributes["sym_visibility"] = "private"
         elif not in_place:
@@ -138,6 +150,16 @@ def prepare(
         _refuse_state(prepared.module)
         limits.check_types(prepared.module)
     return prepared
+
+
+def define(model: Model, function: Operation, bound: Mapping[int, NDArray[Any]], shapes: Shapes | None) -> None:
+    """Import an ONNX model into its function. Without shapes, only refuse what no shapes could mend."""
+    from stepwell.frontends.onnx import program
+
+    if shapes is None:
+        program.check(model, bound)
+    else:
+        program.define(model, function, bound, shapes)
 
 
 def _match(

@@ -33,7 +33,7 @@ Variants = Mapping[str, Sequence[Shapes]]
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    source: sources.Text
+    source: sources.Source
     bind: Mapping[int | str, Any] | tuple[str, ...]
     """The weights, or the paths of their files, which are mapped only while they are needed."""
     target: Target

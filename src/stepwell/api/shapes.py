@@ -29,7 +29,9 @@ class ByShape:
     def __reduce__(self) -> NoReturn:
         refuse_pickling()
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, /, *values: Any, **named: Any) -> Any:
+        if named:
+            values = arrays.in_order(self.name, self.arguments, values, named)
         try:
             function = self._functions[tuple([value.shape for value in values])]
         except (AttributeError, KeyError, TypeError):

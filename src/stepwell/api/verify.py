@@ -33,7 +33,10 @@ def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callabl
         prepared = recipe.prepare({name: [shapes]}, static=isinstance(function, Function))
         return prepared.module, next(symbol for symbol, known_as in prepared.names.items() if known_as == name)
 
-    def call_and_compare(*values: Any) -> Any:
+    def call_and_compare(*values: Any, **named: Any) -> Any:
+        if named:
+            buffers = function.entry.arguments if isinstance(function, Function) else function.arguments
+            values = arrays.in_order(name, buffers, values, named)
         native = function if isinstance(function, Function) else function.select(values)
         given = arrays.conform_all(name, native.entry.arguments, values)
         globals_ = native.program.state

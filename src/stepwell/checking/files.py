@@ -59,7 +59,7 @@ class Options:
 
 def check_file(file: Path | sources.Text, options: Options) -> Outcome:
     try:
-        source = sources.read(file)
+        source = sources.only_text(sources.read(file))
     except StepwellError as error:
         return Outcome(Status.FAILED, str(error))
     if "RUN-DISABLED(inaccurate)" in source.text:

@@ -15,7 +15,7 @@ import click
 
 from stepwell.cli import options
 from stepwell.errors import ArgumentError, StepwellError, VerifyError, within_resources
-from stepwell.frontends.sources import SEPARATOR, Text, split
+from stepwell.frontends.sources import SEPARATOR, Text, only_text, split
 
 if TYPE_CHECKING:
     from stepwell.ir import Context, Operation, Pass
@@ -150,7 +150,7 @@ def command(
     from stepwell.api import prepare
     from stepwell.target import resolve
 
-    steps, source, chosen = parse_steps(",".join(filter(None, passes))), options.read_source(file), resolve(target, cpu)
+    steps, source, chosen = parse_steps(",".join(filter(None, passes))), only_text(options.read_source(file)), resolve(target, cpu)
 
     def process(part: str) -> str:
         def show(step: Step) -> None:

@@ -14,7 +14,7 @@ from stepwell.errors import ArgumentError
 
 if TYPE_CHECKING:
     from stepwell.api.module import Module
-    from stepwell.frontends.sources import Text
+    from stepwell.frontends.sources import Source
 
 _STDIN = "<stdin>"
 
@@ -58,7 +58,7 @@ def _read_stdin() -> bytes:
     return sys.stdin.buffer.read() if sys.stdin else b""
 
 
-def read_source(path: str) -> Text:
+def read_source(path: str) -> Source:
     """The program in a file, or for `-` on standard input."""
     from stepwell.frontends import sources
 

@@ -1,20 +1,25 @@
-"""Turns each kind of source into MLIR text."""
+"""Turns each kind of source into MLIR text, or into an ONNX model."""
 
 from __future__ import annotations
 
 import codecs
+import importlib.util
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stepwell import files
 from stepwell.errors import ArgumentError, ParseError
 
+if TYPE_CHECKING:
+    from stepwell.frontends.onnx.model import Model
+
+_ONNX = rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
 _BYTECODE = b"ML\xefR"
 _EXPORT = "export the model to StableHLO or Linalg, and give that"
 _STABLEHLO = "give StableHLO, which is what JAX's `lowered.as_text()` returns"
-_FROM_ONNX = "import it to Linalg with torch-mlir, and give that"
 _AS_WEIGHTS = "it holds weights and no program: give the program, and bind the weights to it"
 _MISTAKES = (
     (rb"\x89SWM", "a saved module", "run it, or open it with stepwell.load"),
@@ -25,8 +30,8 @@ _MISTAKES = (
     (rb"GGUF", "a GGUF checkpoint", _EXPORT),
     (rb"\x89HDF", "an HDF5 checkpoint", _EXPORT),
     (rb".{4}TFL3", "a TensorFlow Lite model", _EXPORT),
-    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _FROM_ONNX),
-    (rb"\s*(<\s*)?ir_version:", "an ONNX model as text", _FROM_ONNX),
+    (_ONNX, "an ONNX model", "give it as a Path or as bytes"),
+    (rb"\s*(<\s*)?ir_version:", "an ONNX model as text", "save it as a .onnx file, or give its ModelProto"),
     (rb"\x7fELF", "machine code", "give the MLIR that it was compiled from"),
     (rb"\x1f\x8b", "a gzip file", "unpack it first"),
     (rb"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
@@ -62,10 +67,15 @@ class Text:
     """Arrays for the arguments that JAX put before the user's: the platform's number, or constants."""
 
 
-def read(source: Any) -> Text:
-    """The text of anything that `stepwell.compile` takes."""
+Source: TypeAlias = "Text | Model"
+
+
+def read(source: Any) -> Source:
+    """Anything that `stepwell.compile` takes."""
     if isinstance(source, Text):
         return source
+    if hasattr(source, "opset_import") or hasattr(source, "proto"):
+        return _from_onnx(source, "<onnx>")
     if isinstance(source, str):
         if _FILE_NAME.fullmatch(source) and "//" not in source:
             raise ArgumentError(f"a str is taken as MLIR text: to read a file, give pathlib.Path({source!r})")
@@ -73,6 +83,8 @@ def read(source: Any) -> Text:
     if isinstance(source, os.PathLike):
         with files.reporting("read", source), open(source, "rb") as file:
             start = file.read(256)
+            if re.match(_ONNX, start) or (os.fspath(source).endswith(".onnx") and not identify(start)):
+                return _from_onnx(start + file.read(), os.fspath(source), Path(source))
             _refuse_mistake(start, os.fspath(source))  # Before gigabytes of a checkpoint are read.
             return from_bytes(start + file.read(), os.fspath(source))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -82,8 +94,6 @@ def read(source: Any) -> Text:
 
         return jax.from_exported(source) if hasattr(source, "mlir_module_serialized") else jax.from_lowered(source)
     advice = ": lower it first, with jax.jit(f).lower(*arguments), or use stepwell.jit" if callable(source) else ""
-    if hasattr(source, "opset_import"):
-        advice = f": {_FROM_ONNX}"
     if hasattr(source, "read"):
         advice = ": give its contents, or its Path"
     if hasattr(source, "operation"):
@@ -91,12 +101,30 @@ def read(source: Any) -> Text:
     if hasattr(source, "state_dict"):
         advice = ": export it first, with torch.export.export(model, arguments), or use torch.compile"
     raise ArgumentError(
-        f"expected MLIR text, a Path, bytecode, or JAX's Lowered or Exported, found {type(source).__name__}{advice}"
+        f"expected MLIR text, a Path, bytecode, an ONNX model, or JAX's Lowered or Exported, "
+        f"found {type(source).__name__}{advice}"
     )
 
 
-def from_bytes(data: bytes, name: str) -> Text:
-    """A file's contents: text in UTF-8 or UTF-16, MLIR bytecode, or a serialised `Exported`."""
+def only_text(source: Source) -> Text:
+    """For the commands that work on MLIR itself."""
+    if not isinstance(source, Text):
+        raise ArgumentError(f"{source.name} is an ONNX model: get its MLIR with `stepwell compile --emit stablehlo`")
+    return source
+
+
+def _from_onnx(source: Any, name: str, path: Path | None = None) -> Model:
+    if importlib.util.find_spec("onnx") is None:
+        raise ArgumentError(f"{name} is an ONNX model, which needs the extra of that name: `pip install '.[onnx]'`")
+    from stepwell.frontends.onnx import model
+
+    return model.read(source, name, path)
+
+
+def from_bytes(data: bytes, name: str) -> Source:
+    """A file's contents: text in UTF-8 or UTF-16, MLIR bytecode, a serialised `Exported`, or an ONNX model."""
+    if re.match(_ONNX, data):
+        return _from_onnx(data, name)
     if data.startswith(_BYTECODE):
         from stepwell.frontends import bytecode
 

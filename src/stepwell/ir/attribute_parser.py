@@ -11,6 +11,7 @@ from stepwell.errors import Origin, Source
 from stepwell.ir import affine_parser, literals, types
 from stepwell.ir.affine import AffineMap
 from stepwell.ir.attributes import UNIT, Dense, DenseArray, DialectAttribute, SymbolRef, TypedFloat, TypedInt
+from stepwell.ir.mhlo import modern
 from stepwell.ir.scanner import Scanner
 from stepwell.ir.types import FunctionType, Type
 
@@ -165,7 +166,7 @@ class AttributeParser(Scanner):
         if self.text.startswith("<", start + len(name)):
             return types.OpaqueType(f"{name}<{self.bracketed_text()}>")
         if "." in name:
-            return types.OpaqueType(name)
+            return types.OpaqueType(f"!{modern(name[1:])}")
         if name not in self.aliases:
             raise self.error(f"the type alias {name} is not defined", start)
         alias: Type = self._alias(name, start)
@@ -251,7 +252,9 @@ class AttributeParser(Scanner):
             body = self.bracketed_text().strip()
             if name == "#complex.number" and self.accept(":"):  # Its body gives the type too.
                 self.type()
-            return DialectAttribute(name[1:], body)
+            if name == "#mhlo":  # The oldest put an enumeration's case in quotes.
+                body = body.strip('"')
+            return DialectAttribute(modern(name[1:]), body)
         if name in self.aliases:
             return self._alias(name, start)
         if "." not in name:

@@ -13,6 +13,7 @@ from stepwell.ir.attribute_parser import AttributeParser
 from stepwell.ir.attributes import Dense
 from stepwell.ir.core import Block, Operation, Region, Value
 from stepwell.ir.definition import DEFINITIONS, SEGMENTS, UNREGISTERED, Definition
+from stepwell.ir.mhlo import modern
 from stepwell.ir.types import Type
 
 _VALUE = re.compile(r"(%[\w$.\-]+)(?:#([0-9]{1,9}))?")
@@ -266,7 +267,7 @@ class Parser(AttributeParser):
     def _custom(self) -> tuple[str, ParseState]:
         start = self.position
         name = self.require(literals.BARE_NAME, "an op")[0]
-        definition = DEFINITIONS.get(name) or DEFINITIONS.get(f"{self._default_dialect}.{name}")
+        definition = DEFINITIONS.get(modern(name)) or DEFINITIONS.get(f"{self._default_dialect}.{name}")
         definition = definition or DEFINITIONS.get(f"builtin.{name}")
         if definition is None:
             raise self.error(f"unknown op '{name}'", start)
@@ -279,6 +280,7 @@ class Parser(AttributeParser):
 
     def _generic(self) -> tuple[str, ParseState]:
         name = self.string()
+        name = modern(name) if modern(name) in DEFINITIONS else name
         state = ParseState(DEFINITIONS.get(name, UNREGISTERED))
         state.operands["operands"] = self.list_of(self.operand, "()")
         if self.peek("["):

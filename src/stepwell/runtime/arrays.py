@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,24 @@ def conform(value: Any, buffer: Buffer, position: int) -> NDArray[Any]:
     if fits and array.dtype == f"V{dtype.itemsize}" and dtype.type.__module__ == "ml_dtypes":
         return array.view(dtype)  # A .npy file keeps no more of such a type than its size.
     raise _mismatch(buffer, position, f"{array.dtype.name} of shape {array.shape}")
+
+
+def in_order(
+    function: str, buffers: Sequence[Buffer], values: tuple[Any, ...], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """The arguments that were given by position, and after them those that were given by name."""
+    names = [buffer.name for buffer in buffers]
+    for name in named:
+        if name not in names:
+            raise ArgumentError(f"@{function}{signature_text(buffers)} has no argument called {name!r}")
+        if names.count(name) > 1:
+            raise ArgumentError(f"@{function} has several arguments called {name!r}: give them by position")
+        if names.index(name) < len(values):
+            raise ArgumentError(f"{label(names.index(name), name)} of @{function} is given by position and by name")
+    rest = names[len(values) :]
+    if missing := [label(i, name) for i, name in enumerate(rest, len(values)) if name not in named]:
+        raise ArgumentError(f"@{function} was not given {', '.join(missing)}")
+    return *values, *(named[name] for name in rest if name is not None)
 
 
 def conform_all(function: str, buffers: Sequence[Buffer], values: Sequence[Any]) -> list[NDArray[Any]]:

@@ -121,7 +121,9 @@ class Function:
     def __reduce__(self) -> NoReturn:
         refuse_pickling()
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, /, *values: Any, **named: Any) -> Any:
+        if named:
+            values = arrays.in_order(self.entry.name, self.entry.arguments, values, named)
         outcome = self._first_try(self._signature, values)
         return self._carry_on(outcome, values) if type(outcome) is int else outcome
 

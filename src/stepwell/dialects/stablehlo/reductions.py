@@ -24,6 +24,7 @@ from stepwell.dialects.stablehlo.declare import declare
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import Block, Builder, Operation, Region, TensorType, Type, Value, kinds
 from stepwell.ir.definition import DEFINITIONS
+from stepwell.ir.mhlo import modern
 from stepwell.ir.parser import Argument, Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import i1
@@ -124,7 +125,7 @@ def _parse_reduce(p: Parser, state: ParseState) -> None:
     pairs = p.separated(input_and_init)
     state.operands["operands"] = [value for value, _ in pairs] + [init for _, init in pairs]
     location = p.location()
-    applied = p.word() if p.accept("applies") else None
+    applied = modern(p.word()) if p.accept("applies") else None
     p.expect("across", "dimensions", "=")
     state.attributes["dimensions"] = tuple(p.list_of(p.integer))
     p.attribute_dict(state)

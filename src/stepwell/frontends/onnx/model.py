@@ -14,7 +14,7 @@ import xxhash
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from stepwell.errors import ParseError
+from stepwell.errors import ArgumentError, ParseError
 from stepwell.frontends.onnx import tensors
 
 
@@ -35,16 +35,20 @@ class Model:
         return digest.digest()
 
 
-def from_bytes(data: bytes, name: str, path: Path | None = None) -> Model:
-    """A file's contents. Without its `path`, it cannot have external data."""
+def read(source: bytes | onnx.ModelProto | Model, name: str, path: Path | None = None) -> Model:
+    """A model, or a file's contents. Without the file's `path`, it cannot have external data."""
+    if isinstance(source, Model):
+        return source
+    if not isinstance(source, bytes | onnx.ModelProto):
+        raise ArgumentError(f"expected an onnx.ModelProto, found {type(source).__name__}")
     try:
-        proto = onnx.ModelProto.FromString(data)
+        proto = onnx.ModelProto.FromString(source) if isinstance(source, bytes) else source
     except (DecodeError, UnicodeDecodeError):
         raise ParseError(f"{name} is an ONNX model that is damaged or cut short") from None
-    return from_proto(proto, name, path)
+    return _from_proto(proto, name, path)
 
 
-def from_proto(proto: onnx.ModelProto, name: str = "<onnx>", path: Path | None = None) -> Model:
+def _from_proto(proto: onnx.ModelProto, name: str, path: Path | None) -> Model:
     """The result shares nothing with `proto`, which stays as it is."""
     graph = proto.graph
     if not graph.output or not proto.opset_import:

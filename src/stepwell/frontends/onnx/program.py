@@ -31,6 +31,7 @@ class UnsupportedError(CompileError):
         lines = dict.fromkeys(f"\n  {problem.subject}: {problem.reason}" for problem in problems)
         self.inputs = frozenset(each for problem in problems for each in problem.inputs)
         """The inputs whose values decide sizes."""
+        self.binding_helps = all(problem.inputs for problem in problems)
         advice = "\nAn input that decides a size can be fixed with `bind`." if self.inputs else ""
         super().__init__(f"{name} cannot be compiled:{''.join(lines)}{advice}")
 

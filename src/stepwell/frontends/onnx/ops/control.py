@@ -143,7 +143,6 @@ def scan_along(
     scan_output_directions: Numbers = (),
     node: Node,
 ) -> list[Array]:
-    require(node.version >= 9, "its opset is 8: convert the model to opset 9 or later")
     require(0 < num_scan_inputs <= len(inputs), f"it cannot scan {num_scan_inputs} of {len(inputs)} inputs")
     count = len(inputs) - num_scan_inputs
 
