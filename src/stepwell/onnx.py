@@ -92,7 +92,9 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        options = {name: kwargs[name] for name in kwargs.keys() & {"threads", "cache", "verify", "cpu", "quantize_activations"}}
+        options = {
+            name: kwargs[name] for name in kwargs.keys() & {"threads", "cache", "verify", "cpu", "quantize_activations"}
+        }
         return BackendRep(_read(model, device), options)
 
     @classmethod
@@ -114,7 +116,10 @@ class Backend(base.Backend):
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in arrays.items()],
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                for n, x in arrays.items()
+            ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         version = kwargs.get("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())

@@ -132,9 +132,15 @@ def mean(x: Array, axes: Sequence[int]) -> Array:
 
 
 def softmax(x: Array, axes: Sequence[int]) -> Array:
-    wide = widened(x)
-    weights = exp(wide - greatest(wide, axes))
-    return (weights / total(weights, axes)).astype(x.element)
+    weights = exp(x - greatest(x, axes))
+    return weights / total(weights, axes)
+
+
+def log_of_sum(terms: Array, axes: Sequence[int]) -> Array:
+    """Of terms that are not negative. Those that are exactly 1 are summed apart, or they would absorb tiny ones."""
+    is_one = terms.equals(1)
+    ones, rest = total(is_one.astype(terms.element), axes), total(where(is_one, terms.like(0), terms), axes)
+    return where(ones > 0, apply("log_plus_one", rest + (ones - 1)), apply("log", rest))
 
 
 def from_start(indices: Array, size: int) -> Array:

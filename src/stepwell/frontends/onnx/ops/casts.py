@@ -20,7 +20,7 @@ from stepwell.frontends.onnx.arrays import (
 from stepwell.frontends.onnx.rules import Node, one_of, op, require
 from stepwell.frontends.onnx.values import Tensor
 from stepwell.ir import Type
-from stepwell.ir.types import FLOATS, IntegerType, f64, i1, i32, i64
+from stepwell.ir.types import FLOATS, IntegerType, f64, i1, i64
 
 _EXPONENT_ONLY = FLOATS["f8E8M0FNU"]
 _BYTE = IntegerType(8, "ui")
@@ -35,7 +35,8 @@ def convert(x: Array, element: Type, saturate: int = 1) -> Array:
     if element.is_float and element.width == 8 and saturate:
         x = clip(widened(x) if x.element.is_float else x.astype(f64), *extremes(element))
     if x.element.is_float and element.is_integer and element.width < 8:
-        x = x.astype(i32)  # It wraps, where a direct conversion would saturate.
+        least, most = integer_range(element)  # ONNX leaves the result open beyond these. In ml_dtypes it is 0.
+        x = where((widened(x) > least - 1) & (widened(x) < most + 1), widened(x), 0)
     return x.astype(element)
 
 

@@ -49,7 +49,8 @@ def branch(condition: Tensor, *, then_branch: Graph, else_branch: Graph, node: N
 
     regions = [arm(then_branch), arm(else_branch)]
     first, second = ([x.type for x in region.entry.terminator.operands] for region in regions)
-    require(first == second, f"the sizes of its results depend on values: its branches give {first} and {second}")
+    if first != second:
+        node.numbers(condition, f"condition, which chooses between {first} and {second},")
     chosen = node.b.op("stablehlo.if", [node.array(condition).reshape().value], first, regions=regions)
     return [Array(node.b, result) for result in chosen.results]
 

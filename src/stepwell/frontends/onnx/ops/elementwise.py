@@ -27,7 +27,7 @@ from stepwell.ir.types import f32, f64, i1, i64
 
 _UNARY = {
     "Abs": "abs", "BitwiseNot": "not", "Ceil": "ceil", "Cos": "cosine", "Exp": "exponential",
-    "Expm1": "exponential_minus_one", "Floor": "floor", "Log": "log", "Log1p": "log_plus_one", "Neg": "negate",
+    "Expm1": "exponential_minus_one", "Floor": "floor", "Log1p": "log_plus_one", "Neg": "negate",
     "Not": "not", "Round": "round_nearest_even", "Sign": "sign", "Sin": "sine", "Sqrt": "sqrt", "Tan": "tan",
 }  # fmt: skip
 _CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh")

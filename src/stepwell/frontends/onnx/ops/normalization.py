@@ -15,6 +15,7 @@ from stepwell.frontends.onnx.arrays import (
     binary,
     exp,
     greatest,
+    log_of_sum,
     mean,
     on_axis,
     positions,
@@ -45,7 +46,7 @@ def soft_max(x: Array, *, axis: int | None = None, node: Node) -> Array:
 def log_softmax(x: Array, *, axis: int | None = None, node: Node) -> Array:
     axes, wide = softmax_axes(x, axis, node.version), widened(x)
     shifted = wide - greatest(wide, axes)
-    return (shifted - apply("log", total(exp(shifted), axes))).astype(x.element)
+    return (shifted - log_of_sum(exp(shifted), axes)).astype(x.element)
 
 
 @op("Hardmax")

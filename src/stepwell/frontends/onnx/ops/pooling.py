@@ -108,6 +108,10 @@ def average_pool(
     window, wide = _rounded_up(x, given, ceil_mode, auto_pad), widened(x)
     counted = given.padding if count_include_pad else [(0, 0)] * len(kernel_shape)
     uncounted = [(a - c, b - d) for (a, b), (c, d) in zip(window.padding, counted, strict=True)]
+    # PyTorch and ONNX Runtime do not count what hangs over the padding, and ONNX's reference does. The files that
+    # PyTorch exports settle the matter for plain windows, and nothing does for dilated ones.
+    is_open = count_include_pad and max(window.dilations) > 1 and any(high > 0 for _, high in uncounted)
+    require(not is_open, "ONNX does not say what count_include_pad counts where a dilated window hangs over the end")
     counts = wide.like(math.prod(kernel_shape))
     if any(pair != (0, 0) for pair in uncounted):
         shape = [size + low + high for size, (low, high) in zip(x.shape[2:], counted, strict=True)]

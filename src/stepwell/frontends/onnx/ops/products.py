@@ -98,14 +98,16 @@ def gemm(
     transB: int = 0,
     node: Node,
 ) -> Array:
-    require(x.rank == y.rank == 2, f"expected two matrices, found {x.value.type} and {y.value.type}")
-    left, right = node.dequantized.get(x.value), node.dequantized.get(y.value)
+    require(x.rank >= 1 and y.rank == 2, f"it cannot multiply {x.value.type} by {y.value.type}")
+    left, right = node.dequantized.get(x.value) if x.rank == 2 else None, node.dequantized.get(y.value)
     left = transposed(left) if left and transA else left
     right = transposed(right) if right and transB else right
     if left and right and _stays_in_integers(left, right):
         result = quantized_matmul(left, right)
     else:
-        result = dot(x, y, DotDimensions((), (), (0 if transA else 1,), (1 if transB else 0,)))
+        result = dot(
+            x, y, DotDimensions((), (), (max(x.rank - 2, 0) if transA else x.rank - 1,), (1 if transB else 0,))
+        )
     result = _times(result, alpha)
     return result if c is None or beta == 0 else result + _times(c, beta).broadcast(result.shape)
 

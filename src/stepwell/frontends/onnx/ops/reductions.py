@@ -10,13 +10,14 @@ from stepwell.builders.arrays import (
     apply,
     where,
 )
-from stepwell.dialects.stablehlo import applying
+from stepwell.dialects.stablehlo import applying, single_op
 from stepwell.frontends.onnx.arrays import (
     differs,
     exp,
     extremes,
     greatest,
     kept,
+    log_of_sum,
     mean,
     move_axis,
     pad,
@@ -26,7 +27,8 @@ from stepwell.frontends.onnx.arrays import (
 )
 from stepwell.frontends.onnx.rules import Numbers, op, require
 from stepwell.frontends.onnx.shapes import axes_of, axis_of, replaced
-from stepwell.ir.types import f64, i64, integer_range
+from stepwell.ir import Operation, Type, Value
+from stepwell.ir.types import f32, f64, i64, integer_range
 
 Axes = Sequence[int]
 
@@ -50,7 +52,7 @@ def _magnitude(x: Array) -> Array:
 def _log_sum_exp(x: Array, axes: Axes) -> Array:
     most = greatest(x, axes)
     shift = where(apply("is_finite", most), most, 0)
-    return apply("log", total(exp(x - shift), axes)) + shift
+    return log_of_sum(exp(x - shift), axes) + shift
 
 
 _REDUCTIONS: dict[str, Callable[[Array, Axes], Array]] = {
@@ -77,6 +79,27 @@ def _reduce(
 
 for _name in _REDUCTIONS:
     op(_name)(functools.partial(_reduce, _name))
+
+
+def _maker(value: Value, element: Type) -> Operation | None:
+    """The op that made a value, looking through reshapes and through conversions between `element` and f32."""
+    while value.owner is not None and value.owner.name in ("stablehlo.reshape", "stablehlo.convert"):
+        value = value.owner.operands[0]
+        if value.type.element not in (element, f32) or (value.type.element is f32 and element.width > 32):
+            return None
+    return value.owner
+
+
+@op("Log")
+def log(x: Array) -> Array:
+    """A log-softmax that is written out as Exp, ReduceSum and Log is as precise as the op of that name."""
+    summing = _maker(x.value, x.element)
+    if summing and summing.name == "stablehlo.reduce" and single_op(summing.regions[0]) == "stablehlo.add":
+        terms = summing.operands[0]
+        source = terms.owner.operands[0] if terms.owner and terms.owner.name == "stablehlo.convert" else terms
+        if source.owner and source.owner.name == "stablehlo.exponential":
+            return log_of_sum(Array(x.b, terms), summing["dimensions"]).reshape(*x.shape).astype(x.element)
+    return apply("log", x)
 
 
 def position_of(x: Array, extreme: Array, axis: int, last: int = 0) -> Array:
