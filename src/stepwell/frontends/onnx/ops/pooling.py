@@ -27,7 +27,7 @@ from stepwell.frontends.onnx.arrays import (
 from stepwell.frontends.onnx.ops import windows
 from stepwell.frontends.onnx.ops.indexing import scatter
 from stepwell.frontends.onnx.ops.windows import Window
-from stepwell.frontends.onnx.rules import Node, Numbers, op
+from stepwell.frontends.onnx.rules import Node, Numbers, op, require
 from stepwell.ir.types import i64
 
 
