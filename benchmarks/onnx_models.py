@@ -32,7 +32,7 @@ class Entry:
     length: int = 1
     """The size of every named dimension but the batch."""
     goal: float = 1.0
-    tolerance: float = FLOAT_TOLERANCE
+    is_quantized: bool = False
 
     def path(self) -> Path:
         if self.file.startswith("onnx/"):
@@ -46,20 +46,22 @@ class Entry:
 ENTRIES = {
     "minilm-16": Entry("onnx/model.onnx", 16, 1.15),
     "minilm-128": Entry("onnx/model.onnx", 128, 1.15),
-    "minilm-int8-16": Entry("onnx/model_quantized.onnx", 16, 1.15, QUANTIZED_TOLERANCE),
-    "minilm-int8-128": Entry("onnx/model_quantized.onnx", 128, 1.15, QUANTIZED_TOLERANCE),
+    "minilm-int8-16": Entry("onnx/model_quantized.onnx", 16, 1.15, is_quantized=True),
+    "minilm-int8-128": Entry("onnx/model_quantized.onnx", 128, 1.15, is_quantized=True),
     "resnet": Entry("resnet.onnx"),
     "mobilenet": Entry("mobilenet.onnx"),
     "vit": Entry("vit.onnx"),
     "lstm": Entry("lstm.onnx"),
     "decoder": Entry("decoder.onnx", 127),
-    "resnet-qdq": Entry("resnet-qdq.onnx", tolerance=QUANTIZED_TOLERANCE),
-    "resnet-qlinear": Entry("resnet-qlinear.onnx", tolerance=QUANTIZED_TOLERANCE),
+    "resnet-qdq": Entry("resnet-qdq.onnx", is_quantized=True),
+    "resnet-qlinear": Entry("resnet-qlinear.onnx", is_quantized=True),
 }
 
 
-def session_for(path: Path, threads: int) -> onnxruntime.InferenceSession:
+def session_for(path: Path, threads: int, exact: bool = False) -> onnxruntime.InferenceSession:
+    """By default, on an x86 CPU without VNNI, ONNX Runtime lets its sums of byte products saturate. `exact` stops that."""
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
@@ -94,13 +96,16 @@ def race(name: str, rounds: int, threads: int) -> bool:
     module = stepwell.compile(path, threads=threads, cache=False)
     found = module(**feeds)
     compiling = time.perf_counter() - start
-    distance = error(found, session.run(None, feeds))
-    calls = functools.partial(module, *feeds.values()), functools.partial(session.run, None, feeds)
-    ours, theirs = map(statistics.median, zip(*([turn(call) for call in calls] for _ in range(rounds)), strict=True))
-    agrees = distance <= entry.tolerance
+    sessions = [session, session_for(path, threads, exact=True)] if entry.is_quantized else [session]
+    distance = error(found, sessions[-1].run(None, feeds))
+    calls = [functools.partial(module, *feeds.values()), *(functools.partial(s.run, None, feeds) for s in sessions)]
+    turns = [[turn(call) for call in calls] for _ in range(rounds)]
+    ours, theirs, *exact = map(statistics.median, zip(*turns, strict=True))
+    beside = "".join(f" ({seconds * 1e3:.2f} without saturation)" for seconds in exact)
+    agrees = distance <= (QUANTIZED_TOLERANCE if entry.is_quantized else FLOAT_TOLERANCE)
     verdict = "WRONG VALUES" if not agrees else "met" if theirs / ours >= entry.goal else "missed"
     print(
-        f"| {name} | {compiling:.2f} | {ours * 1e3:.2f} | {theirs * 1e3:.2f} | {theirs / ours:.2f} "
+        f"| {name} | {compiling:.2f} | {ours * 1e3:.2f} | {theirs * 1e3:.2f}{beside} | {theirs / ours:.2f} "
         f"| {entry.goal:g}, {verdict} | {distance:.1e} |",
         flush=True,
     )

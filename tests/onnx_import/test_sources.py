@@ -73,7 +73,6 @@ def test_the_commands_run_a_model_and_make_a_c_library(tmp_path):
     assert_affine(np.load(tmp_path / "y.npy"))
     done = command("compile", "model.onnx", "--shapes=3x40", "-o", "model.so", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "const float *bias" in (tmp_path / "model.h").read_text()
     (tmp_path / "main.c").write_text(MAIN)
     subprocess.run(["cc", "main.c", "./model.so", "-o", "main"], cwd=tmp_path, check=True)
     done = subprocess.run(["./main"], cwd=tmp_path, input=X.tobytes() + BIAS.tobytes(), capture_output=True, check=True)

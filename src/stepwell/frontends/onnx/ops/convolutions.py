@@ -25,7 +25,7 @@ from stepwell.frontends.onnx.ops.indexing import scatter
 from stepwell.frontends.onnx.ops.integers import Quantized
 from stepwell.frontends.onnx.ops.windows import Window
 from stepwell.frontends.onnx.rules import Node, Numbers, one_of, op, require
-from stepwell.ir.types import i32, i64
+from stepwell.ir.types import i8, i32, i64
 
 
 def _convolve(x: Array, w: Array, window: Window, groups: int, spread: Sequence[int] | None = None) -> Array:
@@ -56,14 +56,15 @@ def _biased(y: Array, bias: Array | None) -> Array:
 def _integer_conv(x: Array, x_zero: Array, w: Array, w_zero: Array, window: Window, groups: int) -> Array:
     """The input is padded with its zero point, so that one correction serves all windows."""
     require(x_zero.size == 1, "its input has more than one zero point")
-    w, offset = integers.centred(w, w_zero)
-    x, window = pad(x, window.padding, x_zero), window.padded([(0, 0)] * (x.rank - 2))
+    require(integers.are_bytes(x, w), f"it cannot convolve {x.element} with {w.element}")
+    (x, zero), (w, offset) = integers.signed(x, x_zero.reshape()), integers.centred(w, w_zero)
+    x, window = pad(x, window.padding, 0 if zero is None else zero.astype(i8)), window.padded([(0, 0)] * (x.rank - 2))
     weights = w.astype(i32) if offset is None else w.astype(i32) - offset
     y = _convolve(x.astype(i32), weights, window, groups)
-    if integers.is_zero(x_zero):
+    if zero is None:
         return y
     sums = integers.sum_of(w if offset is None else weights, *range(1, w.rank))
-    return y - on_axis(sums, 1, y.rank) * x_zero.reshape().astype(i32)
+    return y - on_axis(sums, 1, y.rank) * zero
 
 
 def _scale_of_sums(x: Quantized, w: Quantized) -> Array:

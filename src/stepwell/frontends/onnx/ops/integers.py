@@ -33,10 +33,13 @@ class Quantized:
         return all(size == 1 or -1 - i in axes for x in (self.zero, self.scale) for i, size in enumerate(x.shape[::-1]))
 
 
+def are_bytes(*xs: Array) -> bool:
+    return all(x.element in (i8, _BYTE) for x in xs)
+
+
 def can_multiply(x: Quantized, w: Quantized, length: int) -> bool:
     """Whether both are bytes, and a sum of so many of their products fits 32 bits."""
-    are_bytes = all(each.values.element in (i8, _BYTE) for each in (x, w))
-    return are_bytes and isinstance(length, int) and length <= _LONGEST_SUM
+    return are_bytes(x.values, w.values) and isinstance(length, int) and length <= _LONGEST_SUM
 
 
 def zero_point(values: Array, zero: Array | None) -> Array:
@@ -51,8 +54,17 @@ def is_zero(x: Array) -> bool:
     return data is not None and not data.astype(np.float64).any()
 
 
+def signed(x: Array, zero: Array) -> tuple[Array, Array | None]:
+    """Bytes as signed ones, which is what dot-product instructions take, and their zero point in i32 unless it is 0."""
+    if x.element is i8:
+        return x, None if is_zero(zero) else zero.astype(i32)
+    data = constant_data(x)
+    shifted = (x ^ 128).bitcast(i8) if data is None else Known.of((data ^ 128).view(np.int8)).to_array(x.b)
+    return shifted, zero.astype(i32) - 128
+
+
 def centred(w: Array, zero: Array) -> tuple[Array, Array | None]:
-    """Weights as signed bytes, and the zero point that is still to be subtracted from those, in i32."""
+    """As `signed`, but constant weights have their zero point subtracted if they then still fit a byte."""
     weights, points = constant_data(w), constant_data(zero)
     if w.element is i8 and is_zero(zero):
         return w, None
@@ -60,10 +72,7 @@ def centred(w: Array, zero: Array) -> tuple[Array, Array | None]:
         difference = weights.astype(np.int16) - points
         if difference.min() >= -128 and difference.max() <= 127:
             return Known.of(difference.astype(np.int8)).to_array(w.b), None
-    if w.element is i8:
-        return w, zero.astype(i32)
-    signed = (w ^ 128).bitcast(i8) if weights is None else Known.of((weights ^ 128).view(np.int8)).to_array(w.b)
-    return signed, zero.astype(i32) - 128
+    return signed(w, zero)
 
 
 def sum_of(x: Array, *axes: int) -> Array:

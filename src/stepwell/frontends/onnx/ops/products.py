@@ -43,14 +43,16 @@ def matmul(x: Array, y: Array) -> Array:
 
 def integer_matmul(x: Array, x_zero: Array, w: Array, w_zero: Array) -> Array:
     """`(x - x_zero) @ (w - w_zero)`, as a product of bytes and corrections that are sums along rows and columns."""
+    require(integers.are_bytes(x, w), f"it cannot multiply {x.element} by {w.element}")
     if x.rank == 1 or w.rank == 1:
         return matmul(x.astype(i32) - x_zero.astype(i32), w.astype(i32) - w_zero.astype(i32))
-    w, offset = integers.centred(w, w_zero)
-    y, zero = matmul(x.astype(i32), w.astype(i32)), x_zero.astype(i32)
-    if not integers.is_zero(x_zero):
+    (x, zero), (w, offset) = integers.signed(x, x_zero), integers.centred(w, w_zero)
+    y = matmul(x.astype(i32), w.astype(i32))
+    if zero is not None:
         y -= zero * integers.sum_of(w, w.rank - 2)
     if offset is not None:
-        y -= (integers.sum_of(x, x.rank - 1) - zero * size_like(zero, x.shape[-1])) * offset
+        sums = integers.sum_of(x, x.rank - 1)
+        y -= (sums if zero is None else sums - zero * size_like(zero, x.shape[-1])) * offset
     return y
 
 

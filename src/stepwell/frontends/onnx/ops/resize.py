@@ -156,11 +156,10 @@ def resize(
     region = node.numbers(roi, "roi") if crops and roi is not None else ()
     axes = axes_of(range(x.rank) if axes is None else axes, x.rank)
     y = x if mode == "nearest" else widened(x) if x.element.is_float else x.astype(f64)
-    plan = [
-        each
-        for each in _plan(x, axes, region, scales, sizes, keep_aspect_ratio_policy)
-        if each.scale != 1 or each.region != (0, 1)
-    ]
+    plan = _plan(x, axes, region, scales, sizes, keep_aspect_ratio_policy)
+    if not crops and all(each.new == each.old for each in plan):
+        return x
+    plan = [each for each in plan if each.scale != 1 or each.region != (0, 1)]
     for each in plan:
         if each.new == 0 or each.old == 0:
             y = cut(y, each.axis, 0, each.new)
