@@ -1,8 +1,8 @@
-"""Writes the models that `onnx_models.py` races, apart from MiniLM. It needs torch, transformers, onnxscript and onnxruntime.
+"""Writes the models that `onnx_models.py` races, apart from MiniLM.
 
 python benchmarks/onnx_exports.py [NAME...]
 
-The architectures are the published ones, and the weights are random.
+It needs torch, transformers, onnxscript and onnxruntime. The architectures are published ones, with random weights.
 """
 
 import os

@@ -18,6 +18,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 import stepwell
+import stepwell.onnx  # So that the first compile does not pay for importing the onnx package.
 from benchmarks.engines import CACHE, THREADS
 from benchmarks.race import turn
 
@@ -59,7 +60,7 @@ ENTRIES = {
 
 
 def session_for(path: Path, threads: int, exact: bool = False) -> onnxruntime.InferenceSession:
-    """By default, on an x86 CPU without VNNI, ONNX Runtime lets its sums of byte products saturate. `exact` stops that."""
+    """On x86 without VNNI, ONNX Runtime lets its sums of byte products saturate. `exact` stops that."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.intra_op_num_threads, options.log_severity_level = threads, 3

@@ -46,7 +46,8 @@ def test_folded_integers_round_and_wrap_as_at_run_time(op, attribute):
 
 def test_if_chooses_at_run_time_and_reads_the_outer_graph():
     model = parsed("""g (bool c, float[3] x) => (float[3] y) {
-        y = If(c) <then_branch = a () => (float[3] p) { p = Mul(x, w) }, else_branch = b () => (float[3] q) { q = Sub(w, x) }>
+        y = If(c) <then_branch = a () => (float[3] p) { p = Mul(x, w) },
+                   else_branch = b () => (float[3] q) { q = Sub(w, x) }>
     }""", w=normal(3))  # fmt: skip
     module = stepwell.compile(model)
     for flag in (True, False):
@@ -99,7 +100,11 @@ def test_scan_follows_its_axes_and_directions():
     model = parsed("""g (float[2] start, float[2, 5] x, float[5, 2] z) => (float[2] last, float[2, 5] sums) {
         last, sums = Scan(start, x, z) <num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
             scan_output_axes = [1], scan_output_directions = [1],
-            body = b (float[2] s, float[2] u, float[2] v) => (float[2] t, float[2] r) { p = Mul(s, u) t = Add(p, v) r = Neg(t) }>
+            body = b (float[2] s, float[2] u, float[2] v) => (float[2] t, float[2] r) {
+                p = Mul(s, u)
+                t = Add(p, v)
+                r = Neg(t)
+            }>
     }""")  # fmt: skip
     assert_agrees(model, {"start": normal(2), "x": normal(2, 5), "z": normal(5, 2)})
 

@@ -1,4 +1,4 @@
-"""What ONNX's node tests leave out: older versions of ops, and corners of the newer ones. ONNX Runtime is the oracle."""
+"""What ONNX's node tests leave out: older versions of ops, and corners of newer ones. ONNX Runtime is the oracle."""
 
 import numpy as np
 import pytest
@@ -48,27 +48,44 @@ CASES = {
     "resize corners": single(
         "Resize", IMAGE, None, scales(1, 1, 0.6, 1.7), mode="cubic", coordinate_transformation_mode="align_corners"
     ),
-    "grouped conv": single("Conv", IMAGE, normal(6, 2, 2, 3), normal(6), group=2, strides=[2, 1], auto_pad="SAME_LOWER"),
+    "grouped conv": single(
+        "Conv", IMAGE, normal(6, 2, 2, 3), normal(6), group=2, strides=[2, 1], auto_pad="SAME_LOWER"
+    ),
     "grouped transposed conv": single(
         "ConvTranspose", IMAGE, normal(4, 3, 3, 2), group=2, strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 2]
     ),
-    "transposed conv to a shape": single("ConvTranspose", IMAGE, normal(4, 1, 3, 3), strides=[2, 2], output_shape=[14, 10]),
-    "transposed conv 1 to a shape": single(
-        "ConvTranspose", IMAGE, normal(4, 1, 3, 3), opset=9, strides=[2, 2], output_shape=[14, 10], auto_pad="SAME_UPPER"
+    "transposed conv to a shape": single(
+        "ConvTranspose", IMAGE, normal(4, 1, 3, 3), strides=[2, 2], output_shape=[14, 10]
     ),
-    "max pool indices": single("MaxPool", IMAGE, outputs=2, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 1, 0], ceil_mode=1),
+    "transposed conv 1 to a shape": single(
+        "ConvTranspose",
+        IMAGE,
+        normal(4, 1, 3, 3),
+        opset=9,
+        strides=[2, 2],
+        output_shape=[14, 10],
+        auto_pad="SAME_UPPER",
+    ),
+    "max pool indices": single(
+        "MaxPool", IMAGE, outputs=2, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 1, 0], ceil_mode=1
+    ),
     "max pool column indices": single("MaxPool", IMAGE, outputs=2, kernel_shape=[2, 2], storage_order=1),
     "average pool overhangs": single(
-        "AveragePool", IMAGE, opset=19, kernel_shape=[3, 3], strides=[3, 2], pads=[1, 1, 0, 1], ceil_mode=1, count_include_pad=1
+        "AveragePool",
+        IMAGE,
+        opset=19,
+        kernel_shape=[3, 3],
+        strides=[3, 2],
+        pads=[1, 1, 0, 1],
+        ceil_mode=1,
+        count_include_pad=1,
     ),
     "lrn of an odd size": single("LRN", IMAGE, size=3, alpha=0.5),
     "einsum broadcasts": single("Einsum", normal(1, 3, 4), normal(5, 4, 2), normal(2), equation="...ij,...jk,k->i..."),
     "determinant pivots": single("Det", normal(3, 5, 5)),
     "gather counts from the end": single("Gather", X, np.array([[-1, 0], [2, -3]], np.int32), axis=1),
     "integer power": single("Pow", np.array([3, -7, 2]), np.array([30, 3, 0], np.int32)),
-    "lstm with everything": recurrent(
-        "LSTM", 4, 2, [5, 0, 2], 2, [normal(2, 12)], direction="bidirectional", clip=1.5
-    ),
+    "lstm with everything": recurrent("LSTM", 4, 2, [5, 0, 2], 2, [normal(2, 12)], direction="bidirectional", clip=1.5),
     "lstm with coupled gates": recurrent("LSTM", 4, states=2, input_forget=1),
     "gru resets late": recurrent("GRU", 3, 1, [1, 5, 3], direction="reverse", linear_before_reset=1),
     "gru with activations": recurrent(
@@ -76,18 +93,31 @@ CASES = {
     ),
     "rnn both ways": recurrent("RNN", 1, 2, [4, 5, 1], direction="bidirectional", activations=["Relu", "Tanh"]),
     "roi align": single(
-        "RoiAlign", IMAGE, np.array([[-2, 1, 4, 9], [1, 1, 1.2, 3]], np.float32), np.array([1, 0]), output_height=2, sampling_ratio=2
+        "RoiAlign",
+        IMAGE,
+        np.array([[-2, 1, 4, 9], [1, 1, 1.2, 3]], np.float32),
+        np.array([1, 0]),
+        output_height=2,
+        sampling_ratio=2,
     ),
     "integer matmul": single(
         "MatMulInteger", integers(U8, 2, 5, 40), Fixed(integers(U8, 40, 9)), U8(131), Fixed(integers(U8, 9))
     ),
     "integer matmul of arguments": single("MatMulInteger", integers(U8, 5, 33), integers(U8, 33, 9), U8(7), U8(200)),
     "integer conv": single(
-        "ConvInteger", integers(U8, 1, 8, 6, 6), Fixed(integers(U8, 4, 4, 3, 3)), U8(99), Fixed(3, U8), group=2, pads=[1, 0, 2, 1]
+        "ConvInteger",
+        integers(U8, 1, 8, 6, 6),
+        Fixed(integers(U8, 4, 4, 3, 3)),
+        U8(99),
+        Fixed(3, U8),
+        group=2,
+        pads=[1, 0, 2, 1],
     ),
     "dynamic quantization of zeros": single("DynamicQuantizeLinear", np.zeros(4, np.float32), outputs=3),
-    "ties round to even": single("QuantizeLinear", np.arange(-300, 300, dtype=np.float32), Fixed(2, np.float32), Fixed(3, I8)),
-}  # fmt: skip
+    "ties round to even": single(
+        "QuantizeLinear", np.arange(-300, 300, dtype=np.float32), Fixed(2, np.float32), Fixed(3, I8)
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CASES)

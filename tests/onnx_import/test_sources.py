@@ -166,18 +166,25 @@ def test_one_error_lists_all_that_cannot_be_compiled(size):
         (single("Add", normal(2), normal(3))[0], "Add 'y0'"),
         (single("com.microsoft.BiasGelu", X, X, novel=1)[0], "its attribute 'novel' is not supported"),
         (
-            parsed('g (float x) => (y) { y = own.F(x) } <domain: "own", opset_import: ["own": 1]> F (a) => (b) { b = own.F(a) }'),
+            parsed(
+                "g (float x) => (y) { y = own.F(x) }"
+                '<domain: "own", opset_import: ["own": 1]> F (a) => (b) { b = own.F(a) }'
+            ),
             "it calls itself",
         ),
     ],
-)  # fmt: skip
+)
 def test_an_invalid_graph_is_explained(model, message):
     with pytest.raises(StepwellError, match=message):
         stepwell.compile(model)
 
 
 def test_a_damaged_file_gives_our_error_or_still_runs(tmp_path):
-    text = "g (float[1, 1, 4, 4] x) => (z) { c = Conv<pads = [1, 1, 1, 1]>(x, w) y = Reshape(c, s) z = Softmax<axis = 1>(y) }"
+    text = """g (float[1, 1, 4, 4] x) => (z) {
+        c = Conv<pads = [1, 1, 1, 1]>(x, w)
+        y = Reshape(c, s)
+        z = Softmax<axis = 1>(y)
+    }"""
     data = parsed(text, w=normal(1, 1, 2, 2), s=[5, -1]).SerializeToString()
     path, rng, refused = tmp_path / "damaged.onnx", random.Random(0), 0
     for end in (0, 1, 10, len(data) // 2):

@@ -150,7 +150,11 @@ def command(
     from stepwell.api import prepare
     from stepwell.target import resolve
 
-    steps, source, chosen = parse_steps(",".join(filter(None, passes))), only_text(options.read_source(file)), resolve(target, cpu)
+    steps, source, chosen = (
+        parse_steps(",".join(filter(None, passes))),
+        only_text(options.read_source(file)),
+        resolve(target, cpu),
+    )
 
     def process(part: str) -> str:
         def show(step: Step) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import importlib.util
+import mmap
 import os
 import re
 from dataclasses import dataclass
@@ -84,7 +85,10 @@ def read(source: Any) -> Source:
         with files.reporting("read", source), open(source, "rb") as file:
             start = file.read(256)
             if re.match(_ONNX, start) or (os.fspath(source).endswith(".onnx") and not identify(start)):
-                return _from_onnx(start + file.read(), os.fspath(source), Path(source))
+                if not (start and os.path.isfile(source)):
+                    return _from_onnx(start + file.read(), os.fspath(source), Path(source))
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as data:
+                    return _from_onnx(data, os.fspath(source), Path(source))
             _refuse_mistake(start, os.fspath(source))  # Before gigabytes of a checkpoint are read.
             return from_bytes(start + file.read(), os.fspath(source))
     if isinstance(source, bytes | bytearray | memoryview):

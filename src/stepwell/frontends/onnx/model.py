@@ -35,14 +35,14 @@ class Model:
         return digest.digest()
 
 
-def read(source: bytes | onnx.ModelProto | Model, name: str, path: Path | None = None) -> Model:
+def read(source: bytes | memoryview | onnx.ModelProto | Model, name: str, path: Path | None = None) -> Model:
     """A model, or a file's contents. Without the file's `path`, it cannot have external data."""
     if isinstance(source, Model):
         return source
-    if not isinstance(source, bytes | onnx.ModelProto):
+    if not isinstance(source, bytes | memoryview | onnx.ModelProto):
         raise ArgumentError(f"expected an onnx.ModelProto, found {type(source).__name__}")
     try:
-        proto = onnx.ModelProto.FromString(source) if isinstance(source, bytes) else source
+        proto = source if isinstance(source, onnx.ModelProto) else onnx.ModelProto.FromString(source)
     except (DecodeError, UnicodeDecodeError):
         raise ParseError(f"{name} is an ONNX model that is damaged or cut short") from None
     return _from_proto(proto, name, path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -61,8 +62,9 @@ def check(node: onnx.NodeProto, schema: OpSchema) -> None:
         declared = schema.attributes.get(attribute.name)
         if declared is None:
             raise Refused(f"version {schema.since_version} has no attribute {attribute.name!r}")
-        if attribute.type != int(declared.type):
-            raise Refused(f"its attribute {attribute.name!r} must be of the type {declared.type.name}")
+        kind: Any = declared.type
+        if attribute.type != int(kind):
+            raise Refused(f"its attribute {attribute.name!r} must be of the type {kind.name}")
 
 
 def has_body(schema: OpSchema) -> bool:
@@ -81,7 +83,7 @@ def body(schema: OpSchema, node: onnx.NodeProto, opset: int, inputs: Sequence[Te
         )
     else:
         data = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))  # type: ignore[attr-defined]
-    function = onnx.FunctionProto.FromString(data)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
     require(function.node, "ONNX defines no body for it with these inputs and attributes")
     function.attribute_proto.extend(x.default_value for x in schema.attributes.values() if x.default_value.name)
     return function

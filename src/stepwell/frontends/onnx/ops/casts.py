@@ -20,7 +20,7 @@ from stepwell.frontends.onnx.arrays import (
 from stepwell.frontends.onnx.rules import Node, one_of, op, require
 from stepwell.frontends.onnx.values import Tensor
 from stepwell.ir import Type
-from stepwell.ir.types import integer_range, FLOATS, IntegerType, f64, i1, i64
+from stepwell.ir.types import FLOATS, IntegerType, f64, i1, i64, integer_range
 
 _EXPONENT_ONLY = FLOATS["f8E8M0FNU"]
 _BYTE = IntegerType(8, "ui")

@@ -39,6 +39,8 @@ from stepwell.frontends.onnx.shapes import same
 from stepwell.frontends.onnx.values import size_like
 from stepwell.ir.types import i64
 
+_LOWEST = float(np.finfo(np.float32).min)
+
 
 def _split_heads(x: Array, heads: int) -> Array:
     batch, length, width = x.shape
@@ -78,7 +80,7 @@ def _attend(
         scores += where(_visible(mask, q.shape[0], k.shape[2]), scores.like(0), hidden)
     if causal:
         ahead = positions(scores, 3) - positions(scores, 2)
-        scores = where(ahead > size_like(ahead, k.shape[2] - q.shape[2]), scores.like(np.finfo(np.float32).min), scores)
+        scores = where(ahead > size_like(ahead, k.shape[2] - q.shape[2]), scores.like(_LOWEST), scores)
     return _weigh(scores, v)
 
 
@@ -274,4 +276,4 @@ def group_query_attention(
     is_seen = (behind >= 0) & (iota(q.b, [total_size], 0, i64) < on_axis(ends, 0, 4))
     if local_window_size >= 0:
         is_seen &= behind < local_window_size
-    return [_weigh(where(is_seen, scores, np.finfo(np.float32).min), v), keys, values]
+    return [_weigh(where(is_seen, scores, _LOWEST), v), keys, values]
