@@ -6,7 +6,8 @@ from tools import onnx_conformance
 
 SHARE = 300
 REFUSED = """Adagrad Adam Momentum ArrayFeatureExtractor Binarizer TreeEnsemble TfIdfVectorizer MelWeightMatrix
-    Bernoulli RandomUniformLike Dropout Compress ImageDecoder NonMaxSuppression NonZero Unique DequantizePacked RoiAlign"""
+    Bernoulli RandomUniformLike Dropout Compress ImageDecoder NonMaxSuppression NonZero Unique DequantizePacked
+    RoiAlign"""
 """The ops of which some tests are refused. docs/conformance.md says why."""
 
 
