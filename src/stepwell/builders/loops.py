@@ -39,7 +39,7 @@ class LoopBuilder:
         return values
 
     def constant(self, value: Any, type_: Type = index) -> Value:
-        key = (type_, attribute_key(value))
+        key = (type_, value if type(value) is int else attribute_key(value))
         if key not in self._constants:
             self._constants[key] = self._builders[0].constant(value, type_)
         return self._constants[key]
@@ -55,8 +55,9 @@ class LoopBuilder:
         epoch: Hashable = None,
     ) -> Sequence[Value]:
         """An op without effects, no further out than the depth `floor`. Ops of different epochs are never merged."""
-        depths = self._depths
-        depth = max(self._floor, floor, *[depths.get(operand, 0) for operand in operands], 0)
+        depths, depth = self._depths, max(self._floor, floor)
+        for operand in operands:
+            depth = max(depth, depths.get(operand, 0))
         key = (name, *operands, *types, attribute_key(attributes) if attributes else None, epoch)
         results = self._known[depth].get(key)
         if results is None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwell.dialects.arith import FASTMATH, define_test, define_uniform, first_type
-from stepwell.dialects.constraints import COMPLEX, NUMBERS, SIZED_INTEGERS, check_same_shape, check_types
+from stepwell.dialects.arith import FASTMATH, define_test, define_uniform
+from stepwell.dialects.constraints import check_same_shape, check_types
+from stepwell.dialects.declarations import like_operand, verifies, with_attributes, with_syntax
+from stepwell.dialects.type_sets import COMPLEX, NUMBERS, SIZED_INTEGERS
 from stepwell.ir import Operation, Type, kinds
 from stepwell.ir.attributes import type_of
 from stepwell.ir.definition import AttributeKind, define
@@ -40,17 +42,22 @@ for _name in ("re", "im", "abs", "angle"):
         verify=lambda op: check_types(op, "its result", op.results, _part_of_operand(op)),
     )
 
-define(
+
+@verifies(
     "complex.create",
     "real imaginary",
     "complex",
     traits="pure elementwise",
-    syntax="$real, $imaginary attr-dict : type($complex)",
     infer=lambda op: [ComplexType(op.operands[0].type)],
-    verify=lambda op: check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2),
 )
+@with_syntax("$real, $imaginary attr-dict : type($complex)")
+def _verify_create(op: Operation) -> None:
+    check_types(op, "its operands", op.operands, [_part(op, op.result.type)] * 2)
 
 
+@verifies("complex.powi", "lhs rhs", "result", traits="pure elementwise", infer=like_operand(0))
+@with_attributes(**FASTMATH)
+@with_syntax("$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($result), type($rhs)")
 def _verify_integer_power(op: Operation) -> None:
     base, exponent = (operand.type for operand in op.operands)
     COMPLEX.check(op, base)
@@ -59,6 +66,8 @@ def _verify_integer_power(op: Operation) -> None:
     check_types(op, "its result", op.results, [base])
 
 
+@verifies("complex.bitcast", "operand", "result", traits="pure")
+@with_syntax("$operand attr-dict : type($operand) to type($result)")
 def _verify_bitcast(op: Operation) -> None:
     before, after = op.operands[0].type, op.result.type
     pair, plain = (before, after) if COMPLEX.holds(before) else (after, before)
@@ -69,43 +78,15 @@ def _verify_bitcast(op: Operation) -> None:
             raise op.error(f"expects types of one width, found {before} and {after}")
 
 
-define(
-    "complex.powi",
-    "lhs rhs",
-    "result",
-    traits="pure elementwise",
-    attributes=FASTMATH,
-    syntax="$lhs, $rhs {?fastmath$fastmath?} attr-dict : type($result), type($rhs)",
-    infer=first_type,
-    verify=_verify_integer_power,
-)
-define(
-    "complex.bitcast",
-    "operand",
-    "result",
-    traits="pure",
-    syntax="$operand attr-dict : type($operand) to type($result)",
-    verify=_verify_bitcast,
-)
-
-
 def _pair(value: Any) -> tuple[float, float]:
     real, imaginary = map(kinds.instance_of(float), kinds.instance_of(tuple)(value))
     return real, imaginary
 
 
+@verifies("complex.constant", results="complex", traits="pure constant")
+@with_attributes(value=AttributeKind("a list of two floats", _pair))
+@with_syntax("$value attr-dict : type($complex)", result_name="cst")
 def _verify_constant(op: Operation) -> None:
     part = _part(op, op.result.type)
     if any(type_of(number) is not part for number in op["value"]):
         raise op.error(f"expects two numbers of type {part}")
-
-
-define(
-    "complex.constant",
-    results="complex",
-    traits="pure constant",
-    attributes={"value": AttributeKind("a list of two floats", _pair)},
-    syntax="$value attr-dict : type($complex)",
-    verify=_verify_constant,
-    result_name="cst",
-)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.dialects import schedule
-from stepwell.dialects.constraints import define_yield, inside, types_of
+from stepwell.dialects.constraints import inside, types_of
+from stepwell.dialects.declarations import define_yield
 from stepwell.dialects.stepwell import KERNEL, SCHEDULE, verify_abi
 from stepwell.ir import Block, Builder, Operation, Region, Type, kinds, symbols
 from stepwell.ir.definition import AttributeKind, define

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.dialects.constraints import shapes_agree, types_of
-from stepwell.dialects.stablehlo.constraints import require, require_size
+from stepwell.dialects.declarations import operand_types, verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.stablehlo import expect
+from stepwell.dialects.stablehlo.constraints import require
 from stepwell.dialects.stablehlo.declare import declare
+from stepwell.dialects.stablehlo.meshes import Mesh, resolve
 from stepwell.ir import DYNAMIC, DialectAttribute, Operation, TensorType, Type, kinds
 from stepwell.ir.definition import AttributeKind, Directive, define
 from stepwell.ir.parser import Parser, ParseState
@@ -19,27 +22,9 @@ SHARDING = "sdy.sharding"
 """On an argument, a result or an op: how it is split."""
 
 _NAME = re.compile(r'"([^"]*)"')
-_AXIS = re.compile(r'"([^"]*)"\s*=\s*(\d{1,9})')
-_DEVICES = re.compile(r"device_ids\s*=\s*\[([\d,\s]*)\]")
 _SHARDING = re.compile(r'(?:@("[^"]*"|[\w$.]+)|mesh<([^>]*)>)\s*,\s*\[([^\]]*)\](.*)', re.DOTALL)
 _DIMENSION = re.compile(r"\{([^}]*)\}")
 _EACH_SHARDING = re.compile(r"<((?:mesh<[^>]*>)?[^<>]*)>")
-
-
-@dataclass(frozen=True)
-class Mesh:
-    """Named axes with their sizes. Devices fill it in row-major order, as `device_ids` lists them if it is given."""
-
-    axes: tuple[tuple[str, int], ...]
-    device_ids: tuple[int, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return math.prod(size for _, size in self.axes)
-
-    def __str__(self) -> str:
-        axes = ", ".join(f'"{name}"={size}' for name, size in self.axes)
-        return f"[{axes}], device_ids={list(self.device_ids)}" if self.device_ids else f"[{axes}]"
 
 
 @dataclass(frozen=True)
@@ -55,14 +40,8 @@ class Sharding:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it uses whole mesh axes only, and leaves no sum pending."""
+        """Whether it uses whole mesh axes only, and has no unreduced axes."""
         return ":(" not in self.text and "unreduced" not in self.text
-
-
-def _mesh(text: str) -> Mesh:
-    devices = _DEVICES.search(text)
-    axes = tuple((name, int(size)) for name, size in _AXIS.findall(text))
-    return Mesh(axes, tuple(map(int, re.findall(r"\d+", devices[1]))) if devices else ())
 
 
 def _sharding(text: str) -> Sharding:
@@ -70,7 +49,7 @@ def _sharding(text: str) -> Sharding:
     if found is None:
         raise ValueError(text)
     axes = tuple(tuple(_NAME.findall(each)) for each in _DIMENSION.findall(found[3]))
-    return Sharding(text.strip(), found[1].strip('"') if found[1] else _mesh(found[2]), axes)
+    return Sharding(text.strip(), found[1].strip('"') if found[1] else Mesh.parse(found[2]), axes)
 
 
 def _body(value: Any) -> str:
@@ -95,9 +74,9 @@ def _show_names(names: tuple[str, ...]) -> str:
 
 MESH = AttributeKind(
     "a #sdy.mesh<...>",
-    lambda value: _mesh(_body(value)),
+    lambda value: Mesh.parse(_body(value)),
     lambda mesh: DialectAttribute("sdy.mesh", str(mesh)),
-    lambda p: _mesh(p.bracketed_text()),
+    lambda p: Mesh.parse(p.bracketed_text()),
     lambda mesh: f"<{mesh}>",
 )
 ONE_SHARDING = AttributeKind(
@@ -125,13 +104,7 @@ _MANUAL_AXES = AttributeKind(
 
 def mesh_of(op: Operation, sharding: Sharding) -> Mesh:
     """The mesh of a sharding that appears on `op`. It has every axis that the sharding names."""
-    mesh = sharding.mesh
-    if isinstance(mesh, str):
-        definition = op.lookup(mesh, "sdy.mesh")
-        if definition is None:
-            raise op.error(f"uses @{mesh}, which is not a mesh of this module")
-        mesh = definition["mesh"]
-    assert isinstance(mesh, Mesh)
+    mesh = resolve(op, sharding.mesh)
     for name in (name for names in sharding.axes for name in names):
         require(op, "", name in dict(mesh.axes), f"axes of the mesh {mesh}", f'"{name}"')
     return mesh
@@ -142,42 +115,13 @@ def local_type(op: Operation, type_: Type, sharding: Sharding, over: tuple[str, 
     if not isinstance(type_, TensorType):
         return type_
     sizes = dict(mesh_of(op, sharding).axes)
-    require_size(op, "", f"the sharding of {type_}", sharding.axes, type_.rank)
+    expect.length(op, "", f"the sharding of {type_}", sharding.axes, type_.rank)
     shape = []
     for size, names in zip(type_.shape, sharding.axes, strict=True):
         parts = math.prod(sizes[name] for name in names if over is None or name in over)
         require(op, "", size == DYNAMIC or size % parts == 0, f"a size that divides into {parts} shards", type_)
         shape.append(size if size == DYNAMIC else size // parts)
     return type_.with_shape(shape)
-
-
-def _verify_mesh(op: Operation) -> None:
-    mesh: Mesh = op["mesh"]
-    require(
-        op, "", mesh.size > 0 and len(dict(mesh.axes)) == len(mesh.axes), "distinct axes of positive size", str(mesh)
-    )
-    if mesh.axes and mesh.device_ids:
-        require(op, "", sorted(mesh.device_ids) == list(range(mesh.size)), "each device once", mesh.device_ids)
-
-
-def _verify_body(op: Operation) -> None:
-    if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
-        raise op.error("expects one block that ends in 'sdy.return'")
-    require_size(op, "", "the region's arguments", op.body.arguments, len(op.operands))
-    require_size(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
-
-
-def _verify_manual_computation(op: Operation) -> None:
-    _verify_body(op)
-    for name, outer, inner in (
-        ("in_shardings", op.operands, op.body.arguments),
-        ("out_shardings", op.results, op.body.terminator.operands),
-    ):
-        require_size(op, "", name, op[name], len(outer))
-        for sharding, whole, part in zip(op[name], types_of(outer), types_of(inner), strict=True):
-            expected = local_type(op, whole, sharding, op["manual_axes"])
-            fits = shapes_agree(expected.shape, part.shape) and expected.element is part.element
-            require(op, "", fits, f"{expected} as a device's part of {whole}", part)
 
 
 def _parse_body(p: Parser, state: ParseState) -> None:
@@ -191,43 +135,56 @@ def _print_body(p: Printer, op: Operation) -> None:
 
 _BODY = {"body": Directive(_parse_body, _print_body)}
 
-define(
-    "sdy.mesh",
-    attributes={"sym_name": kinds.NAME, "mesh": MESH},
-    syntax="$sym_name = $mesh attr-dict",
-    verify=_verify_mesh,
-)
+
+@verifies("sdy.mesh")
+@with_attributes(sym_name=kinds.NAME, mesh=MESH)
+@with_syntax("$sym_name = $mesh attr-dict")
+def _verify_mesh(op: Operation) -> None:
+    op["mesh"].verify(op)
+
+
 define("sdy.return", "results*", traits="terminator", syntax="attr-dict $operands {?: type($operands)?}")
-define(
-    "sdy.manual_computation",
-    "tensors*",
-    "results*",
-    regions="body",
-    traits="pure",
-    attributes={"in_shardings": _SHARDINGS, "out_shardings": _SHARDINGS, "manual_axes": _MANUAL_AXES},
-    verify=_verify_manual_computation,
-    syntax="~($tensors) in_shardings=$in_shardings out_shardings=$out_shardings manual_axes=$manual_axes &body()"
-    " attr-dict : signature",
-    directives=_BODY,
+
+
+@verifies("sdy.manual_computation", "tensors*", "results*", regions="body", traits="pure")
+@with_attributes(in_shardings=_SHARDINGS, out_shardings=_SHARDINGS, manual_axes=_MANUAL_AXES)
+@with_syntax(
+    "~($tensors) in_shardings=$in_shardings out_shardings=$out_shardings manual_axes=$manual_axes &body()"
+    " attr-dict : signature"
 )
-define(
-    "sdy.named_computation",
-    "operands*",
-    "results*",
-    regions="body",
-    traits="pure",
-    attributes={"name": kinds.STRING, "in_shardings": _SHARDINGS.optional(), "out_shardings": _SHARDINGS.optional()},
-    verify=_verify_body,
-    syntax="~<$name>($operands) {?in_shardings=$in_shardings?} {?out_shardings=$out_shardings?} &body()"
-    " attr-dict : signature",
-    directives=_BODY,
+@with_directives(**_BODY)
+def _verify_manual_computation(op: Operation) -> None:
+    _verify_body(op)
+    for name, outer, inner in (
+        ("in_shardings", op.operands, op.body.arguments),
+        ("out_shardings", op.results, op.body.terminator.operands),
+    ):
+        expect.length(op, "", name, op[name], len(outer))
+        for sharding, whole, part in zip(op[name], types_of(outer), types_of(inner), strict=True):
+            expected = local_type(op, whole, sharding, op["manual_axes"])
+            fits = shapes_agree(expected.shape, part.shape) and expected.element is part.element
+            require(op, "", fits, f"{expected} as a device's part of {whole}", part)
+
+
+@verifies("sdy.named_computation", "operands*", "results*", regions="body", traits="pure")
+@with_attributes(name=kinds.STRING, in_shardings=_SHARDINGS.optional(), out_shardings=_SHARDINGS.optional())
+@with_syntax(
+    "~<$name>($operands) {?in_shardings=$in_shardings?} {?out_shardings=$out_shardings?} &body() attr-dict : signature"
 )
+@with_directives(**_BODY)
+def _verify_body(op: Operation) -> None:
+    if len(op.regions[0].blocks) != 1 or op.body.terminator.name != "sdy.return":
+        raise op.error("expects one block that ends in 'sdy.return'")
+    expect.length(op, "", "the region's arguments", op.body.arguments, len(op.operands))
+    expect.length(op, "", "what the region returns", op.body.terminator.operands, len(op.results))
+
+
 for _name in ("sharding_constraint", "reshard"):
     declare(
         f"sdy.{_name}",
         "input",
         attributes={"sharding": ONE_SHARDING},
-        infer=lambda op: types_of(op.operands),
+        infer=operand_types,
         syntax="$input $sharding attr-dict : &same_type()",
     )
 declare(

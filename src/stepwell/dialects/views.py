@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.constraints import Kind, check_compatible, check_indices, check_same_element, check_types
+from stepwell.dialects.constraints import check_compatible, check_indices, check_same_element, check_types
+from stepwell.dialects.declarations import verifies, with_attributes, with_directives, with_syntax
+from stepwell.dialects.type_sets import TypeSet
 from stepwell.ir import DYNAMIC, Operation, Type, Value, kinds, splat_of
-from stepwell.ir.definition import AttributeKind, Directive, define
+from stepwell.ir.definition import Directive
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import index
@@ -36,6 +38,18 @@ def split_mixed(items: Mixed) -> tuple[tuple[int | None, ...], list[Value]]:
 def mixed(op: Operation, name: str) -> list[int | Value]:
     """The list that the operands `name` and the attribute `static_<name>` spell together."""
     return merge_mixed(op[f"static_{name}"], op.group(name))
+
+
+def folded(item: int | Value) -> int | Value:
+    """The integer that a scalar constant holds. Anything else stays as it is."""
+    if isinstance(item, Value) and item.type.element is item.type and isinstance(number := splat_of(item), int):
+        return int(number)
+    return item
+
+
+def result_sizes(op: Operation, dynamic: Sequence[Value]) -> list[int | Value]:
+    """The sizes of an op's result, given the operands that stand for the dynamic ones."""
+    return merge_mixed([None if size == DYNAMIC else size for size in op.result.shape], dynamic)
 
 
 def shape_of(sizes: Sequence[int | Value | None]) -> tuple[int, ...]:
@@ -106,7 +120,7 @@ def check_slice(op: Operation, whole: Type, part: Type) -> None:
         raise op.error(f"expects a slice of type {part.with_shape(shape_of(op['static_sizes']))}, found {part}")
 
 
-def check_access(op: Operation, kind: Kind, container: Value, element: Value) -> None:
+def check_access(op: Operation, kind: TypeSet, container: Value, element: Value) -> None:
     """Check a read or write of one element."""
     kind.check(op, container.type)
     check_indices(op, "its indices", op.group("indices"), container.type.rank)
@@ -117,14 +131,23 @@ def check_dynamic_sizes(op: Operation, sizes: Sequence[Value]) -> None:
     check_indices(op, "the dynamic sizes", sizes, op.result.shape.count(DYNAMIC))
 
 
+def check_reshape(op: Operation) -> None:
+    """Check the sizes of a `reshape`, whose second operand lists those of its result."""
+    source, shape, result = (value.type for value in (*op.operands, op.result))
+    check_same_element(op, source, result)
+    if shape.shape != (result.rank,):
+        raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
+    if source.is_static and result.is_static and source.size != result.size:
+        raise op.error(f"expects one number of elements, found {source} and {result}")
+
+
 def collapsed_shape(shape: Sequence[int], groups: Reassociation) -> tuple[int, ...]:
     parts = ([shape[axis] for axis in group] for group in groups)
     return tuple(DYNAMIC if DYNAMIC in sizes else math.prod(sizes) for sizes in parts)
 
 
-def _check_regrouping(op: Operation, kind: Kind, expanded: Type, collapsed: Type) -> None:
-    kind.check(op, expanded)
-    kind.check(op, collapsed)
+def _check_regrouping(op: Operation, kind: TypeSet, expanded: Type, collapsed: Type) -> None:
+    kind.check(op, expanded, collapsed)
     check_same_element(op, expanded, collapsed)
     groups = op["reassociation"]
     if not groups:
@@ -143,33 +166,43 @@ def _check_output_shape(op: Operation) -> None:
             raise op.error(f"has an 'output_shape' that is not that of {op.result.type}")
 
 
-_REASSOCIATION = AttributeKind(
-    "a list of lists of integers",
-    kinds.tuple_of(kinds.I64_LIST).decode,
-    kinds.tuple_of(kinds.I64_LIST).encode,
-)
+_REASSOCIATION = kinds.tuple_of(kinds.I64_LIST)._replace(description="a list of lists of integers")
+_RESHAPE_TYPES = "attr-dict : type($src) into type($result)"
 
 
 def define_shared_ops(
-    dialect: str, kind: Kind, names: Sequence[str], check_layout: Callable[[Operation], None]
+    dialect: str, kind: TypeSet, names: Sequence[str], check_layout: Callable[[Operation], None]
 ) -> None:
     """Declare cast, collapse_shape and expand_shape, whose results have the `names`, and dim and rank."""
 
+    @verifies(f"{dialect}.cast", "source", "dest", traits="pure")
+    @with_syntax("$source attr-dict : type($source) to type($dest)", result_name=names[0])
     def verify_cast(op: Operation) -> None:
-        kind.check(op, op.operands[0].type)
-        kind.check(op, op.result.type)
+        kind.check(op, op.operands[0].type, op.result.type)
         check_compatible(op, op.operands[0].type, op.result.type)
         check_layout(op)
 
+    @verifies(f"{dialect}.collapse_shape", "src", "result", traits="pure")
+    @with_attributes(reassociation=_REASSOCIATION)
+    @with_syntax(f"$src $reassociation {_RESHAPE_TYPES}", result_name=names[1])
     def verify_collapse(op: Operation) -> None:
         _check_regrouping(op, kind, op.operands[0].type, op.result.type)
         check_layout(op)
 
+    @verifies(f"{dialect}.expand_shape", "src output_shape*", "result", traits="pure")
+    @with_attributes(reassociation=_REASSOCIATION, static_output_shape=kinds.MIXED)
+    @with_syntax(
+        f"$src $reassociation output_shape &mixed(output_shape, static_output_shape) {_RESHAPE_TYPES}",
+        result_name=names[2],
+    )
+    @with_directives(**MIXED_DIRECTIVE)
     def verify_expand(op: Operation) -> None:
         _check_regrouping(op, kind, op.result.type, op.operands[0].type)
         _check_output_shape(op)
         check_layout(op)
 
+    @verifies(f"{dialect}.dim", "source index", "result", traits="pure", infer=lambda _: [index])
+    @with_syntax("attr-dict $source, $index : type($source)", result_name="dim")
     def verify_dim(op: Operation) -> None:
         source, axis = op.operands
         kind.check(op, source.type)
@@ -178,58 +211,8 @@ def define_shared_ops(
         if not 0 <= (number if isinstance(number, int) else 0) < source.type.rank:
             raise op.error(f"asks for a dimension that {source.type} does not have")
 
+    @verifies(f"{dialect}.rank", dialect, "result", traits="pure", infer=lambda _: [index])
+    @with_syntax(f"${dialect} attr-dict : type(${dialect})", result_name="rank")
     def verify_rank(op: Operation) -> None:
         kind.check(op, op.operands[0].type)
         check_indices(op, "its result", op.results, 1)
-
-    define(
-        f"{dialect}.cast",
-        "source",
-        "dest",
-        traits="pure",
-        syntax="$source attr-dict : type($source) to type($dest)",
-        verify=verify_cast,
-        result_name=names[0],
-    )
-    define(
-        f"{dialect}.collapse_shape",
-        "src",
-        "result",
-        traits="pure",
-        attributes={"reassociation": _REASSOCIATION},
-        syntax="$src $reassociation attr-dict : type($src) into type($result)",
-        verify=verify_collapse,
-        result_name=names[1],
-    )
-    define(
-        f"{dialect}.expand_shape",
-        "src output_shape*",
-        "result",
-        traits="pure",
-        attributes={"reassociation": _REASSOCIATION, "static_output_shape": kinds.MIXED},
-        syntax="$src $reassociation output_shape &mixed(output_shape, static_output_shape) attr-dict"
-        " : type($src) into type($result)",
-        directives=MIXED_DIRECTIVE,
-        verify=verify_expand,
-        result_name=names[2],
-    )
-    define(
-        f"{dialect}.dim",
-        "source index",
-        "result",
-        traits="pure",
-        syntax="attr-dict $source, $index : type($source)",
-        infer=lambda _: [index],
-        verify=verify_dim,
-        result_name="dim",
-    )
-    define(
-        f"{dialect}.rank",
-        dialect,
-        "result",
-        traits="pure",
-        syntax=f"${dialect} attr-dict : type(${dialect})",
-        infer=lambda _: [index],
-        verify=verify_rank,
-        result_name="rank",
-    )

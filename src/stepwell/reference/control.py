@@ -10,21 +10,29 @@ import numpy as np
 from stepwell.errors import RunError
 from stepwell.ir import Block, Operation
 from stepwell.reference import numbers
-from stepwell.reference.machine import Machine, meaning, uniform
+from stepwell.reference.machine import Machine, Meaning, meaning, meanings, uniform
 from stepwell.reference.numbers import Array
 from stepwell.reference.tensor import mixed, slices
 
 Jump = tuple[Block, list[Any]]
 
 
+_EXPRESSIONS: dict[str, Meaning] = {
+    "stablehlo.composite": lambda m, op, *operands: m.call(op["decomposition"], operands),
+    "stablehlo.tuple": lambda m, op, *operands: operands,
+    "stablehlo.after_all stablehlo.create_token": lambda m, op, *tokens: np.zeros(0, bool),
+    "scf.execute_region stepwell.kernel sdy.named_computation": lambda m, op, *operands: m.region(
+        op.regions[0], operands
+    ),
+    "cf.br": lambda m, op, *operands: (op.successors[0], list(operands)),
+    "cf.cond_br": lambda m, op, condition, *operands: _jump(op, 0 if condition else 1, operands),
+}
+meanings(_EXPRESSIONS)
+
+
 @meaning("func.call", lanewise=True)
 def _call(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return m.call(op["callee"], operands)
-
-
-@meaning("stablehlo.composite")
-def _composite(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    return m.call(op["decomposition"], operands)
 
 
 @meaning("stablehlo.optimization_barrier stepwell.optimization_barrier")
@@ -33,24 +41,19 @@ def _identity(m: Machine, op: Operation, *operands: Any) -> list[Any]:
     return list(operands)
 
 
-@meaning("stablehlo.tuple")
-def _tuple(m: Machine, op: Operation, *operands: Any) -> tuple[Any, ...]:
-    return operands
-
-
 @meaning("stablehlo.get_tuple_element")
 def _get_tuple_element(m: Machine, op: Operation, members: tuple[Any, ...]) -> Any:
     return members[op["index"]]
 
 
-@meaning("stablehlo.after_all stablehlo.create_token")
-def _token(m: Machine, op: Operation, *tokens: Array) -> Array:
-    return np.zeros(0, bool)
-
-
 @meaning("stablehlo.partition_id stablehlo.replica_id")
 def _process_id(m: Machine, op: Operation) -> Array:
     return np.zeros((), op.result.type.dtype)
+
+
+@meaning("stablehlo.case")
+def _case(m: Machine, op: Operation, index: Array) -> list[Any]:
+    return m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1])
 
 
 @meaning("stablehlo.if scf.if", lanewise=True)
@@ -59,20 +62,15 @@ def _if(m: Machine, op: Operation, condition: Array) -> list[Any]:
     return m.region(region) if region.blocks else []
 
 
-@meaning("stablehlo.case")
-def _case(m: Machine, op: Operation, index: Array) -> list[Any]:
-    return m.region(op.regions[int(index) if 0 <= index < len(op.regions) else -1])
-
-
 @meaning("scf.index_switch")
 def _index_switch(m: Machine, op: Operation, index: Array) -> list[Any]:
     cases = list(op["cases"])
     return m.region(op.regions[cases.index(index) + 1 if index in cases else 0])
 
 
-@meaning("scf.execute_region stepwell.kernel sdy.named_computation")
-def _execute_region(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    return m.region(op.regions[0], operands)
+@meaning("stepwell.choose")
+def _choose(m: Machine, op: Operation, number: Any, *options: Any) -> list[Any]:
+    return [options[min(max(int(number), 0), len(options) - 1)]]
 
 
 @meaning("stablehlo.while")
@@ -111,7 +109,7 @@ def _parallel(m: Machine, op: Operation, *operands: Any) -> list[Any]:
 
 @meaning("scf.forall")
 def _forall(m: Machine, op: Operation, *operands: Any) -> list[Any]:
-    """The iterations run last to first, so that one that depends on an earlier one shows."""
+    """The iterations run last to first, which exposes any that depends on an earlier one."""
     bounds = (mixed(m, op, f"static{name}", f"dynamic{name}") for name in ("LowerBound", "UpperBound", "Step"))
     ranges = [reversed(range(*each)) for each in zip(*bounds, strict=True)]
     shared = m.group(op, "outputs")
@@ -123,16 +121,6 @@ def _forall(m: Machine, op: Operation, *operands: Any) -> list[Any]:
             window = slices(m, insert, result.shape)
             result[window] = m.values[insert.operand("source")].reshape(result[window].shape)
     return list(results.values())
-
-
-@meaning("cf.br")
-def _branch(m: Machine, op: Operation, *operands: Any) -> Jump:
-    return op.successors[0], list(operands)
-
-
-@meaning("cf.cond_br")
-def _conditional_branch(m: Machine, op: Operation, condition: Array, *operands: Any) -> Jump:
-    return _jump(op, 0 if condition else 1, operands)
 
 
 @meaning("cf.switch")

@@ -129,6 +129,15 @@ def exp(z: Array) -> Array:
     return np.where(np.isinf(z.imag), complex(np.nan, np.nan), np.exp(z)) if _kind(z) == "c" else np.exp(z)
 
 
+def exp2(x: Array) -> Array:
+    """NumPy's AVX-512 code is not exact at whole numbers. It has none for long doubles."""
+    return np.exp2(x.astype(np.result_type(x, np.longdouble))).astype(x.dtype)
+
+
+def log2(x: Array) -> Array:
+    return np.log2(x.astype(np.result_type(x, np.longdouble))).astype(x.dtype)
+
+
 def expm1(z: Array) -> Array:
     if _kind(z) != "c":
         return np.expm1(z)
@@ -159,7 +168,7 @@ def _fused(x: Array, y: Array, z: Array) -> Array:
 
 
 def fma(width: int, x: Array, y: Array, z: Array) -> Array:
-    """The product of two narrower floats is exact in f64. The sum is rounded to odd, which a second rounding mends."""
+    """The product of two narrower floats is exact in f64. The sum is rounded to odd, to avoid double rounding."""
     if width == 64:
         return _fused(x, y, z)
     product = x * y

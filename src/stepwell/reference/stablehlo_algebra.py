@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -74,10 +73,8 @@ def _ragged_dot(m: Machine, op: Operation, *operands: Array) -> Array:
     else:
         group = x.ndim + y.ndim
         axes.insert(0, group)
-        before = [
-            *d.lhs_batching_dimensions,
-            *d.lhs_contracting_dimensions[: d.lhs_contracting_dimensions.index(ragged)],
-        ]
+        summed = d.lhs_contracting_dimensions
+        before = [*d.lhs_batching_dimensions, *summed[: summed.index(ragged)]]
     ends, position = np.cumsum(group_sizes, -1)[..., None, :], np.arange(x.shape[ragged])[:, None]
     member = (position < ends) & (position >= ends - group_sizes[..., None, :])
     member_axes = [*before[: group_sizes.ndim - 1], ragged, group]
@@ -122,7 +119,7 @@ def _convolution(m: Machine, op: Operation, *operands: Array) -> Array:
     x, kernel, *padding = _wide(m, op)
     w = window(op)
     if padding:
-        w = dataclasses.replace(w, padding=tuple(map(tuple, padding[0].reshape(-1, 2).tolist())))
+        w = w._replace(padding=tuple(map(tuple, padding[0].reshape(-1, 2).tolist())))
     terms = kernel.size // max(kernel.shape[op["dimension_numbers"].kernel_output_feature_dimension], 1)
     return sum_of_products(m, functools.partial(_convolve, op, w), x, kernel, op.result.type, terms)
 
@@ -165,7 +162,7 @@ def _adjoint(x: Array) -> Array:
 
 
 def _matrix_result(m: Machine, op: Operation, x: Array) -> Array:
-    """The error of each element of a solution goes with the largest of them."""
+    """The error of each element of a solution is proportional to the largest element."""
     size = max(x.shape[-2:])
     return m.rounding.total(x, op.result.type, lambda: np.abs(x).max((-2, -1), keepdims=True, initial=0) * size, size)
 

@@ -46,11 +46,11 @@ _APPROXIMATE: dict[str, f.Function] = {
     "stablehlo.atan2": f.atan2,
     "stablehlo.cbrt": f.cbrt,
     "stablehlo.cosine": np.cos,
-    "stablehlo.exp2": np.exp2,
+    "stablehlo.exp2": f.exp2,
     "stablehlo.exponential": f.exp,
     "stablehlo.exponential_minus_one": f.expm1,
     "stablehlo.log": np.log,
-    "stablehlo.log2": np.log2,
+    "stablehlo.log2": f.log2,
     "stablehlo.log_plus_one": f.log1p,
     "stablehlo.logistic": f.logistic,
     "stablehlo.power": f.power,
@@ -89,13 +89,8 @@ for _name, _function in (_EXACT | _APPROXIMATE).items():
 
 @meaning(" ".join(_BITWISE), lanewise=True)
 def _bitwise(m: Machine, op: Operation, *operands: Array) -> Array:
-    type_ = op.result.type
-    return narrow(
-        _BITWISE[op.name.replace("chlo.broadcast_", "stablehlo.")](
-            type_.element.width, *(unsigned(x, type_) for x in operands)
-        ),
-        type_,
-    )
+    function, type_ = _BITWISE[op.name.replace("chlo.broadcast_", "stablehlo.")], op.result.type
+    return narrow(function(type_.element.width, *(unsigned(x, type_) for x in operands)), type_)
 
 
 @meaning("stablehlo.shift_right_arithmetic", lanewise=True)

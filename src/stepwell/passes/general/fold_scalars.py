@@ -7,21 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.ir import (
-    AffineMap,
-    Builder,
-    Dense,
-    Operation,
-    Outcome,
-    Type,
-    Value,
-    affine,
-    constant_of,
-    rewrite,
-    splat_of,
-)
-from stepwell.ir.types import i1, wrap_integer
+from stepwell.ir import AffineMap, Builder, Dense, Operation, Outcome, Value, affine, constant_of, rewrite, splat_of
+from stepwell.ir.types import Type, i1, wrap_integer
 from stepwell.passes.general import arithmetic
+from stepwell.passes.rules import rewrites_in
 
 SMALL_CONSTANT = 1024
 """The most elements that a fold computes. Larger constants are weights, which have a pass of their own."""
@@ -87,7 +76,7 @@ def fold_arithmetic(op: Operation, b: Builder) -> Outcome:
 
 @rewrite(*_NEUTRAL)
 def drop_neutral_scalar(op: Operation, b: Builder) -> Outcome:
-    """x * 1 -> x, and x & 0 -> 0. Neither x + 0.0 nor x * 0.0 is among these."""
+    """x * 1 -> x, and x & 0 -> 0. x + 0.0 and x * 0.0 stay, because of -0.0 and NaN."""
     for x, y in (op.operands, op.operands[::-1]) if op.has("commutative") else (op.operands,):
         if _is(y, _NEUTRAL[op.name]):
             return x
@@ -166,13 +155,4 @@ def fold_affine(op: Operation, b: Builder) -> Outcome:
     return b.value(op.name, operands, map=AffineMap(counts[0], results, counts[1]))
 
 
-REWRITES = [
-    fold_arithmetic,
-    drop_neutral_scalar,
-    fold_equal_operands,
-    fold_select,
-    cancel_round_trip,
-    merge_integer_casts,
-    fold_complex_part,
-    fold_affine,
-]
+REWRITES = rewrites_in(globals())

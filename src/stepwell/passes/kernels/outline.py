@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable
 import numpy as np
 
 from stepwell.builders.globals import Globals
+from stepwell.builders.indices import index_value
 from stepwell.dialects import linalg
 from stepwell.dialects.fourier import roots
 from stepwell.dialects.func import functions, new_function, set_signature
@@ -33,7 +34,7 @@ from stepwell.ir.types import ComplexType, index
 from stepwell.nests.access import Access
 from stepwell.nests.fingerprint import fingerprint
 from stepwell.nests.nest import MAKES_BUFFER, Nest, is_array, memref_root, op_cost, read
-from stepwell.nests.write import index_value, write
+from stepwell.nests.write import write
 
 
 def _identity(root: Value) -> Hashable | None:
@@ -44,7 +45,7 @@ def _identity(root: Value) -> Hashable | None:
         return root if is_parameter else None
     if root.owner.name == "memref.get_global":
         return str(root.owner["name"])
-    return root if root.owner.name in MAKES_BUFFER else None
+    return root if root.owner.name in (*MAKES_BUFFER, "stepwell.choose") else None
 
 
 def _independent(op: Operation) -> Nest | None:
@@ -147,7 +148,8 @@ class _Outliner:
         own: dict[Value, Operation] = {}
 
         def is_weights(value: Value) -> bool:
-            return value not in moving and self.globals.contents(value) is not None
+            choice = value.made_by("stepwell.choose")
+            return value not in moving and self.globals.contents(choice.operands[1] if choice else value) is not None
 
         def describe(value: Value) -> Hashable:
             is_constant = constant_of(value) is not None and value not in offsets

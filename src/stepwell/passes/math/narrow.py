@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.builders.formulas import Scalar, select
 from stepwell.ir.types import FLOATS, FloatType, IntegerType, Type, f16, f32, f64, i32, i64
@@ -18,8 +18,7 @@ _NARROW = frozenset(type_ for type_ in FLOATS.values() if type_.width < 32)
 _QUIET_NAN = 0x7FC00000
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     """What a float type's bits mean. The codes leave out the sign, unless they say otherwise."""
 
     bias: int
@@ -105,7 +104,7 @@ def _encode(x: Scalar, type_: FloatType) -> Scalar:
     size = abs(x)
     dropped = 23 - type_.mantissa_bits
     normal = (plus_half_to_even(size.bits(), dropped) - ((127 - codes.bias) << 23)) >> dropped
-    # Beside this number, the last bit of an f32 is worth the least subnormal, so the addition does the rounding.
+    # At 2^exponent, one ULP of an f32 equals the narrow type's least subnormal, so adding it does the rounding.
     exponent = 1 - codes.bias + dropped
     subnormal = (size + 2.0**exponent).bits() - ((127 + exponent) << 23)
     code = select(size < 2.0 ** (1 - codes.bias), subnormal, normal.at_most(codes.overflow))

@@ -137,7 +137,7 @@ class SweepEmitter:
         return tuple(offsets)
 
     def _lanes(self, point: Point) -> int:
-        return math.prod(point[loop].extent for loop in self.schedule.lanes if loop in point)
+        return math.prod([point[loop].extent for loop in self.schedule.lanes if loop in point])
 
     def _address(self, access: Access, point: Point) -> Address:
         assert access.source is not None
@@ -166,24 +166,47 @@ class SweepEmitter:
         return Body(memory, self._lanes(point), values)
 
     def _tile(self, spans: Spans) -> None:
-        lb, main, points = self.lb, self.main, self._points(spans)
-        results: list[dict[Access, Value]] = [{} for _ in points]
-        nests = self.sweep.nests
+        lb, main, points, rolled = self.lb, self.main, self._points(spans), self.schedule.rolled
         # Around a reduction, loads stay where they are: the registers are for its accumulators. With two loops along
         # the lanes, a load is also a shuffle, and is worth hoisting.
         memory = Memory(lb, lb.depth if main.reductions and len(self.schedule.lanes) < 2 else self.floor, self)
         self._prefetch(self.each_tile, points, [{}])
-        if main.reductions:
-            nests = nests[1:]
-            for (number, output), value in self._reduction(memory, spans, points).items():
-                results[number][main.outputs[output].access] = value
-        is_in_place = self.sweep.is_in_place
-        for point, known in zip(points, results, strict=True):
-            for nest in nests:
+        results: list[dict[Access, Value]] = [{} for _ in points]
+        for (number, output), value in (self._reduction(memory, spans, points) if main.reductions else {}).items():
+            results[number][main.outputs[output].access] = value
+        if rolled is not None and spans[rolled].extent > 1:
+            self._finish_by_rows(spans, rolled, results)
+        else:
+            self._finish(memory, spans, results)
+
+    def _finish(self, memory: Memory, spans: Spans, results: list[dict[Access, Value]]) -> None:
+        """Run the elementwise nests on each point's `results`, and store."""
+        lb, is_in_place = self.lb, self.sweep.is_in_place
+        for point, known in zip(self._points(spans), results, strict=True):
+            for nest in self.sweep.nests[bool(self.main.reductions) :]:
                 body = self._body(Memory(lb, lb.depth, self) if is_in_place else memory, nest, point, spans, known)
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
             self._store(memory, {x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point)
+
+    def _finish_by_rows(self, spans: Spans, loop: int, results: list[dict[Access, Value]]) -> None:
+        """The same in a loop over the tile's rows, which wait on the stack."""
+        lb, (output,), (counter, start, rows) = self.lb, self.main.outputs, spans[loop]
+        in_row = self._points({**spans, loop: Span(counter, start, 1)})
+        lanes = [self._lanes(point) for point in in_row]
+        *places, length = itertools.accumulate(lanes, initial=0)
+        stack = Address(lb.stack(rows * length, output.value.type), {}, 0)
+        for point, known in zip(self._points(spans), results, strict=True):
+            number, row = in_row.index({**point, loop: Span(counter, start, 1)}), point[loop].start - start
+            Memory(lb, 0, None).store(known[output.access], stack + row * length + places[number], range(lanes[number]))
+
+        def finish(row: Value) -> None:
+            memory, held = Memory(lb, lb.depth, self), stack.stepped(row, length)
+            values = [{output.access: memory.load(held + at, range(n))} for at, n in zip(places, lanes, strict=True)]
+            index = lb.index({counter: 1, row: 1}) if counter else row
+            self._finish(memory, {**spans, loop: Span(index, start, 1)}, values)
+
+        lb.loop(lb.constant(0), lb.constant(rows), 1, finish)
 
     def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
         """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""
@@ -292,13 +315,23 @@ class SweepEmitter:
         reordered = all(self.combiners)
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
-        self._prefetch(self.each_step, points, self._points(spans))
-        for step in self._points(spans):
+        steps, loaded = self._points(spans), dict[Hashable, LaneValues]()
+
+        def load(access: Access, point: Point) -> LaneValues:
+            """Most points of a tile share each load with others, and its address is worked out once."""
+            key = access, self._lanes(point), *[span for loop, span in point.items() if access.depends_on(loop)]
+            if key not in loaded:
+                loaded[key] = self._input(memory, access, point, {})
+            return loaded[key]
+
+        self._prefetch(self.each_step, points, steps)
+        for step in steps:
             copy = 0
             if self.reduces_lanes:
                 copy = (step[self.schedule.lanes[0]].start - spans[self.schedule.lanes[0]].start) // width
             for number, point in enumerate(points):
-                body = self._body(memory, main, {**point, **step}, {}, {})
+                point = point | step
+                body = Body(memory, self._lanes(point), {x: load(access, point) for x, access in main.inputs.items()})
                 for position, output in enumerate(main.outputs):
                     assert output.accumulator is not None
                     body.values[output.accumulator] = accumulators[number, copy, position]
