@@ -43,6 +43,7 @@ CASES = {
     "bias gelu": fused("BiasGelu", X, VECTOR),
     "fast gelu": fused("FastGelu", X, VECTOR),
     "quick gelu": fused("QuickGelu", X),
+    "layer norm before its opset": single("LayerNormalization", X, VECTOR, -VECTOR, opset=11, axis=-1),
     "rms norm": single("SimplifiedLayerNormalization", X, VECTOR, epsilon=0.1),
     "skip layer norm": fused(
         "SkipLayerNormalization", X, X[::-1], VECTOR, -VECTOR, VECTOR / 2, outputs=["y", "", "", "sum"]

@@ -145,3 +145,12 @@ def test_products_of_dequantized_tensors_stay_in_integers_if_the_scales_factor_o
     module = stepwell.compile(model)
     assert_agrees(model, feeds, module)
     assert re.findall(r"(?:dot_general|convolution).*x(\w+)>", module.ir("stablehlo")) == [element]
+
+
+@pytest.mark.parametrize("body", ["y = ReduceLogSumExp(x, axes)", "e = Exp(x) s = ReduceSum(e, axes) y = Log(s)"])
+def test_the_log_of_a_sum_of_exponentials_keeps_tiny_terms(body):
+    x = np.float32([[0, -20, -21], [0, 0, -1], [-30, -31, -np.inf], [3, 0, 1], [-np.inf] * 3, [0, np.nan, 1]])
+    module = stepwell.compile(parsed(f"g (float[6, 3] x) => (y) {{ {body} }}", axes=[1]))
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.reduce(x.astype(float), 1, keepdims=True)
+    np.testing.assert_allclose(module(x), expected, 1e-6)

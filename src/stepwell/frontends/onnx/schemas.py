@@ -47,6 +47,8 @@ def find(node: onnx.NodeProto, opsets: Opsets) -> OpSchema | None:
         is_current = schema is not None and schema.since_version == later.since_version
         require(is_current, f"its opset is {opset}: convert the model to opset {OLDEST_OPSET} or later")
     require(node.op_type != "Scan" or opset > 8, "its opset is 8: convert the model to opset 9 or later")
+    if schema is None and (domain, node.op_type) == ("", "LayerNormalization"):
+        return None  # ONNX Runtime's optimiser writes it into models of any opset.
     require(schema or not onnx.defs.has(node.op_type, domain), f"opset {opset} has no such op")
     return schema
 
