@@ -44,6 +44,13 @@ def test_folded_integers_round_and_wrap_as_at_run_time(op, attribute):
     assert_agrees(parsed(f"g () => (int32[5] z) {{ z = {op}{attribute}(x, y) }}", x=x, y=y), {})
 
 
+def test_a_gather_from_a_slice_starts_where_the_slice_does():
+    model = parsed(
+        "g (float[6] x, int64[2] i) => (y) { part = Slice(x, start, end) y = Gather(part, i) }", start=[2], end=[5]
+    )
+    assert stepwell.compile(model)([0, 1, 2, 3, 4, 5], [2, 0]).tolist() == [4, 2]
+
+
 def test_if_chooses_at_run_time_and_reads_the_outer_graph():
     model = parsed("""g (bool c, float[3] x) => (float[3] y) {
         y = If(c) <then_branch = a () => (float[3] p) { p = Mul(x, w) },

@@ -79,7 +79,8 @@ def _flat_address(f: Function, memref: Value, index: Value) -> str:
 
 
 def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
-    if f.is_kernel and len(indices) == len(f.parts[memref]) == 1 and is_contiguous(memref.type):
+    is_flat = len(indices) == len(f.parts[memref]) == 1 and is_contiguous(memref.type)
+    if f.is_kernel and is_flat and descriptor(f, memref).offset.text == "0":
         return _flat_address(f, memref, indices[0])
     return _element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
 
