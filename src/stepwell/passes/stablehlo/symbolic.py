@@ -31,11 +31,15 @@ _LENGTH = 192
 """The hint for a sequence's length or an image's side."""
 _BATCH_ELEMENTS = 1 << 16
 """A batch is expected to hold about this many elements."""
-_SMALL_BATCH = 2
+_SMALL_BATCH, _LARGEST_HINT = 2, 1024
 
 
 def _substituted(size: Any, changes: dict[Symbol, Any]) -> Any:
     return sizes.evaluate(size, lambda symbol: changes.get(symbol, sizes.of(symbol)))
+
+
+def _changed(shapes: Shapes, changes: dict[Symbol, Any]) -> Shapes:
+    return tuple(tuple(_substituted(size, changes) for size in shape) for shape in shapes)
 
 
 def _with_hints(shapes: Shapes) -> Shapes:
@@ -53,8 +57,16 @@ def _with_hints(shapes: Shapes) -> Shapes:
             hint = _SMALL_BATCH
         else:
             hint = min(_LENGTH, max(_SMALL_BATCH, _BATCH_ELEMENTS // max(1, *map(math.prod, rows))))
-        changes[symbol] = sizes.of(Symbol(number, symbol.low, symbol.high, max(symbol.low, min(hint, symbol.high))))
-    return tuple(tuple(_substituted(size, changes) for size in shape) for shape in shapes)
+        hint = max(symbol.low, min(max(hint, symbol.hint), symbol.high))
+        changes[symbol] = sizes.of(Symbol(number, symbol.low, symbol.high, hint))
+    return _changed(shapes, changes)
+
+
+def _larger_hints(function: Operation) -> dict[Symbol, Any]:
+    """The optimiser orders axes by their likely strides, so no symbolic size may be likely to be less than 2."""
+    small = (size for type_ in function.types() for size in type_.shape if sizes.is_symbolic(size) and likely(size) < 2)
+    symbols = [symbol for symbol in sizes.symbols_in(small) if symbol.hint < min(symbol.high, _LARGEST_HINT)]
+    return {symbol: sizes.of(symbol._replace(hint=4 * symbol.hint)) for symbol in symbols}
 
 
 def _solved(size: Any) -> dict[Symbol, Any] | None:
@@ -76,7 +88,7 @@ def _as_difference(size: Any) -> dict[Symbol, Any] | None:
     """For `a - b >= 0`, `a` becomes `b + d`, with a new symbol `d` that may be 0."""
     for symbol in sorted(sizes.symbols_in([size]), reverse=True):
         a, b = sizes.split_linear(size, symbol) or (0, 0)
-        if a == 1 and symbol not in sizes.symbols_in([b]):
+        if a == 1 and sizes.is_symbolic(b) and symbol not in sizes.symbols_in([b]):
             return {symbol: sizes.of(Symbol(symbol.number + (1 << 16), low=0)) - b}
     return None
 
@@ -89,9 +101,7 @@ def _bounded(size: Any) -> dict[Symbol, Any] | None:
     def holds(value: int) -> bool:
         return bool(sizes.evaluate(size, lambda _: value) >= 0)
 
-    if others:
-        return _as_difference(size)
-    if holds(values[0]) == holds(values[-1]):
+    if others or holds(values[0]) == holds(values[-1]):
         return None
     edge = bisect.bisect_left(values, True, key=lambda value: holds(value) == holds(values[-1]))
     kept = values[edge:] if holds(values[-1]) else values[:edge]
@@ -101,16 +111,18 @@ def _bounded(size: Any) -> dict[Symbol, Any] | None:
 
 def _narrowed(shapes: Shapes, facts: Sequence[Fact]) -> Shapes:
     """The shapes with as many of the facts built into their symbols as can be."""
-    pending = list(facts)
+    pending = [(*fact, True) for fact in facts]
     while pending:
-        size, is_equality = pending.pop(0)
-        is_open = sizes.is_symbolic(size) and (is_equality or not sizes.surely(size, 0))
-        changes = (_solved if is_equality else _bounded)(size) if is_open else None
-        if changes:
+        size, is_equality, is_given = pending.pop(0)
+        if not sizes.is_symbolic(size) or (not is_equality and sizes.surely(size, 0)):
+            continue
+        # A symbol that is replaced passes its bounds on. Those bring in no further symbol, or this might never end.
+        if changes := _solved(size) if is_equality else _bounded(size) or (is_given and _as_difference(size)):
             ((old, new),) = changes.items()
-            pending = [(_substituted(size, changes), is_equality) for size, is_equality in pending]
-            pending += [(new - old.low, False), (old.high - new, False)] if old.number not in _numbers(new) else []
-            shapes = tuple(tuple(_substituted(size, changes) for size in shape) for shape in shapes)
+            pending = [(_substituted(fact[0], changes), *fact[1:]) for fact in pending]
+            if old.number not in _numbers(new):
+                pending += [(new - old.low, False, False), (old.high - new, False, False)]
+            shapes = _changed(shapes, changes)
     return _with_hints(shapes)
 
 
@@ -190,6 +202,8 @@ class _Attempt:
             shapes = tuple((next(free),) if position in used else shape for position, shape in enumerate(self.shapes))
             raise _Narrow([_with_hints(shapes)])
         refuse_what_is_left(function)
+        if changes := _larger_hints(function):
+            raise _Narrow([_with_hints(_changed(self.shapes, changes))])
         conditions = [x for size, is_equality in self.facts for x in ((size, -size) if is_equality else (size,))]
         function.attributes[CONDITIONS] = tuple(conditions)
 
