@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ import numpy as np
 from stepwell.dialects.stablehlo import DotDimensions, applying
 from stepwell.ir import Builder, Dense, TensorType, Type, Value
 from stepwell.ir.operators import Operators
-from stepwell.ir.types import ComplexType, i32, wrap_integer
-from stepwell.sizes import ceil_div, maximum, minimum
+from stepwell.ir.types import ComplexType, i32, i64, wrap_integer
+from stepwell.sizes import ceil_div, is_symbolic, maximum, minimum
 
 _OPS = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder",
@@ -158,6 +159,9 @@ def apply(name: str, *operands: Array, **attributes: Any) -> Array:
 
 
 def constant(b: Builder, data: Any, element: Type) -> Array:
+    if is_symbolic(data):
+        size = Array(b, b.value("stepwell.sizes", (), TensorType((), i64), values=(data,)))
+        return size.astype(element)
     if isinstance(data, int) and element.is_integer:
         data = wrap_integer(data, element)
     return Array(b, b.value("stablehlo.constant", value=Dense(TensorType(np.shape(data), element), data)))
@@ -172,7 +176,8 @@ def iota(b: Builder, shape: Sequence[int], axis: int = 0, element: Type = i32) -
 
 
 def broadcast_together(*arrays: Array) -> list[Array]:
-    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    columns = itertools.zip_longest(*(reversed(x.shape) for x in arrays), fillvalue=1)
+    shape = [next((size for size in column if size != 1), 1) for column in columns][::-1]
     return [x.broadcast(shape) for x in arrays]
 
 

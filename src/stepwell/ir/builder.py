@@ -118,7 +118,8 @@ class Builder:
         attribute: Any
         if isinstance(value, Size):
             size = self.value("stepwell.size", (), index, value=value)
-            return size if type_ is index else self.value("arith.index_cast", [size], type_)
+            size = size if type_.element is index else self.value("arith.index_cast", [size], type_.element)
+            return size if type_.element is type_ else self.value("tensor.splat", [size, []], type_)
         if isinstance(type_, TensorType | VectorType):
             if isinstance(value, int) and type_.is_integer:
                 value = wrap_integer(value, type_)

@@ -245,7 +245,7 @@ def _reinterpretation(g: _Guard) -> None:
     ends = [offset, offset]
     for size, stride in zip(sizes, strides, strict=True):
         g.require(0, "sle", size, "has a negative size")
-        is_forward = not isinstance(stride, int) or stride >= 0
+        is_forward = isinstance(stride, Value) or stride >= 0
         g.require(0, "sle", stride if is_forward else 0, "has a dynamic stride that is negative")
         ends[is_forward] = g.compute(dim(0) - dim(2) + dim(1) * dim(2), ends[is_forward], size, stride)
     for end in ends:

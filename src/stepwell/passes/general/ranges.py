@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from stepwell import sizes
 from stepwell.dialects import linalg, scf
 from stepwell.dialects.affine import Range, combine_ranges, range_of
 from stepwell.ir import DYNAMIC, Operation, Type, Value
@@ -97,6 +98,8 @@ class Ranges:
         if op.name == "arith.constant":
             value = op["value"]
             return (value, value) if isinstance(value, int) else None
+        if op.name == "stepwell.size":
+            return sizes.least(op["value"]), sizes.greatest(op["value"])
         if op.name in ("arith.extui", "arith.index_castui"):
             return _below(self[op.operands[0]]) or (0, (1 << op.operands[0].type.element.width) - 1)
         if op.name in ("affine.apply", "affine.min", "affine.max"):

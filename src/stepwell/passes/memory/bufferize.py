@@ -138,8 +138,8 @@ def _empty(state: Bufferizer, op: Operation, b: Builder) -> None:
     """A static one has no place of its own."""
     if op.operands:
         dynamic = list(op.operands)
-        shape = tuple(size if size >= 0 else dynamic.pop(0) for size in op.result.shape)
-        bounds = [size if isinstance(size, int) else _upper_bound(size) for size in shape]
+        shape = tuple(dynamic.pop(0) if size == DYNAMIC else size for size in op.result.shape)
+        bounds = [_upper_bound(size) if isinstance(size, Value) else size for size in shape]
         state.place(op.result, replace(state.allocate(b, op.result.type.with_shape(bounds)), shape=shape))
 
 

@@ -101,8 +101,8 @@ class View:
             self.buffer,
             tuple(sizes),
             tuple(stride * step for stride, step in zip(self.strides, steps, strict=True)),
-            tuple(size if isinstance(size, int) else bound for size, bound in zip(sizes, self.bounds, strict=True)),
-            self.offset + sum(start * stride for start, stride in pairs if isinstance(start, int)),
+            tuple(bound if isinstance(size, Value) else size for size, bound in zip(sizes, self.bounds, strict=True)),
+            self.offset + sum(start * stride for start, stride in pairs if not isinstance(start, Value)),
             index_value(b, terms, 0) if terms else None,
         )
 

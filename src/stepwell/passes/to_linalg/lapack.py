@@ -87,7 +87,7 @@ class Routine:
     def _in_memory(self, x: Value | int | str) -> Value:
         if isinstance(x, str):
             return self.b.constant(ord(x), TensorType([1], i8))
-        if isinstance(x, int) and x >= 1 << 31:
+        if not isinstance(x, Value) and x >= 1 << 31:
             raise Unconvertible(f"needs the size {x}, which LAPACK's 32-bit integers cannot hold")
         return x if isinstance(x, Value) else self.b.constant(x, TensorType([1], i32))
 

@@ -17,6 +17,7 @@ from stepwell.ir.types import f32, f64
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.reducer import Reducer
 from stepwell.passes.to_linalg.tensors import filled, identity
+from stepwell.sizes import likely, surely
 
 _VECTOR_LENGTH = 16
 """With at least this many scans adjacent in memory, each step updates all of them in one `linalg.generic`."""
@@ -33,7 +34,7 @@ class Direction(NamedTuple):
 def direction_of(op: Operation) -> Direction | None:
     """Whether each window of a reduce_window holds a prefix, or each a suffix, of one axis."""
     frame, shape = window(op), op.operands[0].shape
-    axes = [axis for axis, size in enumerate(frame.dimensions) if size > 1]
+    axes = [axis for axis, size in enumerate(frame.dimensions) if size != 1]
     if len(axes) != 1 or {*frame.strides, *frame.base_dilations, *frame.window_dilations} != {1}:
         return None
     axis, reach = axes[0], shape[axes[0]] - 1
@@ -57,9 +58,9 @@ def scan(b: Builder, reducer: Reducer, direction: Direction) -> list[Value]:
     shape = (math.prod(whole[:axis]), whole[axis], math.prod(whole[axis + 1 :]))
     inputs = [tensor.reshape(b, x, shape) for x in reducer.inputs]
     outputs = [tensor.empty(b, shape, scalars.signless(result.type.element)) for result in reducer.op.results]
-    if reducer.name == "stablehlo.add" and reducer.types == [f32] and shape[1] > _LONG:
+    if reducer.name == "stablehlo.add" and reducer.types == [f32] and not surely(_LONG, shape[1]):
         reducer.types = [f64]
-    by = _by_rows if shape[2] >= _VECTOR_LENGTH else _by_elements
+    by = _by_rows if likely(shape[2]) >= _VECTOR_LENGTH else _by_elements
     return [tensor.reshape(b, x, whole) for x in by(b, reducer, direction.backward, inputs, outputs)]
 
 

@@ -17,6 +17,7 @@ from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.indexing import as_index, clamped
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import converted, filled, identity
+from stepwell.sizes import likely
 
 _VECTOR_WINDOW = 16
 """A window of this many elements is updated by a `linalg.generic`."""
@@ -77,7 +78,7 @@ class _Scatter:
             return [inner.value("arith.select", [inside.value, *pair]) for pair in pairs]
 
         ranges: list[tuple[Number, Number]] = [(0, size) for size in self.extent]
-        if math.prod(self.extent) >= _VECTOR_WINDOW:
+        if likely(math.prod(self.extent)) >= _VECTOR_WINDOW:
             updated = self._by_slices(place, safe, results, guarded)
         else:
             updated = self._by_elements(place, safe, results, guarded, ranges)

@@ -10,15 +10,15 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from stepwell.builders.formulas import Scalar, select
-from stepwell.builders.scalar_loops import load, loop, store, values, when
+from stepwell.builders.scalar_loops import load, loop, offsets, store, values, when
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, Region, Type, Value
 from stepwell.ir.attributes import attribute_key
-from stepwell.ir.types import IntegerType, i1, i32, index
+from stepwell.ir.types import IntegerType, i1, i32, i64, index
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.scope import Rule, Scope
 from stepwell.passes.to_linalg.tensors import filled, generate, identity, pointwise, transposed, untransposed
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, greatest, is_symbolic, likely
 
 _RADIX_LENGTH = 96
 _WIDE_DIGIT_LENGTH = 1 << 13
@@ -72,17 +72,22 @@ def _rank(b: Builder, x: Value, element: Type, descending: bool) -> Value:
     return (Scalar.of(b, x) ^ (~flip if descending else flip)).value
 
 
-def _in_halves(b: Builder, arrays: Sequence[Value], passes: int, run: Callable[..., Sequence[Value]]) -> list[Value]:
+def _in_halves(
+    b: Builder, arrays: Sequence[Value], passes: int | Scalar, run: Callable[..., Sequence[Value]]
+) -> list[Value]:
     """The arrays start in half 0, and `run(*working tensors)` moves them to the other half `passes` times."""
     shape = (1, *arrays[0].shape)
     work = [tensor.insert_slice(b, x, tensor.empty(b, (2, *x.shape), x.type.element), [0, 0, 0], shape) for x in arrays]
-    return [tensor.extract_slice(b, x, [passes % 2, 0, 0], shape, shape=shape[1:]) for x in run(*work)]
+    return [tensor.extract_slice(b, x, offsets(passes & 1, 0, 0), shape, shape=shape[1:]) for x in run(*work)]
 
 
 def _merge_sort(b: Builder, arrays: Sequence[Value], less: Callable[[list[Value], list[Value]], Value]) -> list[Value]:
     """Runs of 1, 2, 4... elements are merged in pairs. No branch and no bound depends on what `less` says."""
     rows, length = arrays[0].shape
-    passes = (length - 1).bit_length()
+    passes: int | Scalar = greatest(length - 1).bit_length()
+    if is_symbolic(length):
+        zeros = b.value("math.ctlz", [b.constant(length - 1, i64)])
+        passes = 64 - Scalar.of(b, zeros).cast("arith.index_cast", index)
 
     def merge(row: Scalar, half: Scalar, start: Scalar, width: Scalar, work: Sequence[Value]) -> list[Value]:
         middle, end = (start + width).at_most(length), (start + width * 2).at_most(length)
@@ -114,7 +119,7 @@ def _merge_sort(b: Builder, arrays: Sequence[Value], less: Callable[[list[Value]
 def _radix_sort(b: Builder, keys: Value, arrays: Sequence[Value]) -> list[Value]:
     """A counting sort for each digit of the unsigned keys, the lowest first."""
     (rows, length), width = keys.shape, keys.type.element.width
-    bits = 11 if length >= _WIDE_DIGIT_LENGTH and width > 16 else 8
+    bits = 11 if likely(length) >= _WIDE_DIGIT_LENGTH and width > 16 else 8
     passes = ceil_div(width, bits)
 
     def sort_row(row: Scalar, *carried: Value) -> list[Value]:
@@ -163,7 +168,7 @@ def sort(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     def less(left: list[Value], right: list[Value]) -> Value:
         return scope.call(b, comparator, [x for pair in zip(left, right, strict=True) for x in pair])[0]
 
-    key = _key_of(comparator) if shape[axis] >= _RADIX_LENGTH else None
+    key = _key_of(comparator) if likely(shape[axis]) >= _RADIX_LENGTH else None
     if key is None:
         arrays = _merge_sort(b, arrays, less)
     else:

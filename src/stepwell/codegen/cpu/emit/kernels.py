@@ -34,7 +34,7 @@ def _emit_sweeps(
         sweep = kernel.on_reals(sweep)
         sweep = legality.merged(kernel, on_bits(sweep, kernel) if schedule.on_bits else sweep, schedule)
         legality.check(kernel, sweep, schedule)
-        if isinstance(length, int) and sweep.cut is not None:
+        if length is not None and not isinstance(length, Value) and sweep.cut is not None:
             sweep = sweep.resized(sweep.cut, length)
         SweepEmitter(kernel, sweep, schedule, length if isinstance(length, Value) else None).emit()
 

@@ -13,6 +13,7 @@ from stepwell.ir import Block, Operation, Value, splat_of
 from stepwell.ir.types import integer_range
 from stepwell.passes.general.arithmetic import COMPARISONS
 from stepwell.passes.stablehlo.decompositions import decomposition
+from stepwell.sizes import greatest, likely
 
 _LONG = 128
 """Along a shorter axis, one pass with a row in each lane is as fast."""
@@ -66,11 +67,20 @@ def find_extreme_then_its_place(op: Operation, *operands: Array) -> list[Array] 
         return None
     (x, places, start, first_place), last = operands, operands[0].rank - 1
     counter, initial = places.value.made_by("stablehlo.iota"), splat_of(start.value)
-    if op["dimensions"] != (last,) or counter is None or counter["iota_dimension"] != last or x.shape[last] < _LONG:
+    if (
+        op["dimensions"] != (last,)
+        or counter is None
+        or counter["iota_dimension"] != last
+        or likely(x.shape[last]) < _LONG
+    ):
         return None
     if [argument.type.element for argument in op.body.arguments[:2]] != [x.element, places.element]:
         return None
-    if not places.element.is_integer or integer_range(places.element)[1] < x.shape[last] or x.element.width < 16:
+    if (
+        not places.element.is_integer
+        or integer_range(places.element)[1] < greatest(x.shape[last])
+        or x.element.width < 16
+    ):
         return None
     if x.element.is_complex or initial is None or splat_of(first_place.value) != 0:
         return None
