@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.constraints import check_compatible, check_indices, check_same_element, check_types
+from stepwell.dialects.constraints import check_compatible, check_indices, check_same_element, check_types, sizes_agree
 from stepwell.dialects.declarations import verifies, with_attributes, with_directives, with_syntax
 from stepwell.dialects.type_sets import TypeSet
 from stepwell.ir import DYNAMIC, Operation, Type, Value, kinds, splat_of
@@ -138,7 +138,7 @@ def check_reshape(op: Operation) -> None:
     check_same_element(op, source, result)
     if shape.shape != (result.rank,):
         raise op.error(f"expects a shape of {result.rank} sizes, found {shape}")
-    if source.is_static and result.is_static and source.size != result.size:
+    if source.is_static and result.is_static and not sizes_agree(source.size, result.size):
         raise op.error(f"expects one number of elements, found {source} and {result}")
 
 

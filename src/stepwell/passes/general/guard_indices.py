@@ -21,6 +21,8 @@ from stepwell.ir import Affine, Builder, Context, Operation, Value, erase_dead, 
 from stepwell.ir.affine import dim
 from stepwell.ir.types import DYNAMIC, VectorType, index
 from stepwell.passes.general.ranges import Ranges
+from stepwell.passes.general.scalar_sizes import as_size
+from stepwell.sizes import maximum, surely
 
 _OUTSIDE = "reaches outside its operand"
 _LONGEST_STRIDE = 1 << 31
@@ -31,7 +33,13 @@ def _identity(size: int | Value) -> object:
     """A key that is equal for two `dim` ops of the same value and axis."""
     asked = size.made_by("tensor.dim", "memref.dim") if isinstance(size, Value) else None
     axis = splat_of(asked.operands[1]) if asked else None
-    return (asked.operands[0], axis) if asked and axis is not None else size
+    return (asked.operands[0], axis) if asked and axis is not None else as_size(size)
+
+
+def _is_at_most(left: int | Value, right: int | Value, gap: int = 0) -> bool:
+    """Whether symbolic sizes show that `left + gap <= right`, which their ranges alone may not."""
+    x, y = as_size(left), as_size(right)
+    return not isinstance(x, Value) and not isinstance(y, Value) and surely(y, x + gap)
 
 
 class _Guard:
@@ -51,6 +59,8 @@ class _Guard:
     def require(self, left: int | Value, predicate: str, right: int | Value, message: str) -> None:
         """Stop the call unless `left` is `eq` or `sle` `right`."""
         x, y = self.ranges[left], self.ranges[right]
+        if predicate == "sle" and _is_at_most(left, right):
+            return
         if _identity(left) == _identity(right) or (x[1] <= y[0] and (predicate == "sle" or y[1] <= x[0])):
             return
         holds = self.b.value("arith.cmpi", [as_value(self.b, left), as_value(self.b, right)], predicate=predicate)
@@ -84,10 +94,10 @@ class _Guard:
     def require_inside(self, position: int | Value, extent: int | Value, sizes: Mixed) -> None:
         """Stop the call unless the position is inside the extent, or one of the sizes is 0."""
         known, b = self.ranges[position], self.b
-        if 0 in sizes or (known[0] >= 0 and known[1] < self.ranges[extent][0]):
+        if 0 in sizes or (known[0] >= 0 and (known[1] < self.ranges[extent][0] or _is_at_most(position, extent, 1))):
             return
         holds = b.value("arith.cmpi", [as_value(b, position), as_value(b, extent)], predicate="ult")
-        for size in (size for size in sizes if isinstance(size, Value)):
+        for size in (as_value(b, size) for size in sizes if not _is_at_most(1, size)):
             holds = b.value("arith.ori", [holds, b.value("arith.cmpi", [size, b.constant(0)], predicate="eq")])
         b.op("cf.assert", [holds], msg=f"'{self.op.name}' {_OUTSIDE}")
 
@@ -156,10 +166,10 @@ def _slice(g: _Guard) -> None:
     offsets, sizes, strides = (mixed(g.op, name) for name in SLICE_LISTS)
     for axis, extent in enumerate(tensor.sizes(g.b, g.op.operands[is_insert])):
         offset, size, stride = offsets[axis], sizes[axis], strides[axis]
-        if isinstance(offset, Value) and isinstance(size, int) and isinstance(stride, int) and size:
+        if isinstance(offset, Value) and isinstance(stride, int) and not isinstance(size, Value) and surely(size, 1):
             span = (size - 1) * stride
             g.require(abs(span) + 1, "sle", extent, _OUTSIDE)
-            offsets[axis] = g.clamped(offset, max(-span, 0), g.compute(dim(0) - 1 - max(span, 0), extent))
+            offsets[axis] = g.clamped(offset, maximum(-span, 0), g.compute(dim(0) - 1 - dim(1), extent, maximum(span, 0)))
             continue
         g.require(0, "sle", size, "has a negative size")
         if stride != 0 and (isinstance(size, Value) or isinstance(stride, Value)):  # So that no product overflows.

@@ -61,7 +61,7 @@ class Ranges:
 
     def __getitem__(self, value: int | Value) -> Range:
         if not isinstance(value, Value):
-            return value, value
+            return sizes.least(value), sizes.greatest(value)
         return self._known.get(value) or (_SIZES if value.made_by("tensor.dim", "memref.dim") else _whole(value.type))
 
     def visit(self, op: Operation) -> None:
@@ -75,16 +75,16 @@ class Ranges:
             self._positions(op.body.arguments, op.result.shape)
         elif linalg.is_structured(op):
             if indices := linalg.index_ops(op):
-                sizes = linalg.loop_sizes(op)
-                self._positions([index.result for index in indices], [sizes[index["dim"]] for index in indices])
+                loops = linalg.loop_sizes(op)
+                self._positions([index.result for index in indices], [loops[index["dim"]] for index in indices])
         elif len(op.results) == 1 and op.result.type.is_integer and (found := self._result(op)) is not None:
             least, greatest = _whole(op.result.type)
             if least <= found[0] and found[1] <= greatest:
                 self._known[op.result] = found
 
-    def _positions(self, values: Sequence[Value], sizes: Sequence[int]) -> None:
-        for value, size in zip(values, sizes, strict=True):
-            self._known[value] = 0, _whole(value.type)[1] - 1 if size == DYNAMIC else max(size - 1, 0)
+    def _positions(self, values: Sequence[Value], extents: Sequence[int]) -> None:
+        for value, size in zip(values, extents, strict=True):
+            self._known[value] = 0, _whole(value.type)[1] - 1 if size == DYNAMIC else max(sizes.greatest(size) - 1, 0)
 
     def _count(self, counter: Value, lower: int | Value, upper: int | Value, step: int | Value) -> None:
         first, stride, last = self[lower], self[step], self[upper][1] - 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from stepwell.dialects import linalg, memref, scf, tensor, views
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
@@ -25,33 +25,17 @@ from stepwell.passes.general.refiner import (
     sharpen_operands,
     sharpest,
 )
-from stepwell.sizes import is_symbolic, maximum, minimum
+from stepwell.passes.general.scalar_sizes import as_size, fold_scalar_sizes
+from stepwell.sizes import is_symbolic, surely
 
 _MAX_SHAPE_ELEMENTS = 64
 _AFFINE = ("affine.apply", "affine.min", "affine.max")
 
 
-_ON_SIZES: dict[str, Callable[..., int]] = {
-    "arith.addi": lambda _, x, y: x + y,
-    "arith.subi": lambda _, x, y: x - y,
-    "arith.muli": lambda _, x, y: x * y,
-    "arith.maxsi": lambda _, x, y: maximum(x, y),
-    "arith.minsi": lambda _, x, y: minimum(x, y),
-    "affine.apply": lambda op, *xs: op["map"].results[0].evaluate(xs[: op["map"].dims], xs[op["map"].dims :]),
-}
-
-
-def _as_size(item: int | Value) -> int | Value:
-    """As `folded`, and a symbolic size too."""
-    op = item.made_by("stepwell.size") if isinstance(item, Value) else None
-    return op["value"] if op else folded(item)
-
-
 def _arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
     """Sizes may be computed in any scalar arithmetic, so all of that on constants is folded."""
-    known = [_as_size(operand) for operand in op.operands]
-    if op.name in _ON_SIZES and any(map(is_symbolic, known)) and not any(isinstance(x, Value) for x in known):
-        return [Builder.before(op).constant(_ON_SIZES[op.name](op, *known))]
+    if (size := fold_scalar_sizes(op)) is not None:
+        return [size]
     if any(operand.type.rank or constant_of(operand) is None for operand in op.operands):
         return _same_shapes(op, refiner)
     result = (fold_affine if op.name in _AFFINE else fold_arithmetic)(op, Builder.before(op))
@@ -60,7 +44,13 @@ def _arithmetic(op: Operation, refiner: Refiner) -> list[Value] | None:
 
 def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
     choice = folded(op.operands[0])
-    return [op.operands[1 if choice else 2]] if isinstance(choice, int) else _same_shapes(op, refiner)
+    if isinstance(choice, int):
+        return [op.operands[1 if choice else 2]]
+    return [size] if (size := fold_scalar_sizes(op)) is not None else _same_shapes(op, refiner)
+
+
+def _assert(op: Operation, refiner: Refiner) -> list[Value] | None:
+    return [] if folded(op.operands[0]) in (1, -1) else None
 
 
 def _agreed(sizes: Sequence[int]) -> int:
@@ -113,8 +103,12 @@ def _extract(op: Operation, refiner: Refiner) -> list[Value] | None:
     position = tuple(number for index in indices if isinstance(number := folded(index), int))
     if len(position) < len(indices) or not op.result.type.is_integer:
         return None
-    dense = constant_of(source)
-    if isinstance(dense, Dense) and all(0 <= i < size for i, size in zip(position, source.shape, strict=True)):
+    dense, listed = constant_of(source), source.made_by("tensor.from_elements")
+    if not all(i >= 0 and surely(size, i + 1) for i, size in zip(position, source.shape, strict=True)):
+        return None
+    if listed and len(position) < 2:
+        return [listed.operands[sum(position)]]
+    if isinstance(dense, Dense) and not is_symbolic(dense.type.size):
         return [Builder.before(op).constant(int(dense.array[position]), op.result.type)]
     return None
 
@@ -127,7 +121,7 @@ def _from_elements(op: Operation, refiner: Refiner) -> list[Value] | None:
 
 
 def _known_size(op: Operation, value: int | Value) -> int | Value:
-    size = _as_size(value)
+    size = as_size(value)
     if not isinstance(size, Value) and size < 0:
         raise op.error(f"expects sizes that are not negative, found {size}")
     return size
@@ -165,6 +159,22 @@ def _extract_slice(op: Operation, refiner: Refiner) -> None:
     """Offsets and strides stay operands, since a constant one out of range may be in code that never runs."""
     sharpen_operands(op)
     refine_shape(op.result, _slice_shape(op, op.result.type))
+    if op.name == "tensor.extract_slice":
+        _fold_symbolic_offsets(op, op.operands[0].shape)
+
+
+def _fold_symbolic_offsets(op: Operation, shape: Sequence[int]) -> None:
+    """No later pass makes a symbolic offset static. That is done here, if the slice is surely in range."""
+    offsets = [as_size(item) for item in views.mixed(op, "offsets")]
+    if not any(map(is_symbolic, offsets)) or DYNAMIC in shape:
+        return
+    for extent, offset, size, stride in zip(shape, offsets, op["static_sizes"], op["static_strides"], strict=True):
+        if isinstance(offset, Value) or size is None or stride is None or stride < 1:
+            return
+        if not (surely(offset, 0) and surely(extent, offset + (size - 1) * stride + 1)):
+            return
+    op.attributes["static_offsets"] = tuple(offsets)
+    op.set_group("offsets", [])
 
 
 def _subview(op: Operation, refiner: Refiner) -> None:
@@ -185,6 +195,7 @@ def _insert_slice(op: Operation, refiner: Refiner) -> None:
     # A loop's terminator holds nothing but inserts, so a cast for one goes before that.
     b = Builder.before(op if op.results else op.parent_op or op)
     op.set_operands([tensor.cast(b, sharpest(op.operands[0]), part), sharpest(op.operands[1]), *op.operands[2:]])
+    _fold_symbolic_offsets(op, op.operands[1].shape)
     for result in op.results:
         retype(result, op.operands[1].type)
 
@@ -225,7 +236,7 @@ def _expand_shape(op: Operation, refiner: Refiner) -> None:
     shape = list(_fold_list(op, "output_shape"))
     products = views.collapsed_shape(shape, groups)
     for size, product in zip(source.shape, products, strict=True):
-        if DYNAMIC not in (size, product) and size != product:
+        if not sizes_agree(size, product):
             raise op.error(f"cannot split a size of {size} into sizes whose product is {product}")
     op.set_operand(0, tensor.cast(Builder.before(op), source, reshaped(op.operands[0].type, products)))
     if isinstance(op.result.type, MemRefType):
@@ -238,6 +249,8 @@ def _reshape(op: Operation, refiner: Refiner) -> None:
     sharpen_operands(op)
     if isinstance(dense := constant_of(op.operands[1]), Dense):
         refine_shape(op.result, views.shape_of([_known_size(op, int(size)) for size in dense.array]))
+    elif listed := op.operands[1].made_by("tensor.from_elements"):
+        refine_shape(op.result, views.shape_of([_known_size(op, size) for size in listed.operands]))
 
 
 def _reinterpret_cast(op: Operation, refiner: Refiner) -> None:
@@ -303,6 +316,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("vector.gather", "vector.transfer_read"), _read),
     "vector.transfer_write": _write,
     "arith.select": _select,
+    "cf.assert": _assert,
     "memref.reinterpret_cast": _reinterpret_cast,
     "memref.subview": _subview,
     "memref.view": _sized_by("sizes"),

@@ -18,6 +18,7 @@ from stepwell.dialects.stepwell import CONDITIONS, VALUE
 from stepwell.errors import StepwellError
 from stepwell.ir import DYNAMIC, Builder, Operation, TensorType, Value
 from stepwell.passes.general.refiner import CASTS, Refiner, Rule, is_dynamic, specialize_arguments
+from stepwell.passes.general.scalar_sizes import margin
 from stepwell.passes.stablehlo.refine_shapes import refuse_what_is_left, rule_for
 from stepwell.passes.stablehlo.size_arithmetic import from_sizes, margins
 from stepwell.sizes import Symbol, Undecided, likely
@@ -177,14 +178,22 @@ class _Attempt:
         self.facts += facts
         return []
 
+    def _scalar_assertion(self, op: Operation, refiner: Refiner) -> Sequence[Value] | None:
+        if (fact := margin(op.operands[0])) is None:
+            return (rule_for(op) or (lambda *_: None))(op, refiner)
+        self.facts.append(fact)
+        return []
+
     def _build_facts_in(self) -> None:
         if self._built_in < len(self.facts) and (narrower := _narrowed(self.shapes, self.facts)) != self.shapes:
             raise _Narrow([narrower])
         self._built_in = len(self.facts)
 
     def _rule_for(self, op: Operation) -> Rule | None:
+        is_certain = op.parent_op is not None and op.parent_op.name == "func.func"
+        if op.name == "cf.assert" and is_certain:
+            return self._scalar_assertion
         if op.name == "stablehlo.custom_call" and op["call_target_name"] == "shape_assertion":
-            is_certain = op.parent_op is not None and op.parent_op.name == "func.func"
             return self._assertion if is_certain else rule_for(op)
         if not all(result.type.is_integer and result.type.is_static for result in op.results):
             self._build_facts_in()  # Exporters put their assertions first, so they are all learnt at once.
