@@ -72,3 +72,34 @@ def test_nor_does_a_product_whose_weights_are_a_splat(element):
       return %y : {y}
     }}"""
     assert stepwell.compile(text)(np.ones((2, count), dtype)).tolist() == [[count] * 4] * 2
+
+
+@pytest.mark.parametrize("columns", [1, 3, 16])
+@pytest.mark.parametrize("kind", ["tensor", "memref"])
+def test_a_linalg_sum_along_a_column(kind, columns):
+    rows, is_tensor = 750_000, kind == "tensor"
+    x, y = f"{kind}<{rows}x{columns}xf32>", f"{kind}<{columns}xf32>"
+    op = f"""linalg.generic {{
+      indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (j)>],
+      iterator_types = ["reduction", "parallel"]
+    }} ins(%x : {x}) outs(%y : {y}) {{
+    ^bb0(%term: f32, %total: f32):
+      %sum = arith.addf %total, %term : f32
+      linalg.yield %sum : f32
+    }}"""
+    body = f"-> {y} {{ %r = {op} -> {y} return %r : {y} }}" if is_tensor else f"{{ {op} return }}"
+    start = np.full(columns, 1000, np.float32)
+    result = stepwell.compile(f"func.func @main(%x: {x}, %y: {y}) {body}")(np.full((rows, columns), TERM), start)
+    assert_allclose(result if is_tensor else start, 1000 + rows * float(TERM), rtol=4e-6)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((750_000,), 0), ((100_000, 16), 0), ((3, 200_000), 1)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_cumsum_is_as_accurate_as_xla(shape, axis, reverse):
+    def cumsum(x):
+        return jax.lax.cumsum(x, axis, reverse)
+
+    x, counts = np.full(shape, TERM), np.indices(shape)[axis]
+    exact = (shape[axis] - counts if reverse else counts + 1) * float(TERM)
+    ours, theirs = (np.abs(np.asarray(jit(cumsum)(x)) / exact - 1).max() for jit in (stepwell.jit, jax.jit))
+    assert ours <= min(theirs, np.finfo(np.float32).eps)

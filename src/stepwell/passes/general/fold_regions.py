@@ -29,6 +29,13 @@ def inline_taken_region(op: Operation, b: Builder) -> Outcome:
     return b.take(region.entry) if region.blocks else []
 
 
+@rewrite("stepwell.choose")
+def take_chosen_option(op: Operation, b: Builder) -> Outcome:
+    """choose(1, x, y) -> y"""
+    number, options = splat_of(op.operands[0]), op.operands[1:]
+    return None if number is None else options[min(max(int(number), 0), len(options) - 1)]
+
+
 @rewrite("scf.if", "scf.index_switch")
 def drop_branch_results(op: Operation, b: Builder) -> Outcome:
     """A result that is unused, or the same value on every path, is not yielded."""

@@ -161,6 +161,14 @@ def outline_layers(module: Operation, context: Context) -> None:
             erase_dead(function)
 
 
+def _keep_chosen(choice: Operation) -> None:
+    number, *options = choice.operands
+    choice.replace([options[constant_of(number)]])
+    for option in options:
+        if option.owner and option.owner.parent and not option.uses:
+            option.owner.erase()
+
+
 @register_pass("inline-layers")
 def inline_layers(module: Operation, context: Context) -> None:
     """Put each call of a layer's kernels in the place of the call of the layer, with that repeat's weights.
@@ -180,7 +188,8 @@ def inline_layers(module: Operation, context: Context) -> None:
                 assert option is not None
                 mapping[op.result] = b.clone(option).result
             else:
-                b.clone(op, mapping)
+                for choice in b.clone(op, mapping).walk("stepwell.choose"):  # In a loop or a branch.
+                    _keep_chosen(choice)
         call.erase()
     for layer in layers.values():
         layer.erase()

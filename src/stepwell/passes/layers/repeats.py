@@ -92,7 +92,7 @@ def find_repeats(block: Block) -> Iterator[list[list[Operation]]]:
         end = 0
         for is_same, run in itertools.groupby([x == y for x, y in zip(outlines, outlines[period:], strict=False)]):
             start, end = end, end + len(list(run))
-            firsts = [at for at in range(start, min(start + period, end)) if free[at]] if is_same else []
+            firsts = [at for at in range(start, min(start + 2 * period, end)) if free[at]] if is_same else []
             choices = (
                 list(itertools.takewhile(free.__getitem__, range(at, end + period + 1, period))) for at in firsts
             )

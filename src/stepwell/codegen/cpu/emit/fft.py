@@ -144,6 +144,7 @@ def emit_fft(kernel: Kernel, op: Operation, schedule: Fft, target: Target) -> No
     length, radices = op.operands[0].shape[op["axis"]], schedule.radices
     is_factored = radices and math.prod(radices) == length and max(radices) <= 2 * LARGEST_PRIME
     kernel.require(is_factored, f"'radices' must be small factors of {length}")
+    kernel.require(length == len(radices) == 1 or 1 not in radices, "1 cannot be among the 'radices'")
     fits = 2 * length * schedule.width * op.operands[0].type.item_bytes <= abi.MAX_STACK_BYTES
     kernel.require(schedule.width.bit_count() == 1 < schedule.width and fits, "'width' must be a small power of two")
     kernel.require(schedule.per_task, "'per_task' must be positive")
