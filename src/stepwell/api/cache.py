@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from stepwell import abi
 from stepwell.api.recipe import Recipe
 from stepwell.cache import OBJECTS_SHARE, capacity, compiler, folder, touch, trim
 from stepwell.errors import StepwellError
+from stepwell.frontends.sources import Text
 from stepwell.runtime import swm
 
 MAX_ENTRIES = 1000
@@ -21,15 +21,13 @@ MAX_ENTRIES = 1000
 def key(recipe: Recipe) -> str:
     source, target = recipe.source, recipe.target
     digest = xxhash.xxh3_128(compiler())
-    _add(
-        digest,
-        dataclasses.replace(source, text="", leading=()),
-        target.facts,
-        recipe.quantize_activations,
-        recipe.weights_file is None,
-    )
-    digest.update(xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
-    for name, value in (*recipe.weights().items(), *((None, array) for array in source.leading)):
+    _add(digest, source.name, target.facts, recipe.quantize_activations, recipe.weights_file is None)
+    if isinstance(source, Text):
+        _add(digest, source.unused, xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
+    else:
+        _add(digest, source.digest)
+    leading = source.leading if isinstance(source, Text) else ()
+    for name, value in (*recipe.weights().items(), *((None, array) for array in leading)):
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
             _add(digest, name, value.dtype.name, value.dtype.str, value.shape, order)

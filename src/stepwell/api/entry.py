@@ -10,8 +10,9 @@ from stepwell import files
 from stepwell.api.compiling import compiling
 from stepwell.api.module import Module, choose_function
 from stepwell.api.recipe import Recipe
-from stepwell.errors import ArgumentError
-from stepwell.runtime import arrays, externs, swm
+from stepwell.errors import ArgumentError, RunError
+from stepwell.frontends.sources import Text
+from stepwell.runtime import arrays, callbacks, externs, swm
 from stepwell.runtime.loader import check_runnable
 from stepwell.runtime.threads import thread_count
 
@@ -28,22 +29,24 @@ def compile(
     quantize_activations: str | None = None,
     verify: bool = False,
     cache: bool = True,
+    shapes: Any = None,
 ) -> Module:
-    """Compile a StableHLO or Linalg program.
+    """Compile a StableHLO, Linalg or ONNX program.
 
-    source: MLIR text, a Path, StableHLO bytecode, or JAX's Lowered or Exported.
+    source: MLIR text, a Path, StableHLO bytecode, an onnx.ModelProto, or JAX's Lowered or Exported.
     bind: `{position or name: array}`, or the path of a checkpoint, or a list of paths. These leave the signature.
     target, cpu: a triple and a CPU to compile for, instead of this machine.
     threads: how many threads a call may use. By default, one for each CPU that the process may use.
     quantize_activations: "i8" or "i16" lets a product with narrow integer weights round its other operand to that.
     verify: hold the results of every call against the reference interpreter.
     cache: whether to look in the disk cache, and to keep the result there.
+    shapes: for a program with dynamic shapes, some that also get code of their own. Each has a shape for each argument.
     """
     threads = thread_count(threads)
     for name, value in (("verify", verify), ("cache", cache)):
         if not isinstance(value, int | np.bool_ | None):
             raise ArgumentError(f"{name} must be True or False, found {value!r}")
-    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache))
+    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache), shapes)
     return Module.compiled(recipe, threads, verify=verify)
 
 
@@ -75,5 +78,12 @@ def interpret(source: Any, *values: Any, function: str | None = None, vscale: in
     held = tuple(recipe.weights().values())  # A torch.export program's own tensors are its last arguments.
     arrays.check_count(name, buffers[: len(buffers) - len(held)], values)
     given = arrays.conform_all(name, buffers, values + held)
-    results = reference.run(module, given, name, vscale, externs=lambda symbol: externs.resolve(symbol)[0])
+    if not isinstance(recipe.source, Text):
+        with compiling():
+            prepare.define(recipe.source, functions[name], {}, tuple(array.shape for array in given))
+    own = recipe.source.callbacks
+    try:
+        results = reference.run(module, given, name, vscale, externs=lambda symbol: externs.resolve(symbol, own)[0])
+    except RunError as error:
+        raise callbacks.take_error() or error from None
     return results[0] if len(results) == 1 else tuple(results)

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from stepwell.api.recipe import Recipe, Shapes
 from stepwell.api.shapes import ByShape
+from stepwell.errors import ArgumentError
 from stepwell.ir import Operation
 from stepwell.runtime import arrays
 from stepwell.runtime.function import Function, State, refuse_pickling
@@ -28,12 +29,20 @@ os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_i
 
 
 def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callable[..., Any]:
+    if recipe.source.callbacks:
+        raise ArgumentError(
+            "verify=True cannot check a program that calls back into Python: each call would be made twice"
+        )
+
     @functools.lru_cache(maxsize=1)
     def source(shapes: Shapes) -> tuple[Operation, str]:
         prepared = recipe.prepare({name: [shapes]}, static=isinstance(function, Function))
         return prepared.module, next(symbol for symbol, known_as in prepared.names.items() if known_as == name)
 
-    def call_and_compare(*values: Any) -> Any:
+    def call_and_compare(*values: Any, **named: Any) -> Any:
+        if named:
+            buffers = function.entry.arguments if isinstance(function, Function) else function.arguments
+            values = arrays.in_order(name, buffers, values, named)
         native = function if isinstance(function, Function) else function.select(values)
         given = arrays.conform_all(name, native.entry.arguments, values)
         globals_ = native.program.state
