@@ -8,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from benchmarks import compiling, isolate, machine, ranks, table, workloads
+from benchmarks import isolate, machine, ranks, table, workloads
 from benchmarks.race import race
 from benchmarks.workload import PEERS, Workload
 
@@ -41,7 +41,7 @@ def run(selected: list[Workload], names: tuple[str, ...], rounds: int) -> list[d
 @click.option("--list", "listing", is_flag=True, help="Name the rows, and stop.")
 def main(only: tuple[str, ...], peers: str, rounds: int, output: TextIO | None, listing: bool) -> None:
     """Race stepwell against XLA, IREE and ONNX Runtime. Fails if stepwell gives a wrong value."""
-    known = [*workloads.WORKLOADS, "compile", "ranks"]
+    known = [*workloads.WORKLOADS, "ranks"]
     if listing:
         click.echo("\n".join(known))
         return
@@ -56,9 +56,8 @@ def main(only: tuple[str, ...], peers: str, rounds: int, output: TextIO | None, 
     names = ("stepwell", *chosen)
     results = machine.describe(*(PACKAGES[peer] for peer in chosen))
     results["rows"] = run(workloads.select(only), names, rounds)
-    for name, measure in (("compile", lambda: compiling.measure(names)), ("ranks", ranks.measure)):
-        if any(fnmatch(name, pattern) for pattern in only or ["*"]):
-            results[name] = measure()
+    if any(fnmatch("ranks", pattern) for pattern in only or ["*"]):
+        results["ranks"] = ranks.measure()
     if output:
         json.dump(results, output, indent=1)
     click.echo(table.hardware(results))

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import click
 
-from benchmarks import llm, table
+from benchmarks import compiling, llm, table
 from stepwell.report.markup import tag
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -58,7 +58,10 @@ def chart(entries: list[tuple[str, float, float]]) -> str:
 
 def publish(results: dict, docs: Path) -> None:
     """Rewrites what lies between a pair of markers in performance.md."""
-    marker, sections = ("table", table.sections(results)) if "rows" in results else ("llm", llm.sections(results))
+    marker, writer = (
+        ("table", table) if "rows" in results else ("compile", compiling) if "cold" in results else ("llm", llm)
+    )
+    sections = writer.sections(results)
     parts = [table.hardware(results), *(f"### {heading}\n\n{text}" for heading, text in sections.items())]
     if "rows" in results:
         (docs / "performance.svg").write_text(chart(speed_ups(results["rows"])))
@@ -74,7 +77,7 @@ def publish(results: dict, docs: Path) -> None:
 @click.command()
 @click.argument("results", type=click.File(), nargs=-1, required=True)
 def main(results: tuple[TextIO, ...]) -> None:
-    """Put the --json output of `benchmarks` or `benchmarks.llm` into docs/performance.md."""
+    """Put the --json output of `benchmarks`, `benchmarks.llm` or `benchmarks.compiling` into docs/performance.md."""
     for file in results:
         publish(json.load(file), DOCS)
 

@@ -78,22 +78,6 @@ def threads(rows: list[dict], count: int) -> str:
     return markdown(["Workload", "1 thread", f"{count} threads", "Gain"], lines)
 
 
-def compiling(found: dict) -> str:
-    titles = {
-        "cold": "stepwell, from cold",
-        "cached": "stepwell, from its disk cache",
-        "deep": "stepwell, from cold, with ten times the layers",
-        "xla": "XLA",
-        "iree": "IREE",
-    }
-    lines = [[title, duration(found[key])] for key, title in titles.items() if key in found]
-    if "peak" in found:
-        lines.append(
-            [f"Peak memory, compiling and running {megabytes(found['weights'])} of weights", megabytes(found["peak"])]
-        )
-    return markdown(["all-MiniLM-L6-v2", "Cost"], lines)
-
-
 def failures(rows: list[dict]) -> str:
     return "\n".join(
         f"- {row['name']}, {ENGINES.get(failure['engine'], 'stepwell')} ({failure['setting']}): {failure['reason']}"
@@ -122,8 +106,6 @@ def sections(results: dict) -> dict[str, str]:
     if results.get("ranks"):
         lines = [[label, duration(time)] for label, time in results["ranks"].items()]
         found["Two MPI ranks"] = markdown(["A transformer layer, on one thread for each process", "Time"], lines)
-    if results.get("compile"):
-        found["Compile time and memory"] = compiling(results["compile"])
     if failed := failures(rows):
         found["Settings that failed"] = failed
     return found

@@ -14,6 +14,7 @@ import stepwell
 from stepwell import cache, pipeline
 from stepwell.api.recipe import Recipe
 from stepwell.backend import machine, objects
+from stepwell.runtime import native
 
 W0, W1, X, EXPECTED = samples.mlp_arrays()
 PATIENCE = 120
@@ -108,7 +109,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_object_is_made_again(kernels_made, folder, damage):
     mlp()()
-    whole = {path: path.read_bytes() for path in folder.glob("objects/*.o")}
+    whole = {path: path.read_bytes() for path in folder.glob("objects/*.o") if path.stem != native._object()[0]}
     for path, data in whole.items():
         path.write_bytes(DAMAGE[damage](data))
     cache.recent_objects.clear()

@@ -1,5 +1,7 @@
 """Folding a constant gives what the generated code would."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 
@@ -77,3 +79,15 @@ def test_evaluate_agrees_with_native_code(element):
             zeros = (native == 0) & defined
             np.testing.assert_array_equal(np.signbit(folded[zeros]), np.signbit(native[zeros]), err_msg=label)
     assert compared > 30
+
+
+def test_exp2_and_log2_of_doubles_fold_to_the_nearest():
+    def folded(name, x):
+        type_ = ir.TensorType(x.shape, FLOATS["f64"])
+        return arithmetic.evaluate(ir.Operation(name, [ir.Value(type_)], [type_]), [x]).tolist()
+
+    x, whole = np.arange(1, 200) / 64, np.arange(-1074, 1024)
+    assert folded("math.exp2", x) == [float(2 ** Decimal(each)) for each in x]
+    assert folded("math.log2", x) == [float(Decimal(each).ln() / Decimal(2).ln()) for each in x]
+    assert folded("math.exp2", whole.astype(np.float64)) == np.ldexp(1.0, whole).tolist()
+    assert folded("math.log2", np.ldexp(1.0, whole)) == whole.tolist()

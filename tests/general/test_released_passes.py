@@ -14,7 +14,8 @@ from stepwell import reference
 from stepwell.cli import main
 from stepwell.ir import parse
 
-PIPELINE = """transform-apply-and-drop inline scf-parallel-to-for lower-affine linalg-lower-packs vector-unmask-transfers
+PIPELINE = """
+transform-apply-and-drop inline scf-parallel-to-for lower-affine linalg-lower-packs vector-unmask-transfers
 stablehlo-flatten stablehlo-refine-shapes refine-types stablehlo-dequantize stablehlo-collectives stablehlo-decompose
 canonicalize stablehlo-restructure cse stablehlo-preprocess guard-indices stablehlo-to-linalg tensor-decompose
 expand-complex linalg-fold-constants linalg-propagate-layout linalg-fuse linalg-split-at-seams linalg-widen-products
@@ -33,11 +34,11 @@ def whole(*shape, dtype=np.float32):
     return RNG.integers(-3, 4, shape).astype(dtype)
 
 
-W, Q, KERNEL = whole(40, 16), whole(16, 8, dtype=np.int8), whole(2, 2, 1, 3)
+W, Q, KERNEL = whole(40, 16), whole(64, 48, dtype=np.int8), whole(2, 2, 1, 3)
 NUMBERS = ("NHWC", "HWIO", "NHWC")
 PROGRAMS = {
     "product": (lambda x: jax.nn.softmax(x @ W.T / 16), whole(6, 16)),
-    "quantized": (lambda x: x @ (jnp.asarray(Q).astype(np.float32) * 0.5), whole(2, 16)),
+    "quantized": (lambda x: x @ (jnp.asarray(Q).astype(np.float32) * 0.5), whole(2, 64)),
     "depthwise": (
         lambda x: jax.lax.conv_general_dilated(x, KERNEL, (1, 1), "SAME", None, None, NUMBERS, 3),
         whole(1, 3, 20, 3),

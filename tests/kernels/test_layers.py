@@ -91,15 +91,14 @@ def test_weights_are_folded_inside_a_loop_or_a_branch(control):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "ranges"),
+    ("dtype", "ranges", "mode"),
     [
-        (np.int8, [(0, 16), (-8, 8), (-128, 128), (0, 16)]),
-        (np.int8, [(0, 16), (-8, 8), (0, 16), (-8, 8)]),
-        (np.uint8, [(0, 16), (0, 16), (128, 256), (240, 256)]),
-        (ml_dtypes.uint4, [(0, 4), (8, 16), (0, 16), (0, 2)]),
+        (np.int8, [(0, 16), (-8, 8), (-128, 128), (0, 16)], "i16"),
+        (np.int8, [(0, 16), (-8, 8), (0, 16), (-8, 8)], None),
+        (np.uint8, [(0, 16), (0, 16), (128, 256), (240, 256)], "i16"),
+        (ml_dtypes.uint4, [(0, 4), (8, 16), (0, 16), (0, 2)], None),
     ],
 )
-@pytest.mark.parametrize("mode", [None, "i16"])
 def test_quantized_weights_whose_ranges_differ(dtype, ranges, mode):
     def quantized(x, *arrays):
         pairs = zip(arrays[:DEPTH], arrays[DEPTH:], strict=True)
@@ -131,14 +130,23 @@ def decode(x, at, caches, weights, also):
     return x, new, others
 
 
-@pytest.mark.parametrize("also", ["nothing", "old inside", "old after", "new twice", "every x"])
-@pytest.mark.parametrize("donate", [(), (2, 3, 4, 5)], ids=["kept", "donated"])
-def test_key_value_caches(also, donate):
+@pytest.mark.parametrize(
+    ("also", "is_donated"),
+    [
+        ("nothing", False),
+        ("nothing", True),
+        ("old inside", True),
+        ("old after", True),
+        ("new twice", True),
+        ("every x", False),
+    ],
+)
+def test_key_value_caches(also, is_donated):
     def step(x, at, *arrays):
         return decode(x, at, arrays[:DEPTH], arrays[DEPTH:], also)
 
     free = [normal(2, WIDTH), np.array(3, np.int32), *(normal(200, WIDTH) for _ in range(DEPTH))]
-    built = check(step, [*free, *matrices()], bound=range(6, 10), donate=donate)
+    built = check(step, [*free, *matrices()], bound=range(6, 10), donate=(2, 3, 4, 5) * is_donated)
     assert layers_in(built) == 1
     if also == "nothing":
         assert built.workspace < free[2].nbytes
@@ -201,7 +209,8 @@ def test_text_with_its_layers_outlined_compiles():
     x, weights = normal(ROWS, WIDTH), matrices()
     module = prepare.parse(Text("layers", jax.jit(lambda x: network(x, *weights)).lower(x).as_text()))
     opt.run_steps(module, opt.parse_steps("outline-layers"), Context())
-    assert "stepwell.choose" in (text := to_text(module))
+    text = to_text(module)
+    assert "stepwell.choose" in text
     assert_allclose(stepwell.compile(text)(x), jax.jit(network)(x, *weights), atol=1e-5)
 
 

@@ -1,4 +1,4 @@
-"""What `decompose`, `shared_loops`, `plan_strip` and `choose_tile` promise, held against brute force on random nests."""
+"""What `decompose`, `shared_loops`, `plan_strip` and `choose_tile` promise, against brute force on random nests."""
 
 import itertools
 import math

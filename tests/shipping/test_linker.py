@@ -70,7 +70,7 @@ def symbols(code):
 
 
 def references(code):
-    """For each relocation in the code, in order: its kind, and what it points at, as a name or the first bytes there."""
+    """For each relocation in the code: its kind, and what it points at, as a name or the first bytes there."""
     contents = [each.data() or bytes(each.size()) for each in llvm.ObjectFileRef.from_data(code).sections()]
     found, table = [], symbols(code)
     for _, kind, number, addend in struct.iter_unpack("<QIIq", sections(code)[".rela.text"]):

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from stepwell import abi, ir
 from stepwell.api import names
-from stepwell.api.recipe import Shapes, Variants
 from stepwell.dialects import func
 from stepwell.dialects.stepwell import ENCODING, RESULT
 from stepwell.dtypes import dtype_named
@@ -23,6 +22,7 @@ from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, type
 from stepwell.runtime import arrays
 
 if TYPE_CHECKING:
+    from stepwell.api.recipe import Shapes, Variants
     from stepwell.frontends.onnx.model import Model
 
 _SSA_NAME = re.compile(r"%(?!(?:arg)?[0-9]+\b)([\w$.\-]+)")

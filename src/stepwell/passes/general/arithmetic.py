@@ -71,6 +71,11 @@ def _extreme(pick: Function, prefers_negative: bool) -> Function:
     return lambda x, y: np.where(x == y, np.where(np.signbit(x) == prefers_negative, x, y), pick(x, y))
 
 
+def _on_long_doubles(function: Function) -> Function:
+    """NumPy's AVX-512 code for `exp2` and `log2` often misses the nearest double. It has none for long doubles."""
+    return lambda x: function(x.astype(np.longdouble)).astype(np.float64)
+
+
 def _round_half_away(x: Array) -> Any:
     whole = np.trunc(x)
     return np.copysign(whole + np.copysign(np.abs(x - whole) >= 0.5, x), x)
@@ -128,9 +133,11 @@ _ON_FLOATS: dict[str, Function] = {
 _ON_DOUBLES: dict[str, Function] = {
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
     "math.powf": np.float_power,
+    "math.exp2": _on_long_doubles(np.exp2),
+    "math.log2": _on_long_doubles(np.log2),
     "math.erf": np.vectorize(math.erf, otypes=[np.float64]),
     "math.erfc": np.vectorize(math.erfc, otypes=[np.float64]),
-    **{f"math.{name}": getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
+    **{f"math.{name}": getattr(np, name) for name in ("exp", "expm1", "log", "log10", "log1p", "cbrt")},
     **{f"math.{name}": getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"math.a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
