@@ -140,8 +140,6 @@ def prepare(
             plain = tuple(shape if buffer.shape else () for shape, buffer in zip(shapes, free, strict=False))
             is_symbolic = any(ir.DYNAMIC in shape for shape in shapes) or (len(shapes) == len(free) and plain != shapes)
             if not isinstance(source, Text):
-                if is_symbolic:
-                    raise CompileError("an ONNX model is imported for each shape")
                 define(source, variant, bound, shapes)
                 continue
             _specialize(variant, bound, plain if is_symbolic else shapes)
@@ -172,6 +170,8 @@ def define(model: Model, function: Operation, bound: Mapping[int, NDArray[Any]],
 
     if shapes is None:
         program.check(model, bound)
+    elif any(ir.DYNAMIC in shape for shape in shapes):
+        program.define_symbolic(model, function, bound, shapes)
     else:
         program.define(model, function, bound, shapes)
 

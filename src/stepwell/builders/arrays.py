@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from stepwell.dialects.constraints import sizes_agree
 from stepwell.dialects.stablehlo import DotDimensions, applying
 from stepwell.ir import Builder, Dense, TensorType, Type, Value
 from stepwell.ir.operators import Operators
-from stepwell.ir.types import ComplexType, i32, wrap_integer
-from stepwell.sizes import ceil_div, maximum, minimum
+from stepwell.ir.types import ComplexType, i32, i64, wrap_integer
+from stepwell.sizes import ceil_div, is_symbolic, maximum, minimum
 
 _OPS = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder",
@@ -158,6 +160,8 @@ def apply(name: str, *operands: Array, **attributes: Any) -> Array:
 
 
 def constant(b: Builder, data: Any, element: Type) -> Array:
+    if is_symbolic(data):
+        return Array(b, b.value("stepwell.sizes", (), TensorType((), i64), values=(data,))).astype(element)
     if isinstance(data, int) and element.is_integer:
         data = wrap_integer(data, element)
     return Array(b, b.value("stablehlo.constant", value=Dense(TensorType(np.shape(data), element), data)))
@@ -171,8 +175,19 @@ def iota(b: Builder, shape: Sequence[int], axis: int = 0, element: Type = i32) -
     return Array(b, b.value("stablehlo.iota", (), TensorType(shape, element), iota_dimension=axis))
 
 
+def broadcast_shapes(*shapes: Sequence[int]) -> list[int]:
+    """As NumPy's. A symbolic size is never taken for a 1 that stretches."""
+    result = []
+    for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        size, *others = [size for size in column if size != 1] or [1]
+        if not all(sizes_agree(size, other) for other in others):
+            raise ValueError(f"the shapes {' and '.join(str(list(x)) for x in shapes)} cannot be broadcast together")
+        result.append(size)
+    return result[::-1]
+
+
 def broadcast_together(*arrays: Array) -> list[Array]:
-    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    shape = broadcast_shapes(*(x.shape for x in arrays))
     return [x.broadcast(shape) for x in arrays]
 
 

@@ -10,7 +10,6 @@ from stepwell.builders.arrays import Array, Operand, apply, broadcast_together, 
 from stepwell.dialects.stablehlo import GatherDimensions
 from stepwell.dtypes import float_info
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.values import size_like
 from stepwell.ir import Type
 from stepwell.ir.types import f32, i64, integer_range
 
@@ -128,7 +127,7 @@ def total(x: Array, axes: Sequence[int]) -> Array:
 
 def mean(x: Array, axes: Sequence[int]) -> Array:
     wide = widened(x)
-    return (total(wide, axes) / size_like(wide, math.prod(x.shape[axis] for axis in axes))).astype(x.element)
+    return (total(wide, axes) / math.prod(x.shape[axis] for axis in axes)).astype(x.element)
 
 
 def softmax(x: Array, axes: Sequence[int]) -> Array:
@@ -145,7 +144,7 @@ def log_of_sum(terms: Array, axes: Sequence[int]) -> Array:
 
 def from_start(indices: Array, size: int) -> Array:
     """Negative indices count from the end."""
-    return where(indices < 0, indices + size_like(indices, size), indices)
+    return where(indices < 0, indices + size, indices)
 
 
 def gather(x: Array, axis: int, indices: Array) -> Array:

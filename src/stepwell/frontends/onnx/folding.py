@@ -1,4 +1,4 @@
-"""The arithmetic on shapes that exporters leave in a graph, done at import on arrays of Python numbers.
+"""The arithmetic on shapes that exporters leave in a graph, done at import on arrays of ints and symbolic sizes.
 
 Only short tensors of integers and booleans are folded. A fold that returns None leaves the node to its rule.
 """
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell import sizes
 from stepwell.frontends.onnx import shapes, tensors
 from stepwell.frontends.onnx.values import Known, Tensor
 from stepwell.ir import Type
@@ -37,12 +38,17 @@ def _truncated(x: Any, y: Any) -> Any:
     return x // y if (x >= 0) == (y > 0) else -(-x // y)
 
 
+def _are_divisors(y: Objects) -> bool:
+    """A symbolic size divides only if it is positive."""
+    return all(n > 0 if sizes.is_symbolic(n) else n != 0 for n in y.flat)
+
+
 def _divide(x: Objects, y: Objects) -> Any:
-    return None if 0 in list(y.flat) else _each(_truncated)(x, y)
+    return _each(_truncated)(x, y) if _are_divisors(y) else None
 
 
 def _mod(x: Objects, y: Objects, fmod: int = 0) -> Any:
-    if 0 in list(y.flat):
+    if not _are_divisors(y):
         return None
     return x - _divide(x, y) * y if fmod else _each(operator.mod)(x, y)
 
@@ -54,8 +60,8 @@ def _slice(x: Objects, starts: Any, ends: Any, axes: Any = None, steps: Any = No
 
 
 def _expand(x: Objects, shape: Objects) -> Any:
-    sizes = shapes.broadcast(x.shape, list(shape))
-    return np.broadcast_to(x, sizes) if _is_short(sizes) else None
+    wide = shapes.broadcast(x.shape, list(shape))
+    return np.broadcast_to(x, wide) if _is_short(wide) else None
 
 
 def _fill(shape: Objects, value: Known | None = None) -> Any:
@@ -76,11 +82,11 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Mul": _each(operator.mul),
     "Div": _divide,
     "Mod": _mod,
-    "Min": _each(min),
-    "Max": _each(max),
+    "Min": _each(sizes.minimum),
+    "Max": _each(sizes.maximum),
     "Neg": lambda x: 0 - x,
-    "Abs": lambda x: _each(lambda n, _: n if n >= 0 else 0 - n)(x, 0),
-    "Equal": _each(shapes.same),
+    "Abs": np.frompyfunc(abs, 1, 1),
+    "Equal": _each(shapes.is_equal),
     "Less": _each(operator.lt),
     "LessOrEqual": _each(operator.le),
     "Greater": _each(operator.gt),
@@ -104,6 +110,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "ReduceProd": _product,
 }
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+_SIGNED = ("Div", "Mod")
+"""These need their operands' signs, which exporters take for granted. So symbols are narrowed to have them."""
 
 
 def _element(name: str, inputs: Sequence[Known], attributes: Mapping[str, Any]) -> Type:
@@ -122,13 +130,16 @@ def fold(name: str, inputs: Sequence[Tensor | None], attributes: Mapping[str, An
     element = _element(name, known, attributes)
     if element not in _ELEMENTS:
         return None
-    found = _FOLDS[name](*(x.data.astype(object) if isinstance(x, Known) else None for x in inputs), **attributes)
-    if found is None:
-        return None
 
     def fitted(number: Any) -> Any:
         if element is i1:
-            return not shapes.same(number, 0)
+            return not shapes.is_equal(number, 0)
         return wrap_integer(number, element) if isinstance(number, int) else number
 
-    return Known.sizes(np.frompyfunc(fitted, 1, 1)(np.array(found, object)), element)
+    try:
+        found = _FOLDS[name](*(x.data.astype(object) if isinstance(x, Known) else None for x in inputs), **attributes)
+        return None if found is None else Known.sizes(np.frompyfunc(fitted, 1, 1)(np.array(found, object)), element)
+    except sizes.Undecided:
+        if name in _SIGNED:
+            raise
+        return None  # It is computed at run time, unless a shape turns out to need it.

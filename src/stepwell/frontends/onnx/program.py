@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from numpy.typing import NDArray
 
-from stepwell import ir
+from stepwell import ir, sizes
 from stepwell.builders.arrays import Array
 from stepwell.dialects import func
 from stepwell.errors import CompileError, Location, Origin, Source
@@ -19,9 +19,12 @@ from stepwell.frontends.onnx.graph import Importer, Problem, Scope
 from stepwell.frontends.onnx.model import Model
 from stepwell.frontends.onnx.values import Known, Unbuilt, new_module
 from stepwell.ir import Block, Builder, Operation, TensorType
+from stepwell.passes.stablehlo.symbolic import Shapes, make_symbolic
 
 Bound = Mapping[int, NDArray[Any]]
 """Values for some of the model's inputs, by position."""
+_NO_NAMES = ("?", "-1", "None")
+"""What some exporters call every dimension that they do not know."""
 
 
 class UnsupportedError(CompileError):
@@ -98,6 +101,20 @@ def define(model: Model, function: Operation, bound: Bound, shapes: Sequence[Seq
     ir.erase_dead(function)
     limits.check_types(function)
     ir.verify(function)
+
+
+def define_symbolic(model: Model, function: Operation, bound: Bound, shapes: Shapes) -> None:
+    """As `define`, but a size of DYNAMIC is a symbol. Dimensions that have one name share theirs."""
+    free = [each for position, each in enumerate(model.proto.graph.input) if position not in bound]
+    symbols: dict[object, int] = {}
+
+    def named(size: int, name: int | str | None) -> int:
+        if size != ir.DYNAMIC or name is None or name in _NO_NAMES:
+            return size
+        return symbols.setdefault(name, sizes.of(sizes.Symbol(-1 - len(symbols))))
+
+    first = tuple(tuple(map(named, shape, dimensions(each))) for shape, each in zip(shapes, free, strict=True))
+    make_symbolic(function, first, lambda trial, narrowed: define(model, trial, bound, narrowed))
 
 
 def _constants(model: Model, bound: Bound) -> Scope:

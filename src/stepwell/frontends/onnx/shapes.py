@@ -1,13 +1,19 @@
-"""ONNX's rules for axes and shapes. Sizes meet only Python's operators here."""
+"""ONNX's rules for axes and shapes.
+
+A size may be symbolic. A comparison that its bounds do not decide raises `Undecided`, and the import starts again with
+narrower symbols. So what needs no answer, such as a slice's clamping, uses `minimum` and `maximum`.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from stepwell.builders.arrays import broadcast_shapes
+from stepwell.dialects.constraints import sizes_agree
 from stepwell.frontends.onnx.rules import Numbers, Refused, require
+from stepwell.sizes import is_symbolic, likely, maximum, minimum, surely
 
 Shape = Sequence[int]
 
@@ -15,8 +21,15 @@ _BEYOND_ANY_SIZE = 1 << 41
 
 
 def same(first: Any, second: Any) -> bool:
-    """Whether two sizes are equal. They differ only if one is certainly the smaller."""
-    return bool(first == second or not (first < second or first > second))
+    """Whether two sizes are equal, where they have to be. Symbols are narrowed until they are."""
+    return bool(first == second) or (is_symbolic(first - second) and sizes_agree(first, second))
+
+
+def is_equal(first: Any, second: Any) -> bool:
+    """Whether two sizes are equal, where either answer will do. Symbols are narrowed to the likely one."""
+    if first == second or surely(first, second + 1) or surely(second, first + 1):
+        return bool(first == second)
+    return same(first, second) if likely(first) == likely(second) else not (first < second or first > second)
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -41,17 +54,15 @@ def checked(shape: Numbers) -> list[int]:
 
 
 def broadcast(first: Shape, second: Shape) -> list[int]:
-    sizes = []
-    for x, y in itertools.zip_longest(reversed(first), reversed(second), fillvalue=1):
-        if not (x == 1 or y == 1 or same(x, y)):
-            raise Refused(f"the shapes {list(first)} and {list(second)} cannot be broadcast together")
-        sizes.append(y if x == 1 else x)
-    return checked(sizes[::-1])
+    return broadcast_shapes(first, checked(second))
 
 
 def reshaped(shape: Shape, wanted: Numbers, allow_zero: int = 0) -> list[int]:
     """A 0 keeps the old size, and one -1 takes what is left."""
-    sizes = [shape[axis] if size == 0 and not allow_zero else size for axis, size in enumerate(wanted)]
+    sizes = [
+        size if allow_zero or size in shape[axis : axis + 1] or not is_equal(size, 0) else shape[axis]
+        for axis, size in enumerate(wanted)
+    ]
     if sizes.count(-1) == 1 and (others := math.prod(size for size in sizes if size != -1)) != 0:
         sizes[sizes.index(-1)] = math.prod(shape) // others
     if -1 in sizes or not same(math.prod(sizes), math.prod(shape)):
@@ -61,7 +72,7 @@ def reshaped(shape: Shape, wanted: Numbers, allow_zero: int = 0) -> list[int]:
 
 def squeezed(shape: Shape, axes: Numbers | None) -> list[int]:
     if not axes:
-        return [size for size in shape if not same(size, 1)]
+        return [size for size in shape if not is_equal(size, 1)]
     dropped = axes_of(axes, len(shape))
     require(all(same(shape[axis], 1) for axis in dropped), f"it cannot drop the axes {dropped} of {list(shape)}")
     return [size for axis, size in enumerate(shape) if axis not in dropped]
@@ -79,7 +90,7 @@ def _position(index: int, size: int, least: int, most: int) -> int:
         return most if index > 0 else least
     if index == least == 0:
         return 0
-    return min(max(index + size if index < 0 else index, least), most)
+    return minimum(maximum(index + size if index < 0 else index, least), most)  # type: ignore[no-any-return]
 
 
 def slices(shape: Shape, starts: Any, ends: Any, axes: Any, steps: Any) -> Iterator[tuple[int, int, int, int]]:
@@ -96,4 +107,4 @@ def slices(shape: Shape, starts: Any, ends: Any, axes: Any, steps: Any) -> Itera
         else:
             start = _position(start, size, 0, size - 1)
             span = start - _position(end, size, -1, size - 1)
-        yield axis, start, (max(span, 0) + abs(step) - 1) // abs(step), step
+        yield axis, start, (maximum(span, 0) + abs(step) - 1) // abs(step), step

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +13,25 @@ from numpy.typing import NDArray
 from stepwell import reference
 from stepwell.builders.arrays import Array
 from stepwell.dialects import func
+from stepwell.frontends.onnx import shapes
 from stepwell.ir import Block, Builder, Dense, Operation, Region, TensorType, Type, Value, constant_of, types
+from stepwell.passes.stablehlo.size_arithmetic import fold_sizes, from_sizes, sizes_of
+from stepwell.sizes import Undecided, is_symbolic
 
 _LARGEST_IN_TEXT = 64
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "EQ": shapes.is_equal,
+    "NE": lambda x, y: not shapes.is_equal(x, y),
+    "GE": operator.ge,
+    "GT": operator.gt,
+    "LE": operator.le,
+    "LT": operator.lt,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    """A tensor that the importer holds: a constant, or else sizes, which are Python numbers in an object array."""
+    """A tensor that the importer holds: a constant, or else sizes, which are ints or symbolic, in an object array."""
 
     data: NDArray[Any]
     element: Type
@@ -37,9 +50,15 @@ class Known:
     def shape(self) -> tuple[int, ...]:
         return self.data.shape
 
+    @property
+    def is_symbolic(self) -> bool:
+        return self.data.dtype == object and any(map(is_symbolic, self.data.flat))
+
     def to_array(self, b: Builder) -> Array:
-        """This is the one place where sizes become a tensor."""
-        dense = Dense(TensorType(self.shape, self.element), self.data, resource=self.data.size > _LARGEST_IN_TEXT)
+        type_ = TensorType(self.shape, self.element)
+        if self.is_symbolic:
+            return Array(b, from_sizes(b, self.data, type_))
+        dense = Dense(type_, self.data, resource=self.data.size > _LARGEST_IN_TEXT)
         return Array(b, b.value("stablehlo.constant", value=dense))
 
 
@@ -52,11 +71,6 @@ class Unbuilt:
 
 
 Tensor = Array | Known
-
-
-def size_like(x: Array, size: int) -> Array:
-    """A size as a scalar of the type of `x`."""
-    return Known.sizes(size).to_array(x.b).astype(x.element)
 
 
 def constant_data(x: Array) -> NDArray[Any] | None:
@@ -92,7 +106,7 @@ def ancestry(value: Value) -> tuple[list[Operation], list[Value]]:
 
 
 def evaluate(x: Tensor) -> NDArray[Any] | None:
-    """The elements, if they follow from constants alone. The reference interpreter computes them."""
+    """The elements, if they follow from constants and sizes alone. Raises `Undecided` if they need a size's value."""
     if isinstance(x, Known):
         return x.data
     if (data := constant_data(x)) is not None:
@@ -102,10 +116,35 @@ def evaluate(x: Tensor) -> NDArray[Any] | None:
         return None
     body, copies = x.b.at_end(Block()), dict[Value, Value]()
     for op in ops:
+        copy = body.clone(op, copies)
+        if any(value.made_by("stepwell.sizes") for value in copy.operands):
+            copies[op.results[0]] = _follow_sizes(copy, body)
+    result = copies[x.value]
+    return sizes_of(result) if result.made_by("stepwell.sizes") else _interpret(body, result)
+
+
+def _interpret(b: Builder, value: Value) -> NDArray[Any]:
+    """A value that follows from constants, by the reference interpreter."""
+    body, copies = b.at_end(Block()), dict[Value, Value]()
+    for op in ancestry(value)[0]:
+        if any(is_symbolic(type_.size) for type_ in op.types()) or op.walk("stepwell.sizes"):
+            raise Undecided(f"the value of a {op.name} of symbolic sizes")
         body.clone(op, copies)
-    body.op("func.return", [copies[x.value]], ())
-    module = new_module(body, [x.value.type])
-    return np.asarray(reference.run(module, [], "main")[0])
+    body.op("func.return", [copies[value]], ())
+    return np.asarray(reference.run(new_module(body, [value.type]), [], "main")[0])
+
+
+def _follow_sizes(op: Operation, b: Builder) -> Value:
+    """The result of an op that reads symbolic sizes, as such sizes or as a constant."""
+    op.set_operands(
+        [x if sizes_of(x) is not None else Known.of(_interpret(b, x)).to_array(b).value for x in op.operands]
+    )
+    if len(op.results) == 1 and (result := fold_sizes(op, b)) is not None:
+        return result
+    if op.name == "stablehlo.compare":
+        compare = _COMPARISONS[op["comparison_direction"]]
+        return Known.sizes(np.frompyfunc(compare, 2, 1)(*map(sizes_of, op.operands)), types.i1).to_array(b).value
+    raise Undecided(f"the value of a {op.name} of symbolic sizes")
 
 
 def new_module(body: Builder, results: list[Type]) -> Operation:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from stepwell import sizes
@@ -25,6 +25,8 @@ from stepwell.sizes import Symbol, Undecided, likely
 Shapes = tuple[tuple[int, ...], ...]
 Fact = tuple[Any, bool]
 """A size that is at least 0 or, with True, just 0."""
+Define = Callable[[Operation, Shapes], None]
+"""Builds a function's body for its arguments' shapes. An importer has this in the place of a body to refine."""
 
 _MOST_ATTEMPTS = 64
 _LENGTH = 192
@@ -70,12 +72,16 @@ def _larger_hints(function: Operation) -> dict[Symbol, Any]:
 
 
 def _solved(size: Any) -> dict[Symbol, Any] | None:
-    """What makes a size 0: one symbol in terms of the others, or a multiple in the place of a symbol."""
+    """What makes a size 0: one symbol in terms of the others, a multiple in its place, or a bound on it."""
     for symbol in sorted(sizes.symbols_in([size]), reverse=True):
         a, b = sizes.split_linear(size, symbol) or (0, 0)
         if a and not sizes.is_symbolic(a) and symbol not in sizes.symbols_in([b]) and b % a == 0:
             return {symbol: -b // a}
     for call in sizes.calls_in(size):
+        if call.name == "max":
+            for larger, smaller in ((call.x, call.y), (call.y, call.x)):
+                if sizes.of(call) - larger in (size, -size):
+                    return _bounded(larger - smaller)
         symbol, *others = sizes.symbols_in([call.x, call.y])
         rest = call.x - sizes.of(symbol)
         if call.name == "div" and not others and not sizes.is_symbolic(rest) and call.x % call.y in (size, -size):
@@ -167,8 +173,8 @@ class _Narrow(Exception):
 
 
 class _Attempt:
-    def __init__(self, shapes: Shapes) -> None:
-        self.shapes, self.facts, self._built_in = shapes, list[Fact](), 0
+    def __init__(self, shapes: Shapes, define: Define | None) -> None:
+        self.shapes, self.define, self.facts, self._built_in = shapes, define, list[Fact](), 0
 
     def _assertion(self, op: Operation, refiner: Refiner) -> Sequence[Value] | None:
         condition = op.operands[0].owner if op.operands else None
@@ -192,8 +198,11 @@ class _Attempt:
 
     def run(self, function: Operation) -> None:
         try:
-            _specialize(function, self.shapes)
-            Refiner(self._rule_for).refine_function(function, is_called=False)
+            if self.define:
+                self.define(function, self.shapes)
+            else:
+                _specialize(function, self.shapes)
+                Refiner(self._rule_for).refine_function(function, is_called=False)
         except Undecided as question:
             self._build_facts_in()
             raise _Narrow(list(self._answers(question))) from question
@@ -216,8 +225,11 @@ class _Attempt:
                     yield narrower
 
 
-def make_symbolic(function: Operation, shapes: Shapes) -> None:
-    """Refine a function that calls no other and that nothing calls. A size of DYNAMIC in `shapes` becomes symbolic."""
+def make_symbolic(function: Operation, shapes: Shapes, define: Define | None = None) -> None:
+    """Refine a function that calls no other and that nothing calls. A size of DYNAMIC in `shapes` becomes symbolic.
+
+    Symbols that `shapes` already has must have negative numbers.
+    """
     numbers = iter(range(sum(map(len, shapes))))
     first = tuple(
         tuple(sizes.of(Symbol(next(numbers))) if size == DYNAMIC else size for size in shape) for shape in shapes
@@ -228,7 +240,7 @@ def make_symbolic(function: Operation, shapes: Shapes) -> None:
             break
         trial = Builder.before(function).clone(function)
         try:
-            _Attempt(pending.pop()).run(trial)
+            _Attempt(pending.pop(), define).run(trial)
         except _Narrow as narrow:
             pending += reversed(narrow.choices)
             failure = Undecided(str(narrow.__cause__))

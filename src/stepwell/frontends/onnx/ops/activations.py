@@ -7,18 +7,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    where,
-)
-from stepwell.frontends.onnx.arrays import (
-    chlo,
-    clip,
-    exp,
-    maximum,
-    widened,
-)
+from stepwell.builders.arrays import Array, apply, where
+from stepwell.frontends.onnx.arrays import chlo, clip, exp, maximum, widened
 from stepwell.frontends.onnx.rules import MICROSOFT, one_of, op, require
 
 

@@ -4,19 +4,9 @@ from __future__ import annotations
 
 import math
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    where,
-)
+from stepwell.builders.arrays import Array, apply, where
 from stepwell.frontends.onnx import tensors
-from stepwell.frontends.onnx.arrays import (
-    chlo,
-    clip,
-    differs,
-    extremes,
-    widened,
-)
+from stepwell.frontends.onnx.arrays import chlo, clip, differs, extremes, widened
 from stepwell.frontends.onnx.rules import Node, one_of, op, require
 from stepwell.frontends.onnx.values import Tensor
 from stepwell.ir import Type

@@ -6,24 +6,22 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.builders.arrays import (
-    Array,
-    constant,
-    zeros,
-)
-from stepwell.frontends.onnx.arrays import (
-    move_axis,
-)
+from stepwell.builders.arrays import Array, constant, zeros
+from stepwell.frontends.onnx.arrays import move_axis
 from stepwell.frontends.onnx.rules import Graph, Node, Numbers, Refused, op, require
 from stepwell.frontends.onnx.shapes import axis_of, same
-from stepwell.frontends.onnx.values import Known, Tensor, evaluate, size_like
+from stepwell.frontends.onnx.values import Known, Tensor, evaluate
 from stepwell.ir import Builder, Region, TensorType, Type, Value
 from stepwell.ir.types import i1, i64
+from stepwell.sizes import Undecided, maximum
 
 
 def _flag(x: Tensor) -> bool | None:
-    """The value of a condition, if it is known at import."""
-    data = evaluate(x)
+    """The value of a condition, if it is known at import, and is the same for all sizes."""
+    try:
+        data = evaluate(x)
+    except Undecided:
+        return None
     return None if data is None else bool(data.item())
 
 
@@ -47,7 +45,11 @@ def branch(condition: Tensor, *, then_branch: Graph, else_branch: Graph, node: N
     def arm(graph: Graph) -> Region:
         return _region(node.b, (), lambda: [node.array(x) for x in graph()])
 
-    regions = [arm(then_branch), arm(else_branch)]
+    try:
+        regions = [arm(then_branch), arm(else_branch)]
+    except Exception:
+        evaluate(condition)  # If symbolic sizes choose the branch, this asks for sizes that need only one.
+        raise
     first, second = ([x.type for x in region.entry.terminator.operands] for region in regions)
     if first != second:
         node.numbers(condition, f"condition, which chooses between {first} and {second},")
@@ -98,7 +100,7 @@ def scan(
     return iterate(
         xs[0].b,
         inits,
-        lambda i, *_: i < size_like(i, length),
+        lambda i, *_: i < length,
         lambda i, *carried: step(carried, [item(x, i) for x in xs]),
         lambda: length,
     )
@@ -123,7 +125,7 @@ def loop(
         if count is None or (condition is not None and not _flag(flags[0])):
             raise Refused("the size of its stacked results depends on values, since its body can end it")
         is_entered = condition is None or node.numbers(condition, "condition")[0]
-        return max(node.numbers(count, "trip count")[0], 0) if is_entered else 0
+        return maximum(node.numbers(count, "trip count")[0], 0) if is_entered else 0
 
     def goes_on(i: Array, going: Array, *_: Array) -> Array:
         return going if count is None else going & (i < node.array(count).reshape())

@@ -5,21 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    iota,
-    stack,
-    zeros,
-)
+from stepwell.builders.arrays import Array, apply, iota, stack, zeros
 from stepwell.dialects.stablehlo import ConvDimensions
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.arrays import (
-    move_axis,
-    on_axis,
-    pad,
-    widened,
-)
+from stepwell.frontends.onnx.arrays import move_axis, on_axis, pad, widened
 from stepwell.frontends.onnx.ops import integers, windows
 from stepwell.frontends.onnx.ops.indexing import scatter
 from stepwell.frontends.onnx.ops.integers import Quantized

@@ -6,22 +6,14 @@ import math
 
 import numpy as np
 
-from stepwell.builders.arrays import (
-    Array,
-    constant,
-    iota,
-    where,
-)
+from stepwell.builders.arrays import Array, constant, iota, where
 from stepwell.frontends.onnx import shapes, tensors
-from stepwell.frontends.onnx.arrays import (
-    from_start,
-    pick,
-    positions,
-)
+from stepwell.frontends.onnx.arrays import from_start, pick, positions
 from stepwell.frontends.onnx.rules import Node, Numbers, op, require
 from stepwell.frontends.onnx.shapes import axis_of, replaced
 from stepwell.frontends.onnx.values import Known, Tensor
 from stepwell.ir.types import f32, i64
+from stepwell.sizes import maximum
 
 
 @op("Constant")
@@ -67,7 +59,7 @@ def arange(start: Tensor, limit: Numbers, delta: Tensor, *, stash_type: int = 1,
             origin, stride = (x.astype(tensors.element_type(stash_type)) for x in (origin, stride))
     else:
         count = (last - first + step - (1 if step > 0 else -1)) // step
-    return (iota(node.b, [max(count, 0)], 0, origin.element) * stride + origin).astype(start.element)
+    return (iota(node.b, [maximum(count, 0)], 0, origin.element) * stride + origin).astype(start.element)
 
 
 @op("EyeLike", reads=0)

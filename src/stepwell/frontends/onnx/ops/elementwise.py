@@ -7,20 +7,8 @@ import math
 
 import numpy as np
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    constant,
-    where,
-)
-from stepwell.frontends.onnx.arrays import (
-    binary,
-    chlo,
-    differs,
-    maximum,
-    minimum,
-    widened,
-)
+from stepwell.builders.arrays import Array, apply, constant, where
+from stepwell.frontends.onnx.arrays import binary, chlo, differs, maximum, minimum, widened
 from stepwell.frontends.onnx.rules import Node, one_of, op, require
 from stepwell.frontends.onnx.values import Known, Tensor, constant_data, evaluate
 from stepwell.ir.types import f32, f64, i1, i64

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwell.builders.arrays import (
-    Array,
-    zeros,
-)
-from stepwell.frontends.onnx.arrays import (
-    clip,
-    cut,
-    move_axis,
-)
+from stepwell.builders.arrays import Array, zeros
+from stepwell.frontends.onnx.arrays import clip, cut, move_axis
 from stepwell.frontends.onnx.ops import activations
 from stepwell.frontends.onnx.ops.convolutions import conv
 from stepwell.frontends.onnx.ops.indexing import take

@@ -8,16 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    concatenate,
-    einsum,
-    iota,
-    stack,
-    where,
-    zeros,
-)
+from stepwell.builders.arrays import Array, apply, concatenate, einsum, iota, stack, where, zeros
 from stepwell.frontends.onnx.arrays import (
     cut,
     gather,
@@ -36,8 +27,8 @@ from stepwell.frontends.onnx.ops.products import matmul
 from stepwell.frontends.onnx.ops.quantized import matmul_integer
 from stepwell.frontends.onnx.rules import MICROSOFT, Numbers, Refused, one_of, op, require
 from stepwell.frontends.onnx.shapes import same
-from stepwell.frontends.onnx.values import size_like
 from stepwell.ir.types import i64
+from stepwell.sizes import maximum
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -80,7 +71,7 @@ def _attend(
         scores += where(_visible(mask, q.shape[0], k.shape[2]), scores.like(0), hidden)
     if causal:
         ahead = positions(scores, 3) - positions(scores, 2)
-        scores = where(ahead > size_like(ahead, k.shape[2] - q.shape[2]), scores.like(_LOWEST), scores)
+        scores = where(ahead > k.shape[2] - q.shape[2], scores.like(_LOWEST), scores)
     return _weigh(scores, v)
 
 
@@ -221,7 +212,7 @@ def _appended(past: Array | None, new: Array, starts: Array, capacity: int) -> A
     offsets = places - on_axis(starts, 0, 3)
     fresh = new if length == 1 else gather_tuples(new, index_tuples([rows, groups, offsets]))
     offsets = offsets.reshape(*offsets.shape, 1)
-    return where(offsets < 0, old, where(offsets < size_like(offsets, length), fresh, 0))
+    return where(offsets < 0, old, where(offsets < length, fresh, 0))
 
 
 @op("GroupQueryAttention", domain=MICROSOFT)
@@ -260,13 +251,13 @@ def group_query_attention(
         q, k, v = _split_heads(q, num_heads), _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
     (batch, _, length, _), (total_size,) = q.shape, total_length
     ends = last_places.astype(i64).reshape(batch) + 1
-    starts = zeros(q.b, [batch], i64) if same(length, total_size) else ends - size_like(ends, length)
+    starts = where(ends.like(length).differs(total_size), ends - length, 0)
     places = iota(q.b, (batch, length), 1, i64) + on_axis(starts, 0, 2)
     if do_rotary:
         if cosines is None or sines is None:
             raise Refused("its tables of angles are missing")
         q, k = (_rotate(x, places, cosines, sines, rotary_interleaved, 2 * cosines.shape[1]) for x in (q, k))
-    capacity = total_size if past_key is None else max(total_size, past_key.shape[2])
+    capacity = total_size if past_key is None else maximum(total_size, past_key.shape[2])
     keys, values = _appended(past_key, k, starts, capacity), _appended(past_value, v, starts, capacity)
     k, v = (repeat(cut(x, 2, 0, total_size), 1, num_heads // kv_num_heads) for x in (keys, values))
     scores = _scores(q, k, scale)

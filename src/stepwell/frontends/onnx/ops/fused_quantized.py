@@ -7,11 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.builders.arrays import (
-    Array,
-    concatenate,
-    dot,
-)
+from stepwell.builders.arrays import Array, concatenate, dot
 from stepwell.dialects.stablehlo import DotDimensions
 from stepwell.frontends.onnx.arrays import (
     binary,

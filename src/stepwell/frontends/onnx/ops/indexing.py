@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    constant,
-    iota,
-    where,
-    zeros,
-)
+from stepwell.builders.arrays import Array, apply, constant, iota, where, zeros
+from stepwell.dialects.constraints import shapes_agree
 from stepwell.dialects.stablehlo import ScatterDimensions, applying
 from stepwell.frontends.onnx.arrays import (
     cut,
@@ -23,7 +17,7 @@ from stepwell.frontends.onnx.arrays import (
 )
 from stepwell.frontends.onnx.rules import one_of, op, require
 from stepwell.frontends.onnx.shapes import axis_of, replaced, same
-from stepwell.frontends.onnx.values import constant_data, size_like
+from stepwell.frontends.onnx.values import constant_data
 from stepwell.ir import TensorType
 from stepwell.ir.types import f64, i64
 
@@ -77,7 +71,8 @@ def scatter(x: Array, tuples: Array, updates: Array, reduction: str = "none") ->
     """`x[i, j, ...] = update` for each tuple along the last axis of `tuples`, or a reduction of the two."""
     one_of("reduction", reduction, "none", *_COMBINERS)
     count, rank = tuples.shape[-1], tuples.rank - 1
-    require(updates.shape == (*tuples.shape[:-1], *x.shape[count:]), f"its updates {updates.value.type} do not fit")
+    fits = shapes_agree(updates.shape, (*tuples.shape[:-1], *x.shape[count:]))
+    require(fits, f"its updates {updates.value.type} do not fit")
     numbers = ScatterDimensions(
         update_window_dims=tuple(range(rank, updates.rank)),
         inserted_window_dims=tuple(range(count)),
@@ -127,7 +122,7 @@ def update_cache(
     if starts is not None:
         places += on_axis(starts, 0, axis + 1)
     if mode == "circular":
-        places %= size_like(places, cache.shape[axis])
+        places %= cache.shape[axis]
     return scatter(cache, index_tuples([*outer, places]), update)
 
 

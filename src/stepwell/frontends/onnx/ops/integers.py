@@ -6,12 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwell.builders.arrays import (
-    Array,
-)
-from stepwell.frontends.onnx.arrays import (
-    total,
-)
+from stepwell.builders.arrays import Array
+from stepwell.frontends.onnx.arrays import total
 from stepwell.frontends.onnx.rules import require
 from stepwell.frontends.onnx.values import Known, constant_data
 from stepwell.ir.types import IntegerType, i8, i32

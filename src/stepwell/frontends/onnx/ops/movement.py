@@ -5,22 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 
-from stepwell.builders.arrays import (
-    Array,
-    concatenate,
-    iota,
-)
+from stepwell.builders.arrays import Array, concatenate, iota
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.arrays import (
-    cut,
-    gather,
-    minimum,
-    pad,
-)
+from stepwell.frontends.onnx.arrays import cut, gather, minimum, pad
 from stepwell.frontends.onnx.rules import Node, Numbers, one_of, op, require
 from stepwell.frontends.onnx.shapes import axes_of, axis_of, same
-from stepwell.frontends.onnx.values import size_like
 from stepwell.ir.types import i64
+from stepwell.sizes import maximum
 
 
 @op("Reshape")
@@ -117,8 +108,8 @@ def _extend(x: Array, axis: int, low: int, high: int, mode: str) -> Array:
 
     def margin(start: int, count: int) -> Array:
         places = iota(x.b, [count], 0, i64)
-        period = size_like(places, size if mode == "wrap" else max(2 * size - 2, 1))
-        places += size_like(places, start)
+        period = places.like(size if mode == "wrap" else maximum(2 * size - 2, 1))
+        places += start
         if mode != "edge":
             places = (places % period + period) % period
         return gather(x, axis, minimum(places, period - places) if mode == "reflect" else places)

@@ -5,11 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    where,
-)
+from stepwell.builders.arrays import Array, apply, where
 from stepwell.frontends.onnx import tensors
 from stepwell.frontends.onnx.arrays import (
     binary,

@@ -5,25 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from stepwell.builders.arrays import (
-    Array,
-    Operand,
-    apply,
-    iota,
-    where,
-    zeros,
-)
+from stepwell.builders.arrays import Array, Operand, apply, iota, where, zeros
 from stepwell.dialects.stablehlo import applying
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.arrays import (
-    binary,
-    differs,
-    extremes,
-    greatest,
-    mean,
-    total,
-    widened,
-)
+from stepwell.frontends.onnx.arrays import binary, differs, extremes, greatest, mean, total, widened
 from stepwell.frontends.onnx.ops import windows
 from stepwell.frontends.onnx.ops.indexing import scatter
 from stepwell.frontends.onnx.ops.windows import Window

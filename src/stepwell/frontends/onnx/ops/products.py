@@ -2,28 +2,14 @@
 
 from __future__ import annotations
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    dot,
-    einsum,
-    for_loop,
-    where,
-)
+from stepwell.builders.arrays import Array, apply, dot, einsum, for_loop, where
 from stepwell.dialects.stablehlo import DotDimensions
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.arrays import (
-    differs,
-    greatest,
-    positions,
-    total,
-    widened,
-)
+from stepwell.frontends.onnx.arrays import differs, greatest, positions, total, widened
 from stepwell.frontends.onnx.ops import integers
 from stepwell.frontends.onnx.ops.integers import Quantized
 from stepwell.frontends.onnx.rules import Node, op, require
 from stepwell.frontends.onnx.shapes import same
-from stepwell.frontends.onnx.values import size_like
 from stepwell.ir.types import i32
 
 
@@ -52,7 +38,7 @@ def integer_matmul(x: Array, x_zero: Array, w: Array, w_zero: Array) -> Array:
         y -= zero * integers.sum_of(w, w.rank - 2)
     if offset is not None:
         sums = integers.sum_of(x, x.rank - 1)
-        y -= (sums if zero is None else sums - zero * size_like(zero, x.shape[-1])) * offset
+        y -= (sums if zero is None else sums - zero * x.shape[-1]) * offset
     return y
 
 

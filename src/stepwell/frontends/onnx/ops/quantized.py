@@ -4,20 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    constant,
-    where,
-)
+from stepwell.builders.arrays import Array, apply, constant, where
 from stepwell.frontends.onnx import tensors
-from stepwell.frontends.onnx.arrays import (
-    clip,
-    cut,
-    on_axis,
-    repeat,
-    widened,
-)
+from stepwell.frontends.onnx.arrays import clip, cut, on_axis, repeat, widened
 from stepwell.frontends.onnx.ops import integers
 from stepwell.frontends.onnx.ops.casts import convert
 from stepwell.frontends.onnx.ops.convolutions import conv_integer

@@ -6,22 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from stepwell.builders.arrays import (
-    Array,
-    dot,
-    iota,
-    stack,
-    where,
-    zeros,
-)
+from stepwell.builders.arrays import Array, dot, iota, stack, where, zeros
 from stepwell.dialects.stablehlo import DotDimensions
-from stepwell.frontends.onnx.arrays import (
-    clip,
-    cut,
-    move_axis,
-    on_axis,
-    pick,
-)
+from stepwell.frontends.onnx.arrays import clip, cut, move_axis, on_axis, pick
 from stepwell.frontends.onnx.ops import activations as library
 from stepwell.frontends.onnx.ops.control import scan
 from stepwell.frontends.onnx.ops.indexing import reverse_sequence

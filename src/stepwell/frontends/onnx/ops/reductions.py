@@ -5,11 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    where,
-)
+from stepwell.builders.arrays import Array, apply, where
 from stepwell.dialects.stablehlo import applying, single_op
 from stepwell.frontends.onnx.arrays import (
     differs,

@@ -11,19 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.builders.arrays import (
-    Array,
-    constant,
-    where,
-)
+from stepwell.builders.arrays import Array, constant, where
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.arrays import (
-    cut,
-    gather,
-    on_axis,
-    repeat,
-    widened,
-)
+from stepwell.frontends.onnx.arrays import cut, gather, on_axis, repeat, widened
 from stepwell.frontends.onnx.rules import Node, Numbers, Refused, one_of, op, require
 from stepwell.frontends.onnx.shapes import axes_of
 from stepwell.frontends.onnx.values import Tensor

@@ -8,13 +8,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    einsum,
-    iota,
-    where,
-)
+from stepwell.builders.arrays import Array, apply, einsum, iota, where
 from stepwell.frontends.onnx.arrays import (
     clip,
     gather_tuples,
@@ -30,7 +24,6 @@ from stepwell.frontends.onnx.arrays import (
 from stepwell.frontends.onnx.ops import windows
 from stepwell.frontends.onnx.rules import Node, Numbers, one_of, op, require
 from stepwell.frontends.onnx.shapes import same
-from stepwell.frontends.onnx.values import size_like
 
 Taps = list[tuple[Array, Array]]
 """The pixels along one axis that a sample is made of, each with its weight."""
@@ -59,7 +52,7 @@ def _sample(x: Array, leading: Sequence[Array], taps: Sequence[Taps]) -> Array:
     terms = []
     for corner in itertools.product(*taps):
         pixel, weights = zip(*corner, strict=True)
-        inside = [(at >= 0) & (at < size_like(at, n)) for at, n in zip(pixel, x.shape[len(leading) : -1], strict=True)]
+        inside = [(at >= 0) & (at < n) for at, n in zip(pixel, x.shape[len(leading) : -1], strict=True)]
         is_inside, weight = functools.reduce(operator.and_, inside), functools.reduce(operator.mul, weights)
         values = gather_tuples(x, index_tuples([*leading, *pixel]))
         terms.append(where(is_inside.reshape(*is_inside.shape, 1), values * weight.reshape(*weight.shape, 1), 0))
@@ -73,7 +66,7 @@ def _reflected(place: Array, low: float, span: Array) -> Array:
 
 
 def _axis_taps(grid: Array, size: int, mode: str, padding: str, align_corners: int) -> Taps:
-    last = size_like(grid, size - 1)
+    last = grid.like(size - 1)
     low, span = (0.0, last) if align_corners else (-0.5, last + 1)
 
     def confined(place: Array) -> Array:
@@ -165,9 +158,7 @@ def roi_align(
         step = (end - start if is_centred else maximum(end - start, 1)) / shape[axis]
         cell, sample = (iota(x.b, shape, a, corners.element) for a in (axis, axis + 1))
         place = start + cell * step + (sample + 0.5) * step / sampling_ratio
-        is_near = (place >= -1) & (place <= size_like(place, size))
-        taps.append(
-            [(at, where(is_near, weight, 0)) for at, weight in _linear(clip(place, 0, size_like(place, size - 1)))]
-        )
+        is_near = (place >= -1) & (place <= size)
+        taps.append([(at, where(is_near, weight, 0)) for at, weight in _linear(clip(place, 0, size - 1))])
     samples = _sample(move_axis(widened(x), 1, -1), [on_axis(images, 0, len(shape))], taps)
     return move_axis(samples.sum(2, 4) / sampling_ratio**2, -1, 1).astype(x.element)

@@ -2,20 +2,8 @@
 
 from __future__ import annotations
 
-from stepwell.builders.arrays import (
-    Array,
-    apply,
-    iota,
-    stack,
-    zeros,
-)
-from stepwell.frontends.onnx.arrays import (
-    gather,
-    move_axis,
-    pad,
-    pick,
-    widened,
-)
+from stepwell.builders.arrays import Array, apply, iota, stack, zeros
+from stepwell.frontends.onnx.arrays import gather, move_axis, pad, pick, widened
 from stepwell.frontends.onnx.rules import Node, Numbers, one_of, op, require
 from stepwell.frontends.onnx.shapes import axes_of
 from stepwell.ir import Type

@@ -6,15 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stepwell.builders.arrays import (
-    Array,
-    Operand,
-)
-from stepwell.frontends.onnx.arrays import (
-    cut,
-    pad,
-)
+from stepwell.builders.arrays import Array, Operand
+from stepwell.frontends.onnx.arrays import cut, pad
 from stepwell.frontends.onnx.rules import Numbers, one_of, require
+from stepwell.sizes import maximum
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -72,6 +67,6 @@ def sliding(x: Array, sizes: Numbers, strides: Numbers, dilations: Numbers, pads
     window = explicit(sizes, strides, dilations, pads if auto_pad == "NOTSET" else ())
     if auto_pad.startswith("SAME"):
         axes = zip(x.shape[2:], window.strides, window.extents, strict=True)
-        amounts = [max((size - 1) // stride * stride + extent - size, 0) for size, stride, extent in axes]
+        amounts = [maximum((size - 1) // stride * stride + extent - size, 0) for size, stride, extent in axes]
         window = window.padded([halves(amount, auto_pad) for amount in amounts])
     return window
