@@ -74,7 +74,7 @@ def test_the_commands_run_a_model_and_make_a_c_library(tmp_path):
     done = command("compile", "model.onnx", "--shapes=3x40", "-o", "model.so", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (tmp_path / "main.c").write_text(MAIN)
-    subprocess.run(["cc", "main.c", "./model.so", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run(["cc", "main.c", "model.so", f"-Wl,-rpath,{tmp_path}", "-o", "main"], cwd=tmp_path, check=True)
     done = subprocess.run(["./main"], cwd=tmp_path, input=X.tobytes() + BIAS.tobytes(), capture_output=True, check=True)
     assert_affine(np.frombuffer(done.stdout, np.float32).reshape(3, 8))
     assert "--emit stablehlo" in command("opt", "model.onnx", cwd=tmp_path).stderr
