@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from stepwell import abi, ir
 from stepwell.api import names
-from stepwell.api.recipe import Shapes, Variants
 from stepwell.dialects import func
 from stepwell.dialects.stepwell import ENCODING, RESULT
 from stepwell.dtypes import dtype_named
@@ -23,6 +22,7 @@ from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, type
 from stepwell.runtime import arrays
 
 if TYPE_CHECKING:
+    from stepwell.api.recipe import Shapes, Variants
     from stepwell.frontends.onnx.model import Model
 
 _SSA_NAME = re.compile(r"%(?!(?:arg)?[0-9]+\b)([\w$.\-]+)")
@@ -140,8 +140,6 @@ def prepare(
             plain = tuple(shape if buffer.shape else () for shape, buffer in zip(shapes, free, strict=False))
             is_symbolic = any(ir.DYNAMIC in shape for shape in shapes) or (len(shapes) == len(free) and plain != shapes)
             if not isinstance(source, Text):
-                if is_symbolic:
-                    raise CompileError("an ONNX model is imported for each shape")
                 define(source, variant, bound, shapes)
                 continue
             _specialize(variant, bound, plain if is_symbolic else shapes)
@@ -172,6 +170,8 @@ def define(model: Model, function: Operation, bound: Mapping[int, NDArray[Any]],
 
     if shapes is None:
         program.check(model, bound)
+    elif any(ir.DYNAMIC in shape for shape in shapes):
+        program.define_symbolic(model, function, bound, shapes)
     else:
         program.define(model, function, bound, shapes)
 
