@@ -71,16 +71,12 @@ class Recipe:
             raise ArgumentError(
                 f"bind must be a dict or the path of a file of weights, or a list of paths, found {type(bind).__name__}"
             )
-        if hasattr(source, "graph_signature"):
-            from stepwell.frontends import torch
-
+        source = sources.read(source)
+        if isinstance(source, sources.Text) and source.weights is not None:
             if isinstance(bind, tuple):
                 raise ArgumentError("a torch.export program holds its own weights, so it takes no file of them")
-            source, state = torch.from_exported(source)
-            bind = {**dict(_leaves(state)), **bind}
-        return cls(
-            sources.read(source), bind, resolve(target, cpu), quantize_activations, cache, _checked_shapes(shapes)
-        )
+            bind, source = {**dict(_leaves(source.weights)), **bind}, dataclasses.replace(source, weights=None)
+        return cls(source, bind, resolve(target, cpu), quantize_activations, cache, _checked_shapes(shapes))
 
     def weights(self) -> Mapping[int | str, Any]:
         if not isinstance(self.bind, tuple):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import codecs
 import importlib.util
+import io
 import mmap
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from stepwell import files
 from stepwell.errors import ArgumentError, ParseError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _ONNX = rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
 _BYTECODE = b"ML\xefR"
+_ZIP = b"PK\x03\x04"
 _EXPORT = "export the model to StableHLO or Linalg, and give that"
 _STABLEHLO = "give StableHLO, which is what JAX's `lowered.as_text()` returns"
 _AS_WEIGHTS = "it holds weights and no program: give the program, and bind the weights to it"
@@ -45,7 +47,7 @@ _MISTAKES = (
     (rb"\s*\{\s*lambda\b", "a jaxpr", "give `jax.jit(f).lower(...)` or its `as_text()`"),
     (rb"\s*; ModuleID", "LLVM IR", "give the MLIR of an earlier stage"),
 )
-_FILE_NAME = re.compile(r"[^\n{}]{1,4000}\.(mlir|mlirbc|txt|stablehlo|swm|onnx|bc)|[\w~./\\-]{0,4000}[./]\w+")
+_FILE_NAME = re.compile(r"[^\n{}]{1,4000}\.(mlir|mlirbc|txt|stablehlo|swm|onnx|pt2|bc)|[\w~./\\-]{0,4000}[./]\w+")
 SEPARATOR = "// -----"
 
 
@@ -72,6 +74,8 @@ class Text:
     """For each leaf of an `Exported`'s arguments, its argument and its place in that: `("args[0]", "['w']")`."""
     callbacks: Mapping[str, Callback] = field(default_factory=dict, repr=False, compare=False)
     """The Python functions that it calls, by symbol. They are no part of its key in the cache."""
+    weights: Mapping[int, Any] | None = field(default=None, repr=False, compare=False)
+    """For a program of `torch.export`, its own tensors, by their positions among the arguments."""
 
 
 Source: TypeAlias = "Text | Model"
@@ -83,6 +87,10 @@ def read(source: Any) -> Source:
         return source
     if hasattr(source, "opset_import") or hasattr(source, "proto"):
         return _from_onnx(source, "<onnx>")
+    if hasattr(source, "graph_signature"):
+        from stepwell.frontends import torch
+
+        return torch.from_exported(source)
     if isinstance(source, str):
         if _FILE_NAME.fullmatch(source) and "//" not in source:
             raise ArgumentError(f"a str is taken as MLIR text: to read a file, give pathlib.Path({source!r})")
@@ -95,6 +103,10 @@ def read(source: Any) -> Source:
                     return _from_onnx(start + file.read(), os.fspath(source), Path(source))
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as data:
                     return _from_onnx(data, os.fspath(source), Path(source))
+            if start.startswith(_ZIP):
+                archive = file if file.seekable() else io.BytesIO(start + file.read())
+                if _is_pt2(archive):
+                    return _from_pt2(archive, os.fspath(source))
             _refuse_mistake(start, os.fspath(source))  # Before gigabytes of a checkpoint are read.
             return from_bytes(start + file.read(), os.fspath(source))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -131,10 +143,32 @@ def _from_onnx(source: Any, name: str, path: Path | None = None) -> Model:
     return model.read(source, name, path)
 
 
+def _is_pt2(archive: IO[bytes]) -> bool:
+    """Whether `torch.export.save` wrote it. A checkpoint of `torch.save` is a zip file too."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return any(name.rpartition("/")[2] == "archive_format" for name in opened.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _from_pt2(archive: IO[bytes], name: str) -> Text:
+    if importlib.util.find_spec("torch") is None:
+        raise ArgumentError(f"{name} is a program of torch.export, which needs the extra: `pip install '.[torch]'`")
+    from stepwell.frontends import torch
+
+    archive.seek(0)
+    return torch.from_archive(archive, name)
+
+
 def from_bytes(data: bytes, name: str) -> Source:
-    """A file's contents: text in UTF-8 or UTF-16, MLIR bytecode, a serialised `Exported`, or an ONNX model."""
+    """A file's contents: text in UTF-8 or UTF-16, MLIR bytecode, a serialised `Exported`, ONNX or a .pt2."""
     if re.match(_ONNX, data):
         return _from_onnx(data, name)
+    if data.startswith(_ZIP) and _is_pt2(archive := io.BytesIO(data)):
+        return _from_pt2(archive, name)
     if data.startswith(_BYTECODE):
         from stepwell.frontends import bytecode
 

@@ -22,7 +22,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from stepwell.api import entry
 from stepwell.api.torch.fallback import Fallback, reason_of
 from stepwell.api.torch.tensors import to_argument, to_tensor
-from stepwell.api.torch.weights import Bindings
+from stepwell.api.torch.weights import Bindings, is_worth_binding
 from stepwell.errors import ArgumentError, CompileError, VerifyError
 from stepwell.frontends.torch import decompositions, draws, effects, nodes, partition, refusals, sizes
 from stepwell.frontends.torch.pieces import Converted, convert_piece
@@ -57,11 +57,6 @@ class _Program:
         return list(map(to_tensor, found if isinstance(found, tuple) else [found], self._results))
 
 
-def _is_table(node: Node) -> bool:
-    """Whether a parameter is only looked up in. Binding it would copy it and gain nothing."""
-    return all(user.target is torch.ops.aten.embedding.default for user in node.users)
-
-
 class _Piece:
     """A graph of ops that are all expected to compile. `state` has the positions of its parameters and buffers."""
 
@@ -70,7 +65,9 @@ class _Piece:
         self._is_cut = is_cut
         """Whether each of its ops is already known to compile alone."""
         inputs = module.graph.find_nodes(op="placeholder")
-        self._bindings = Bindings([i for i in state if not _is_table(inputs[i])], settings.freezing)
+        self._bindings = Bindings(
+            [i for i in state if is_worth_binding(inputs[i], settings.freezing)], settings.freezing
+        )
         self._is_static = nodes.is_static(list(module.graph.nodes))
         self._converted: Converted | None = None
         self._by_shape: dict[Hashable, _Run] = {}

@@ -5,18 +5,43 @@ from __future__ import annotations
 import collections
 import ctypes
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
 import xxhash
+from torch.fx import Node
 
 from stepwell.api.torch.tensors import to_array
+from stepwell.frontends.torch import nodes
+
+aten = torch.ops.aten
 
 MAX_INSTANCES = 64
 """How many living instances have their weights bound. Further ones share a program that takes them as arguments."""
 MAX_REPLACEMENTS = 3
 """How often a bound tensor may be freed before its place in the graph is taken to get a new one all the time."""
+FEW_ROWS, LARGE_WEIGHT = 16, 1 << 16
+"""A product of so few rows with a weight of so many elements takes about as long as reading the weight."""
+
+
+def _readers(node: Node) -> Iterator[Node]:
+    """The nodes that read a tensor's elements, in it or in a view of it."""
+    for user in node.users:
+        yield from _readers(user) if nodes.is_view(user) else (user,)
+
+
+def is_worth_binding(weight: Node, freezing: bool) -> bool:
+    """Binding copies a weight, and without `freezing` each call reads the original too, to see that it is the same.
+
+    That gains nothing for a table that is only looked up in, or for the products of decoding, which read it just once.
+    """
+
+    def is_thin(node: Node) -> bool:
+        return node.target is aten.mm.default and (nodes.hint(nodes.value(node).shape[0]) or 0) <= FEW_ROWS
+
+    is_hashed = not freezing and (nodes.hint(nodes.value(weight).numel()) or 0) >= LARGE_WEIGHT
+    return not all(x.target is aten.embedding.default or (is_hashed and is_thin(x)) for x in _readers(weight))
 
 
 class _Watch:

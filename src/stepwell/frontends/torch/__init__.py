@@ -5,6 +5,6 @@ that are compiled and the nodes that PyTorch runs. `convert` gives a piece to to
 builds. `exported` does the same for a whole `ExportedProgram`.
 """
 
-from stepwell.frontends.torch.exported import from_exported
+from stepwell.frontends.torch.exported import from_archive, from_exported
 
-__all__ = ["from_exported"]
+__all__ = ["from_archive", "from_exported"]

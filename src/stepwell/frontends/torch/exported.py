@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
+from typing import IO
 
 import torch
 from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
 
-from stepwell.errors import CompileError
+from stepwell.errors import CompileError, ParseError
 from stepwell.frontends.sources import Text
 from stepwell.frontends.torch import decompositions, nodes
 from stepwell.frontends.torch.assertions import with_guards
@@ -58,8 +59,8 @@ def _changed_buffers(program: torch.export.ExportedProgram, end: torch.fx.Node) 
     return list(changed)
 
 
-def from_exported(original: torch.export.ExportedProgram) -> tuple[Text, Mapping[int, Any]]:
-    """The text, whose arguments are the user's tensors and then the program's own, and the latter by position."""
+def from_exported(original: torch.export.ExportedProgram) -> Text:
+    """The text's arguments are the user's tensors, and then the program's own, which are its `weights`."""
     program = _decomposed(original)
     module = nodes.copied(program.graph_module)
     graph = module.graph
@@ -79,4 +80,13 @@ def from_exported(original: torch.export.ExportedProgram) -> tuple[Text, Mapping
     _keep_inputs(graph, [*given, *held, *(variables[name] for name in changed)])
     text = with_guards(from_graph(module, "<torch.export>"), [node.name for node in given], guards)
     text = with_state(text, {name: as_array(state[name].detach()) for name in changed})
-    return text, dict(enumerate(held.values(), len(given)))
+    return dataclasses.replace(text, weights=dict(enumerate(held.values(), len(given))))
+
+
+def from_archive(archive: IO[bytes], name: str) -> Text:
+    """The program in a .pt2 file."""
+    try:
+        program = torch.export.load(archive)
+    except Exception as error:  # A damaged file fails in any of the readers of its parts.
+        raise ParseError(f"PyTorch cannot load {name}: {error}") from None
+    return from_exported(program)

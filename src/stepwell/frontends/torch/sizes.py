@@ -23,6 +23,9 @@ _ANY_SIZE = {
     *(aten.embedding, aten.index, aten.index_select, aten.gather, aten.lift_fresh_copy, aten.detach),
     *(aten.arange, aten.full, aten.full_like, aten.scalar_tensor, aten._assert_async, aten._assert_tensor_metadata),
     *(aten.sum, aten.mean, aten.amax, aten.amin, aten.any, aten.max_pool2d_with_indices),
+    *(aten.empty, aten.empty_strided, aten.empty_permuted, aten.empty_like, aten.zeros, aten.ones, aten.flip),
+    *(aten._log_softmax, aten.var, aten.all, aten.max, aten.min, aten._unsafe_index, aten.tril, aten.triu, aten.where),
+    *(aten.slice_scatter, aten.select_scatter, aten.split, aten.unbind, aten.repeat),
     torch.ops.prims.convert_element_type,
 }
 """With the pointwise ops, these are what torch-mlir is trusted to convert for sizes that it does not know."""

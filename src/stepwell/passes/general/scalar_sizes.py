@@ -1,6 +1,6 @@
 """Follows symbolic sizes through the scalar arithmetic that Linalg programs do on them.
 
-    %n = stepwell.size s0;  %end = arith.addi %n, %c1;  %empty = arith.cmpi slt, %end, %c0    ->    s0 + 1, and false
+%n = stepwell.size s0;  %end = arith.addi %n, %c1;  %empty = arith.cmpi slt, %end, %c0    ->    s0 + 1, and false
 """
 
 from __future__ import annotations

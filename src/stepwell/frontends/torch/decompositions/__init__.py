@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from stepwell.frontends.torch import convert
 from stepwell.frontends.torch.decompositions import (
+    attention,
     corrections,
     layers,
     linear_algebra,
@@ -63,9 +64,10 @@ def _draws(op: Any) -> bool:
 @functools.cache
 def _table() -> dict[Any, Any]:
     table = {op: each for op, each in convert.own_decompositions().items() if not _draws(op)}
-    for part in (references, corrections, windows, order, layers, linear_algebra, quantized):
+    for part in (references, corrections, attention, windows, order, layers, linear_algebra, quantized):
         table |= part.table()
-    return {op: each for op, each in table.items() if op not in elementwise.FUNCTIONS}
+    kept = (*elementwise.FUNCTIONS, aten._unsafe_view.default)  # The latter would become a view and a copy.
+    return {op: each for op, each in table.items() if op not in kept}
 
 
 @functools.cache

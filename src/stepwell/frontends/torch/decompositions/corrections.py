@@ -20,7 +20,7 @@ _SCATTERS = (aten.scatter.src, aten.scatter.value, aten.scatter_add.default, ate
 _LINSPACES = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 
 
-def _widened(x: torch.Tensor) -> torch.Tensor:
+def widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
@@ -28,21 +28,12 @@ def _layer_norm(
     x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, bias: torch.Tensor | None, epsilon: float
 ) -> tuple[torch.Tensor, ...]:
     """torch-mlir's own takes the variance in f64, and the mean twice."""
-    axes, wide = list(range(x.dim() - len(shape), x.dim())), _widened(x)
+    axes, wide = list(range(x.dim() - len(shape), x.dim())), widened(x)
     mean = wide.mean(axes, keepdim=True)
     centred = wide - mean
     scale = torch.rsqrt((centred * centred).mean(axes, keepdim=True) + epsilon)
     y = centred * scale if weight is None else centred * scale * weight
     return tuple(each.to(x.dtype) for each in (y if bias is None else y + bias, mean, scale))
-
-
-def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """Attention's softmax, which gives zeros for a row that is wholly masked, without a second look at the row."""
-    wide = _widened(x if dtype is None else x.to(dtype))
-    largest = wide.amax(axis, keepdim=True)
-    is_masked = largest == -math.inf
-    powers = torch.exp(wide - largest.masked_fill(is_masked, 0))
-    return (powers / powers.sum(axis, keepdim=True).masked_fill(is_masked, 1)).to(dtype or x.dtype)
 
 
 def _assert_async(condition: torch.Tensor) -> None:
@@ -123,7 +114,7 @@ def _place(reduce: Any, x: torch.Tensor, dim: int | None = None, keepdim: bool =
 
 def _logcumsumexp(x: torch.Tensor, dim: int) -> Any:
     """By doubling. torch-mlir sums the exponentials, which overflow."""
-    length, wide, shift = x.shape[dim] if x.dim() else 1, _widened(x), 1
+    length, wide, shift = x.shape[dim] if x.dim() else 1, widened(x), 1
     if not isinstance(length, int):
         return NotImplemented
     while shift < length:
@@ -217,40 +208,11 @@ def _linspace(start: Any, end: Any, steps: int, *, dtype: torch.dtype | None = N
     return torch.where(places < steps // 2, start + step * places, end - step * (steps - 1 - places)).to(dtype)
 
 
-def _attention_backward(
-    gradient: torch.Tensor,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    output: torch.Tensor,
-    logsumexp: torch.Tensor,
-    dropout: float,
-    is_causal: bool,
-    *,
-    attn_mask: torch.Tensor | None = None,
-    scale: float | None = None,
-) -> tuple[torch.Tensor, ...]:
-    """The weights are computed again. Each head of the keys and values may serve a group of the queries' heads."""
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    heads, group = key.shape[1], query.shape[1] // key.shape[1]
-    q, g = _widened(query), _widened(gradient)
-    k, v = (_widened(x)[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (key, value))
-    scores = q @ k.mT * scale
-    if is_causal:
-        scores = scores.masked_fill(torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None], -math.inf)
-    weights = _safe_softmax(scores if attn_mask is None else scores + attn_mask, -1)
-    of_weights = g @ v.mT
-    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * scale
-    shared = [x.unflatten(1, (heads, group)).sum(2) for x in (of_scores.mT @ q, weights.mT @ g)]
-    return tuple(x.to(query.dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in (of_scores @ k, *shared))
-
-
 def table() -> dict[Any, Any]:
     partial = functools.partial
     return {
         aten.native_layer_norm.default: _layer_norm,
         **get_decompositions([aten.gelu, aten.gelu_backward]),  # torch-mlir's tanh form has a constant of few digits.
-        aten._safe_softmax.default: _safe_softmax,
         aten.sort.stable: lambda x, *, stable, dim=-1, descending=False: aten.sort.default(x, dim, descending),
         aten.eq.Tensor: lambda x, y: ~(x != y),  # torch-mlir takes x == x for true, NaN or not.
         aten.neg.default: _negative,
@@ -276,5 +238,4 @@ def table() -> dict[Any, Any]:
         aten.var.correction: _variance,
         aten.var_mean.correction: _variance_and_mean,
         **{getattr(aten.linspace, name): _linspace for name in _LINSPACES},
-        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
     }
