@@ -20,7 +20,8 @@ Each public function becomes one symbol:
 `buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and
 aligned to its element, with one byte or more for an element. A buffer that is written overlaps no other, except that a
 donated argument and its result are the same pointer. The status is OK, CANCELLED, or FIRST_FAILURE + i for
-`Artifact.failures[i]`. Kernels keep at most MAX_STACK_BYTES of tiles on the stack.
+`Artifact.failures[i]`. Weights of LINKED_BYTES or more come last, and each is found through a `Link`.
+Kernels keep at most MAX_STACK_BYTES of tiles on the stack.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from stepwell.target import Target
 
 ALIGNMENT = 64
 MAX_STACK_BYTES = 512 << 10
+LINKED_BYTES = 128 << 10
 CALL_FIELDS = ("workspace", "weights", "state", "externs", "cancel", "parallel", "pool", "timers", "resume", "sizes")
 OK, CANCELLED, FIRST_FAILURE = 0, 1, 2
 JAX_CALLBACKS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
@@ -99,6 +101,15 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Link:
+    """The int64 at byte `slot` of the weights says how far from their start a large weight is: `offset`, as built."""
+
+    slot: int
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
 class Kernel:
     """What `explain` and `demo` say of a kernel. The counts are for one call of it."""
 
@@ -126,3 +137,4 @@ class Artifact:
     externs: tuple[str, ...]
     failures: tuple[str, ...]
     kernels: tuple[Kernel, ...]
+    links: tuple[Link, ...] = ()

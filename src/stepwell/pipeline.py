@@ -155,13 +155,12 @@ def build(
     *,
     after: Observer | None = None,
     profile: bool = False,
-    prefix: str = "stepwell_",
 ) -> abi.Artifact:
     lower(module, context, "linalg", after)
-    return assemble(module, context, profile=profile, prefix=prefix)
+    return assemble(module, context, profile=profile)
 
 
-def assemble(module: Operation, context: Context, *, profile: bool = False, prefix: str = "stepwell_") -> abi.Artifact:
+def assemble(module: Operation, context: Context, *, profile: bool = False) -> abi.Artifact:
     """From the end of the Linalg stage on. Each kernel goes alone, so LLVM works on one as Python makes the next."""
     kernels = [op for op in functions(module) if KERNEL in op.attributes and not is_public(op)]
     linked: dict[Operation, str] = {}
@@ -172,7 +171,7 @@ def assemble(module: Operation, context: Context, *, profile: bool = False, pref
             ):
                 linked[kernel.detach()] = symbol
         run_passes(module, PASSES["vector"], context)
-        llvm, artifact = program.translate(module, context.target, linked, profile=profile, prefix=prefix)
+        llvm, artifact = program.translate(module, context.target, linked, profile=profile)
         objects.add(llvm)
         return dataclasses.replace(artifact, code=link(objects.finish(), [entry.symbol for entry in artifact.entries]))
 
@@ -185,5 +184,5 @@ def text(module: Operation, context: Context, stage: str) -> str:
         lower(module, context, stage)
         return to_text(module)
     lower(module, context, "vector")
-    llvm, _ = program.translate(module, context.target, {}, profile=False, prefix="stepwell_")
+    llvm, _ = program.translate(module, context.target, {}, profile=False)
     return llvm if stage == "llvm" else machine.assembly(llvm, context.target)

@@ -292,5 +292,5 @@ def test_a_module_lists_its_functions_and_refuses_to_be_copied(tmp_path):
     for copier in (pickle.dumps, copy.copy, copy.deepcopy):
         with pytest.raises(stepwell.StepwellError, match="save"):
             copier(module)
-    with pytest.raises(stepwell.StepwellError, match="stepwell compile"):
+    with pytest.raises(stepwell.StepwellError, match="with `export`"):
         module.save(tmp_path / "add.so")

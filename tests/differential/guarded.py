@@ -49,7 +49,7 @@ def run_guarded(artifact, arguments, in_place, threads, at_start):
         for number, b in enumerate(entry.results)
     ]
     workspace = Guarded(entry.workspace_bytes, at_start, abi.ALIGNMENT)
-    weights = Guarded(artifact.weights.size, at_start, abi.ALIGNMENT).hold(program.artifact.weights.data, False)
+    weights = Guarded(artifact.weights.size, at_start, abi.ALIGNMENT).hold(program.weights, False)
     cancel = ctypes.c_int32()
     fields = {"workspace": workspace.address, "weights": weights.address, "cancel": ctypes.addressof(cancel)}
     call = np.array([(program.call_fields | fields).get(name, 0) for name in abi.CALL_FIELDS], np.uint64)

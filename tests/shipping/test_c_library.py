@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
+from c_programs import C99, VALGRIND, run_c
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
@@ -16,15 +17,6 @@ from stepwell.cli import main
 from stepwell.runtime.loader import undefined_symbols
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-
-C99 = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=all"]
-PRELUDE = """
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#define CHECK(x) if (!(x)) { fprintf(stderr, "line %d: %s\\n", __LINE__, #x); exit(1); }
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -36,15 +28,6 @@ def export(text, *arguments, status=0):
     result = CliRunner().invoke(main, ["compile", "-", *arguments], text, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
-
-
-def run_c(body, *libraries, compiler=C99, prefix=(), flags=("-pthread",)):
-    """Build a program of the libraries and a `main` with this body, and return what it writes."""
-    includes = "".join(f'#include "{Path(library).stem}.h"\n' for library in libraries)
-    Path("main.c").write_text(f"{PRELUDE}{includes}int main(void) {{\n{body}\nreturn 0;\n}}\n")
-    search = ["-Wl,-rpath,."] if any(library.endswith(".so") for library in libraries) else []
-    subprocess.run([*compiler, "main.c", "-x", "none", *libraries, "-lm", *flags, *search], check=True)
-    return subprocess.run([*prefix, "./a.out"], check=True, stdout=subprocess.PIPE).stdout
 
 
 def export_mlp(output, *arguments, sizes=(), seed=0):
@@ -167,7 +150,6 @@ def test_state_donation_cancelling_failures_and_custom_calls():
 
 
 def test_dynamic_shapes_are_options():
-    assert "give those to build it for with --shapes" in export(samples.add("?x2xi8"), "-o", "m.o", status=1)
     assert "does not fit" in export(samples.add("?x2xi8"), "-o", "m.o", "--shapes", "1x3,1x3", status=1)
     export(samples.add("?x2xi8"), "-o", "m.o", "--shapes", "1x2,1x2", "--shapes", "main=2x2xi8, 2x2xi8")
     body = """

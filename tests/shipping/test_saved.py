@@ -12,6 +12,8 @@ import samples
 from numpy.testing import assert_allclose
 
 import stepwell
+from click.testing import CliRunner
+from stepwell.cli import main
 from stepwell import target
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import loader, swm
@@ -61,12 +63,10 @@ def test_the_first_state_is_what_is_saved(tmp_path):
     assert [loaded([1, 1]).tolist() for _ in range(2)] == [[11, 1], [12, 2]]
 
 
-def test_dynamic_shapes_are_saved_as_they_were_called(tmp_path):
-    dynamic = stepwell.compile(samples.mlp("?"), bind={0: W0, 1: W1})
-    with pytest.raises(ArgumentError, match="call it first"):
-        dynamic.save(tmp_path / "m.swm")
-    dynamic(X), dynamic(X[:1])
-    dynamic.save(tmp_path / "m.swm")
+def test_shapes_that_are_options_are_the_only_ones_saved(tmp_path):
+    np.savez(tmp_path / "w.npz", W0, W1)
+    options = ["--bind", str(tmp_path / "w.npz"), "--shapes", "3x24", "--shapes", "1x24", "-o", str(tmp_path / "m.swm")]
+    assert CliRunner().invoke(main, ["compile", "-", *options], samples.mlp("?")).exit_code == 0
     loaded = stepwell.load(tmp_path / "m.swm")
     for rows in (1, 3):
         assert_allclose(loaded(X[:rows]), EXPECTED[:rows], atol=1e-5)
@@ -91,7 +91,7 @@ def test_every_truncation_and_every_changed_byte_is_noticed(path):
         (lambda data: samples.mlp().encode(), "is not a saved module"),
         (lambda data: data[:-100], "is cut short"),
         (lambda data: data[:-1] + b"?", "checksum does not match"),
-        (lambda data: data[:8] + struct.pack("<Q", 2) + data[16:], "version 2.*upgrade"),
+        (lambda data: data[:8] + struct.pack("<Q", 3) + data[16:], "version 3.*upgrade"),
     ],
 )
 def test_what_a_bad_file_is_told(path, damage, message):

@@ -5,10 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import logging
-import weakref
-from collections.abc import Sequence
-
-import xxhash
+from collections.abc import Mapping, Sequence
 
 from stepwell import abi, sizes
 from stepwell.api import cache as disk
@@ -19,6 +16,7 @@ from stepwell.runtime import arrays
 from stepwell.runtime.externs import UnboundCallError
 from stepwell.runtime.function import Function, Program, Shared
 from stepwell.runtime.memory import Block, lay_out
+from stepwell.runtime.sharing import held
 
 _MOST_SYMBOLS_AT_ZERO = 3
 _log = logging.getLogger("stepwell")
@@ -47,10 +45,7 @@ def build(recipe: Recipe, variants: Variants | None = None) -> tuple[abi.Artifac
     prepared = recipe.prepare(variants, static=variants is None)
     artifact = recipe.build(prepared)
     state = Block.holding(lay_out(artifact.state))
-    return dataclasses.replace(artifact, weights=Block.of(artifact.weights), state=state), prepared.dynamic
-
-
-_weights_in_use: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
+    return held(dataclasses.replace(artifact, state=state)), prepared.dynamic
 
 
 class DynamicFunction:
@@ -64,6 +59,7 @@ class DynamicFunction:
         self.apart: list[Shapes] = [shapes for shapes in recipe.shapes if _fits(shapes, self.written)]
         """The shapes that have code of their own."""
         self._program: Program | None = None
+        self._reason = ""
         self.symbolic = self._try([self.written, *self.apart], f"@{name} is compiled for each shape")
         entry = self.symbolic and self.symbolic.entries[0]
         self.arguments = [
@@ -73,7 +69,6 @@ class DynamicFunction:
         self._artifact = self.symbolic or (self._build(self.apart) if self.apart else None)
 
     def _build(self, variants: Sequence[Shapes]) -> abi.Artifact:
-        """If its weights come out the same as another build's, the two share them."""
         key = self.key and disk.variant_key(self.key, self.name, variants)
         artifact = disk.get(key) if key else None
         if artifact is None:
@@ -81,17 +76,15 @@ class DynamicFunction:
                 artifact, _ = build(self.recipe, {self.name: variants})
             if key:
                 disk.put(key, artifact)
-        weights = Block.of(artifact.weights)
-        weights = _weights_in_use.setdefault(xxhash.xxh3_128_digest(weights.data.data), weights)
-        return dataclasses.replace(artifact, weights=weights)
+        return artifact
 
     def _try(self, variants: Sequence[Shapes], otherwise: str) -> abi.Artifact | None:
         """A pass that needs the value of a size fails in its own way. A real error comes again when the call does."""
         try:
             return self._build(variants)
         except Exception as error:
-            reason = f"it needs to know {error}" if isinstance(error, sizes.Undecided) else error
-            _log.info("%s: %s", otherwise, reason, exc_info=_log.isEnabledFor(logging.DEBUG))
+            self._reason = f"it needs to know {error}" if isinstance(error, sizes.Undecided) else str(error)
+            _log.info("%s: %s", otherwise, self._reason, exc_info=_log.isEnabledFor(logging.DEBUG))
             return None
 
     def function_for(self, shapes: Shapes) -> Function:
@@ -107,7 +100,8 @@ class DynamicFunction:
         """What a saved module or a library must have. Symbols are at least 1, so a size of 0 needs code of its own."""
         if self.symbolic is None:
             if not self.apart:
-                raise ArgumentError(f"@{self.name} is compiled for each shape, so it has no code yet: call it first")
+                advice = "call it first, or give its shapes with `shapes=` or --shapes"
+                raise ArgumentError(f"@{self.name} is compiled for each shape, so {advice}. The reason: {self._reason}")
             return list(self.apart)
         entry = self.symbolic.entries[0]
         free, empties = [symbol for symbol in entry.symbols if symbol.low == 1], list[Shapes]()
@@ -117,6 +111,23 @@ class DynamicFunction:
                 if shapes not in self.apart and self._try([shapes], f"@{self.name} does not take {shapes}"):
                     empties.append(shapes)
         return [self.written, *self.apart, *empties]
+
+
+def whole(recipe: Recipe, static: abi.Artifact, dynamic: Mapping[str, DynamicFunction]) -> abi.Artifact:
+    """All the functions, for all the shapes that they have code for, with one copy of each weight."""
+    variants = {name: each.to_ship() for name, each in dynamic.items()}
+    (only, *others), (shapes, *_) = dynamic.values(), variants.values()
+    if only.symbolic and not others and not static.entries and len(only.symbolic.entries) == len(shapes):
+        return only.symbolic
+    return recipe.build(recipe.prepare(variants))
+
+
+def for_all_sizes(recipe: Recipe) -> abi.Artifact:
+    """What to ship of a program that is not going to be called here."""
+    prepared = recipe.prepare()
+    static = recipe.build(prepared)
+    dynamic = {name: DynamicFunction(recipe, None, 1, {}, name, x) for name, x in prepared.dynamic.items()}
+    return whole(recipe, static, dynamic) if dynamic else static
 
 
 def _at_zero(size: int, zeros: Sequence[sizes.Symbol]) -> int:

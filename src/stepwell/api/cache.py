@@ -14,6 +14,7 @@ from stepwell.cache import OBJECTS_SHARE, capacity, compiler, folder, touch, tri
 from stepwell.errors import StepwellError
 from stepwell.frontends.sources import Text
 from stepwell.runtime import swm
+from stepwell.runtime.sharing import held
 
 MAX_ENTRIES = 1000
 
@@ -52,7 +53,7 @@ def get(name: str) -> abi.Artifact | None:
     except StepwellError:
         return None
     touch(path)
-    return artifact
+    return held(artifact)
 
 
 def put(name: str, artifact: abi.Artifact) -> None:

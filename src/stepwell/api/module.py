@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from stepwell import abi, files
 from stepwell.api import cache as disk
-from stepwell.api.builds import DynamicFunction, build, load
+from stepwell.api.builds import DynamicFunction, build, load, whole
 from stepwell.api.compiling import compiling
 from stepwell.api.recipe import Recipe
 from stepwell.api.shapes import ByShape, among_saved
@@ -160,15 +161,24 @@ class Module:
     def save(self, path: files.AnyPath) -> None:
         """Write a .swm file. It takes every size, unless a function is one that is compiled for each shape."""
         if str(path).endswith((".o", ".so")):
-            raise ArgumentError(f"`save` writes a .swm file: make a C library with `stepwell compile FILE -o {path}`")
+            raise ArgumentError("`save` writes a .swm file: make a C library with `export`")
         swm.save(self._whole(), path)
 
+    def export(self, path: files.AnyPath, *, name: str | None = None, external_weights: bool = False) -> None:
+        """Write a C library, a .o or a .so, and its header beside it.
+
+        name: what the library's names start with. By default, the stem of the path.
+        external_weights: put the weights in a .weights file beside it.
+        """
+        from stepwell.api.library.write import write_library
+
+        if not isinstance(name, str | None):
+            raise ArgumentError(f"name must be a str or None, found {name!r}")
+        with files.reporting("write", path):
+            path = Path(path)
+        write_library(self._whole(), path, name, bool(external_weights), not self._recipe or self._recipe.cache)
+
     def _whole(self) -> abi.Artifact:
-        """All the functions, for all the shapes that they have code for, with one copy of each weight."""
         if self._recipe is None or not self._builds:
             return self._artifact
-        variants = {name: each.to_ship() for name, each in self._builds.items()}
-        (only, *others), (shapes, *_) = self._builds.values(), variants.values()
-        if only.symbolic and not others and not self._artifact.entries and len(only.symbolic.entries) == len(shapes):
-            return only.symbolic
-        return self._recipe.build(self._recipe.prepare(variants))
+        return whole(self._recipe, self._artifact, self._builds)

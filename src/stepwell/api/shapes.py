@@ -62,7 +62,7 @@ class ByShape:
 
 def _within_budget(functions: dict[Shapes, Function]) -> dict[Shapes, Function]:
     while len(functions) > 2:
-        blocks = {id(weights): weights.size for weights in (f.program.artifact.weights for f in functions.values())}
+        blocks = {id(f.program): len(f.program.weights) for f in functions.values()}
         if len(functions) <= REMEMBERED_SHAPES and (
             len(blocks) == 1 or sum(blocks.values()) <= REMEMBERED_WEIGHT_BYTES
         ):

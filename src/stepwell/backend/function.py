@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stepwell import abi
+from stepwell.backend.sizes import SizeCode
 from stepwell.errors import CompileError
 from stepwell.ir import DYNAMIC, Block, MemRefType, Operation, Type, Value, VectorType
 from stepwell.ir.types import ComplexType, f32, f64, tf32
-from stepwell.sizes import Atom, Size, Symbol, is_symbolic, surely
+from stepwell.sizes import is_symbolic
 
 if TYPE_CHECKING:
     from stepwell.backend.program import Program
@@ -166,33 +167,10 @@ class Function:
 
     def size(self, size: int | None) -> str:
         """A number, or a symbolic size, which the function works out once at its start."""
-        if not isinstance(size, Size):
+        if not is_symbolic(size):
             return str(size)
-        total = str(size.terms.get((), 0))
-        for atoms, factor in size.terms.items():
-            product = str(factor)
-            for atom in atoms:
-                product = (
-                    self._at_start(f"mul i64 {self._atom(atom)}, {product}") if product != "1" else self._atom(atom)
-                )
-            if atoms:
-                total = product if total == "0" else self._at_start(f"add i64 {total}, {product}")
-        return total
-
-    def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            place = self._at_start(f"getelementptr i64, ptr {self.field('sizes')}, i64 {atom.number}")
-            return self._at_start(f"load i64, ptr {place}")
-        x, y = self.size(atom.x), self.size(atom.y)
-        if atom.name == "max":
-            return self._at_start(f"call i64 @llvm.smax.i64(i64 {x}, i64 {y})")
-        y = self._at_start(f"call i64 @llvm.smax.i64(i64 {y}, i64 1)") if is_symbolic(atom.y) else y
-        if surely(atom.x, 0):
-            return self._at_start(f"udiv i64 {x}, {y}")
-        below = self._at_start(f"ashr i64 {x}, 63")  # ~(~x / y) rounds a negative x down.
-        return self._at_start(
-            f"xor i64 {below}, " + self._at_start(f"udiv i64 {self._at_start(f'xor i64 {below}, {x}')}, {y}")
-        )
+        self.field("sizes")
+        return SizeCode(self._at_start).of(size)
 
     def _at_start(self, instruction: str) -> str:
         if instruction not in self._in_prologue:

@@ -207,8 +207,9 @@ def _deallocate(f: Function, op: Operation) -> None:
 
 @translates("memref.get_global")
 def _global(f: Function, op: Operation) -> str:
-    segment, offset = f.program.place_global(op["name"])
-    return _at_byte(f, f.field(segment), offset)
+    segment, offset, is_linked = f.program.place_global(op["name"])
+    place = _at_byte(f, f.field(segment), offset)
+    return _at_byte(f, f.field(segment), f.emit(f"load i64, ptr {place}")) if is_linked else place
 
 
 @translates("memref.view")

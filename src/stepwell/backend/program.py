@@ -1,4 +1,4 @@
-"""Translates kernels, and a module's entry points with and the layout of its weights and workspace."""
+"""Translates kernels, and a module's entry points with the layout of its weights and workspace."""
 
 from __future__ import annotations
 
@@ -40,11 +40,22 @@ class Callee:
 class _Layout:
     size: int = 0
     arrays: list[tuple[int, NDArray[Any]]] = field(default_factory=list)
+    linked: list[tuple[int, NDArray[np.int64], NDArray[Any]]] = field(default_factory=list)
 
     def add(self, array: NDArray[Any]) -> int:
         self.arrays.append((self.size, array))
         self.size += round_up(array.nbytes, abi.ALIGNMENT)
         return self.arrays[-1][0]
+
+    def link(self, array: NDArray[Any]) -> int:
+        """The offset of a slot that will say where the array is."""
+        self.linked.append((self.add(slot := np.zeros((), np.int64)), slot, array))
+        return self.linked[-1][0]
+
+    def place_linked(self) -> tuple[abi.Link, ...]:
+        for _, slot, array in self.linked:
+            slot[...] = self.add(array)
+        return tuple(abi.Link(at, int(slot), array.nbytes) for at, slot, array in self.linked)
 
     def segment(self) -> abi.Segment:
         return abi.Segment(self.size, tuple(self.arrays))
@@ -65,21 +76,22 @@ class Program:
         self.layouts = {"weights": _Layout(), "state": _Layout()}
         self.workspace = 0
         self.polls = False
-        self._globals: dict[str, tuple[str, int]] = {}
+        self._globals: dict[str, tuple[str, int, bool]] = {}
 
     def reserve_workspace(self, size: int) -> int:
         offset = self.workspace
         self.workspace += round_up(size, abi.ALIGNMENT)
         return offset
 
-    def place_global(self, name: str) -> tuple[str, int]:
-        """The segment that holds a global, and its offset there."""
+    def place_global(self, name: str) -> tuple[str, int, bool]:
+        """The segment that holds a global, an offset there, and whether that is only of a link to it."""
         if name not in self._globals:
             op = self.symbols[name]
             type_, value = op["type"], op["initial_value"]
             array = value.array if isinstance(value, Dense) else np.broadcast_to(np.zeros((), type_.dtype), type_.shape)
             segment = "weights" if op["constant"] else "state"
-            self._globals[name] = segment, self.layouts[segment].add(array)
+            layout, is_linked = self.layouts[segment], segment == "weights" and array.nbytes >= abi.LINKED_BYTES
+            self._globals[name] = segment, layout.link(array) if is_linked else layout.add(array), is_linked
         return self._globals[name]
 
     def extern(self, symbol: str) -> int:
@@ -159,11 +171,11 @@ def translate_kernel(kernel: Operation, target: Target, symbol: str) -> str:
 
 
 def translate(
-    module: Operation, target: Target, linked: Mapping[Operation, str], *, profile: bool, prefix: str
+    module: Operation, target: Target, linked: Mapping[Operation, str], *, profile: bool
 ) -> tuple[str, abi.Artifact]:
     """The LLVM text of a module at the end of the vector stage, and its artifact, which still lacks the code.
 
-    Its entry points are `<prefix>0`, `<prefix>1`, ... `linked` has the symbols of kernels in other objects.
+    `linked` has the symbols of kernels in other objects.
     """
     program = Program(symbols(module) | {kernel["sym_name"]: kernel for kernel in linked}, target, profile)
     for name in sorted(op["sym_name"] for op in module.body if op.name == "memref.global" and not op["constant"]):
@@ -178,7 +190,8 @@ def translate(
             program.declare_kernel(kernel, linked[kernel])
         else:
             program.add_kernel(kernel)
-    entries = tuple(program.add_entry(function, f"{prefix}{number}") for number, function in enumerate(public))
+    entries = tuple(program.add_entry(function, f"entry.{number}") for number, function in enumerate(public))
+    links = program.layouts["weights"].place_linked()
     return program.text(), abi.Artifact(
         target,
         b"",
@@ -188,4 +201,5 @@ def translate(
         tuple(program.externs),
         tuple(program.failures),
         tuple(_describe(kernel, calls[kernel["sym_name"]]) for kernel in kernels),
+        links,
     )

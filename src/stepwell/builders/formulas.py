@@ -10,6 +10,7 @@ from stepwell.ir.builder import Builder, splat_of
 from stepwell.ir.core import Block, Operation, Value
 from stepwell.ir.operators import Operators
 from stepwell.ir.types import FloatType, IntegerType, Type, i1
+from stepwell.sizes import likely
 
 # The op or the predicate of each operator, on floats and on integers.
 _OPS = {
@@ -43,7 +44,7 @@ class Emitter:
         return Scalar(self, self.b.insert(op).results[0])
 
     def constant(self, number: float, type_: Type) -> Scalar:
-        key = self.b.block, type_, number, math.copysign(1, number)
+        key = self.b.block, type_, number, math.copysign(1, likely(number))  # type: ignore[arg-type]
         if key not in self._constants:
             self._constants[key] = Scalar(self, self.b.constant(number, type_))
         return self._constants[key]

@@ -35,7 +35,7 @@ _SHAPE = re.compile(r"((?:[0-9]{1,18}(?:x|$))*)(?:[a-z][\w<>]*)?")
     "--shapes",
     multiple=True,
     metavar="[FUNCTION=]1x8,1x8",
-    help="For a function with dynamic shapes, the shapes of its arguments. Repeat it to build several.",
+    help="Build a function with dynamic shapes for just these shapes of its arguments. Repeat it to build several.",
 )
 @click.option("--name", help="What the names of a C library start with. By default, the stem of OUT.")
 @click.option("--external-weights", is_flag=True, help="Put a C library's weights in OUT.weights, beside it.")
@@ -49,7 +49,9 @@ def command(
     **settings: Any,
 ) -> None:
     """Compile FILE to a saved module or a C library."""
+    from stepwell.api.builds import for_all_sizes
     from stepwell.api.recipe import Recipe
+    from stepwell.runtime import swm
 
     destination = _destination(file, output, emit)
     options.protect_inputs(destination, file, settings["bind"])
@@ -57,17 +59,16 @@ def command(
     if (name or external_weights) and not is_library:
         raise ArgumentError("--name and --external-weights are for C libraries: use -o OUT.o or -o OUT.so")
     recipe = Recipe.of(options.read_source(file), **settings)
-    prepared = _prepare(recipe, shapes)
     if emit:
-        options.write_text(destination, recipe.text(prepared, emit))
-    elif is_library:
-        from stepwell.api.export import write_library
+        options.write_text(destination, recipe.text(_prepare(recipe, shapes), emit))
+        return
+    artifact = recipe.build(_prepare(recipe, shapes)) if shapes else for_all_sizes(recipe)
+    if is_library:
+        from stepwell.api.library.write import write_library
 
-        write_library(recipe, prepared, Path(destination), name, external_weights)
+        write_library(artifact, Path(destination), name, external_weights, recipe.cache)
     else:
-        from stepwell.runtime import swm
-
-        swm.save(recipe.build(prepared), destination)
+        swm.save(artifact, destination)
 
 
 def _destination(file: str, output: str | None, emit: str | None) -> str:

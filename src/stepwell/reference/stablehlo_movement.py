@@ -84,8 +84,13 @@ def _reshape(m: Machine, op: Operation, x: Array, given: Array | None = None) ->
 
 @meaning("stablehlo.slice stablehlo.real_dynamic_slice")
 def _slice(m: Machine, op: Operation, x: Array, *given: Array) -> Array:
+    """JAX spells a dynamic_slice of symbolic size as a real_dynamic_slice, so that moves its window inside too."""
     bounds = map(sizes, given) if given else (op["start_indices"], op["limit_indices"], op["strides"])
-    return x[(*map(slice, *bounds), ...)]
+    window = []
+    for size, start, limit, stride in zip(x.shape, *bounds, strict=True):
+        first = max(min(start, size - (limit - start)), 0)
+        window.append(slice(first, first + limit - start, stride))
+    return x[(*window, ...)]
 
 
 def _clamped_window(op: Operation, x: Array, shape: Sequence[int], starts: Sequence[Array]) -> tuple[slice, ...]:

@@ -22,6 +22,7 @@ from stepwell.runtime.callbacks import Callback, take_error
 from stepwell.runtime.loader import Library, check_runnable
 from stepwell.runtime.memory import Block, Bytes, Recycler, Spare, Workspaces, address_of, lay_out
 from stepwell.runtime.native import support
+from stepwell.runtime.sharing import Held
 from stepwell.runtime.threads import thread_count
 
 _UNUSUAL, _NO_WORKSPACE = -1, -2
@@ -64,8 +65,9 @@ class Program:
     ) -> None:
         check_runnable(artifact.target)
         self.threads = thread_count(threads)
-        weights = Block.of(artifact.weights)
+        weights = artifact.weights if isinstance(artifact.weights, Held) else Block.of(artifact.weights)
         self.artifact = dataclasses.replace(artifact, weights=weights)
+        self.weights = weights.block if isinstance(weights, Held) else weights.data
         self.library = Library(artifact.code, (entry.symbol for entry in artifact.entries))
         self.state = State(artifact.state) if artifact.state.size else None
         if self.state and shared is not None:
@@ -82,7 +84,7 @@ class Program:
         self._pool = support().pool(self.threads)
         pool = self._pool.address
         self.call_fields = {
-            "weights": address_of(weights.data),
+            "weights": address_of(self.weights),
             "state": address_of(self.state.data) if self.state else 0,
             "externs": address_of(self._extern_table),
             "parallel": support().parallel if pool else 0,

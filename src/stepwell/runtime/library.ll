@@ -1,4 +1,4 @@
-; What a C library adds to a program's entries and to pool.ll. api/export.py fills in the words that start with a dollar sign.
+; What a C library adds to a program's entries and to pool.ll. api/library/write.py fills in the words that start with a dollar sign.
 
 ; A context is five pointers, as the header declares it: workspace, pool, cancel, weights and state.
 
@@ -59,7 +59,7 @@ define internal i32 @library.stop(ptr %call) {
 }
 
 ; Make the `struct call` of abi.py from a context, and call a function that takes it.
-define internal i32 @library.call(ptr %function, ptr %buffers, ptr %context) {
+define internal i32 @library.call(ptr %function, ptr %buffers, ptr %context, ptr %sizes) {
 entry:
   %call = alloca [10 x ptr]
   %no_context = icmp eq ptr %context, null
@@ -92,7 +92,8 @@ go:
   %call.5 = insertvalue [10 x ptr] %call.4, ptr %parallel, 5
   %call.6 = insertvalue [10 x ptr] %call.5, ptr %pool, 6
   %call.8 = insertvalue [10 x ptr] %call.6, ptr @library.stop, 8
-  store [10 x ptr] %call.8, ptr %call
+  %call.9 = insertvalue [10 x ptr] %call.8, ptr %sizes, 9
+  store [10 x ptr] %call.9, ptr %call
   %status = call i32 %function(ptr %buffers, ptr %call)
   ret i32 %status
 refuse:
@@ -109,9 +110,9 @@ define internal i32 @library.initialize(ptr %buffers, ptr %call) {
   ret i32 0
 }
 
-; The messages start with that for a bad context, and end with one for any status that has none.
+; The messages start with that for bad sizes, and end with one for any status that has none.
 define ptr @${name}_error(i32 %status) {
-  %number = sub i32 %status, $bad_context
+  %number = sub i32 %status, $bad_sizes
   %known = call i32 @llvm.umin.i32(i32 %number, i32 $last_message)
   %message = call ptr @library.field(ptr @library.messages, i32 %known)
   ret ptr %message

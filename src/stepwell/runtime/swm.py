@@ -23,7 +23,7 @@ from stepwell.target import Target
 
 MAGIC = b"\x89SWM\r\n\x1a\n"
 VERSION = 2
-"""Version 1 has the same layout, and no symbolic sizes."""
+"""Version 1 has the same layout, and no symbolic sizes or links."""
 _HEADER = struct.Struct("<8sQ4Q")
 """The magic, the version, and the sizes of the manifest, the code, the state and the weights. The checksum follows."""
 _BODY_START = _HEADER.size + 16
@@ -36,6 +36,7 @@ class _Manifest:
     externs: tuple[str, ...]
     failures: tuple[str, ...]
     kernels: tuple[abi.Kernel, ...]
+    links: tuple[abi.Link, ...] = ()
 
 
 def save(artifact: abi.Artifact, path: files.AnyPath) -> None:
@@ -45,7 +46,7 @@ def save(artifact: abi.Artifact, path: files.AnyPath) -> None:
 
 
 def write(artifact: abi.Artifact, path: files.AnyPath) -> None:
-    manifest = _Manifest(artifact.target, artifact.entries, artifact.externs, artifact.failures, artifact.kernels)
+    manifest = _Manifest(*(getattr(artifact, field.name) for field in dataclasses.fields(_Manifest)))
     text = json.dumps(dataclasses.asdict(manifest), default=_to_json, separators=(",", ":")).encode()
     sections: list[Any] = [text, artifact.code, Block.of(artifact.state).data, Block.of(artifact.weights).data]
     header = _HEADER.pack(MAGIC, VERSION, *map(len, sections))

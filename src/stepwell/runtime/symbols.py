@@ -43,11 +43,16 @@ def value_of(size: Any, values: Sequence[Any]) -> Any:
     return sizes.evaluate(size, lambda symbol: values[symbol.number])
 
 
-def specialized(entry: abi.Entry, values: Sequence[int]) -> abi.Entry:
+def specialized(entry: abi.Entry, values: Sequence[Any]) -> abi.Entry:
     """The entry as it is for these values of its symbols."""
 
     def buffers(each: Sequence[abi.Buffer]) -> tuple[abi.Buffer, ...]:
-        return tuple(dataclasses.replace(x, shape=tuple(value_of(size, values) for size in x.shape)) for x in each)
+        return tuple(
+            dataclasses.replace(
+                x, shape=tuple(value_of(size, values) for size in x.shape), value=value_of(x.value, values)
+            )
+            for x in each
+        )
 
     workspace = value_of(entry.workspace_bytes, values)
     arguments, results = buffers(entry.arguments), buffers(entry.results)

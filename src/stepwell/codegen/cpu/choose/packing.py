@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
+from stepwell import abi
 from stepwell.codegen.cpu.choose.costs import Tile, is_scattered, is_transposed_row
 from stepwell.codegen.cpu.choose.reduction_tile import Packable, choose_tile
 from stepwell.codegen.cpu.sweeps.dequantize import decoded_operand
@@ -42,10 +43,14 @@ def _worth_widening(nest: Nest, tile: Tile, packable: Packable) -> list[int]:
     ]
 
 
-def _panel_width(nest: Nest, tile: Tile, target: Target) -> int:
+def _panel_width(nest: Nest, tile: Tile, target: Target, is_large_weight: bool) -> int:
+    """That of a large weight does not depend on the number of rows, so that code for any number shares one copy."""
     loop = tile.lanes[0]
     if loop not in nest.parallel:
         return 0
+    if is_large_weight and not decoded_operand(nest, loop):
+        widths = (tile.width * vectors for vectors in (target.registers // 8, 2))
+        return next((x for x in widths if -nest.sizes[loop] % x <= _MOST_PADDING * nest.sizes[loop]), tile.width)
     if has_many_rows(nest, loop) and decoded_operand(nest, loop):
         return min(nest.sizes[loop], tile.width * target.registers // 8)
     if math.prod(tile.extents) == tile.extents[loop] and tile.extents[loop] % (2 * tile.width) == 0:
@@ -77,7 +82,10 @@ def choose_packing(
             pack(kernel, panels[-1])
 
     for values in in_step(real, tile.repack):
-        choose(values, tile.lanes[0], _panel_width(nest, tile, target))
+        access = nest.inputs[values[0]]
+        is_weight = bool(access.source and packable[access.source]) and values[0].type.is_float
+        is_large = access.footprint(nest.sizes) * values[0].type.item_bytes >= abi.LINKED_BYTES
+        choose(values, tile.lanes[0], _panel_width(nest, tile, target, is_weight and is_large))
     for value in array_inputs(nest):  # An operand that is read a scalar at a time, and is stored transposed.
         for row in nest.parallel:
             access = real.inputs[value].likely()

@@ -18,9 +18,8 @@ import numpy as np
 import xxhash
 
 from stepwell import abi, files
-from stepwell.api.header import BAD_CONTEXT, CFunction, Interface, c_functions, header, identifier
-from stepwell.api.prepare import Prepared
-from stepwell.api.recipe import Recipe
+from stepwell.api.library.header import BAD_CONTEXT, BAD_SIZES, CFunction, Interface, c_functions, header, identifier
+from stepwell.api.library.wrappers import wrapper
 from stepwell.backend.linker import Linker
 from stepwell.backend.objects import Objects
 from stepwell.errors import ArgumentError, CompileError
@@ -33,33 +32,40 @@ from stepwell.target import Target, host
 MAX_EMBEDDED_BYTES = 1536 << 20
 """Code reaches its data by offsets of 32 bits, and the program that links it needs some of that range."""
 _C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_ENTRY = "entry."
-_MESSAGES = ("the context lacks its workspace, its state, or this library's weights", "success", "cancelled")
+_MESSAGES = (
+    "the function does not take these sizes",
+    "the context lacks its workspace, its state, or this library's weights",
+    "success",
+    "cancelled",
+)
 
 
-def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | None, external_weights: bool) -> None:
+def write_library(program: abi.Artifact, path: Path, name: str | None, external_weights: bool, cache: bool) -> None:
     """Write `path`, which ends in .o or .so, and the files that go beside it. Names in C start with `name`."""
+    if path.suffix not in (".o", ".so"):
+        raise ArgumentError(f"the name of a C library must end in .o or .so, found {str(path)!r}")
     name = name or re.sub(r"^(?![A-Za-z])", "model", identifier(path.stem.removeprefix("lib" * (path.suffix == ".so"))))
     if not _C_NAME.fullmatch(name) or name in ("stepwell", "kernel"):
         raise ArgumentError(f"{name!r} cannot start the names of a C library: choose another with --name")
-    program = recipe.build(prepared, prefix=_ENTRY)
     for entry in program.entries:
         check_passable(entry)
     blob = _blob(program)
     size = sum(map(len, blob))
     if size > MAX_EMBEDDED_BYTES and not external_weights:
         raise CompileError(f"{size:,} bytes of weights are too many for a library to hold: use --external-weights")
+    functions = c_functions(name, program.entries)
+    fixed = [function.entry.workspace_bytes + abi.ALIGNMENT for function in functions if not function.variants]
     interface = Interface(
         name,
         program.target,
-        c_functions(name, program.entries),
+        functions,
         program.externs,
-        workspace_bytes=max(entry.workspace_bytes for entry in program.entries) + abi.ALIGNMENT,
+        workspace_bytes=max(fixed, default=0),
         state_bytes=program.state.size and program.state.size + abi.ALIGNMENT,
         weights_file_bytes=size * external_weights,
     )
     declarations, exports = header(interface), _exports(interface)
-    with Objects(program.target, recipe.cache) as objects:
+    with Objects(program.target, cache) as objects:
         objects.add(native.pool_source(program.target.architecture))
         _check_names(interface, declarations, Linker([program.code, *objects.finish()]))
         objects.add(_library_text(program, interface, blob))
@@ -79,7 +85,7 @@ def write_library(recipe: Recipe, prepared: Prepared, path: Path, name: str | No
 
 def _exports(interface: Interface) -> list[str]:
     own = ["pool_create", "pool_destroy", "error", *["state_init"] * bool(interface.state_bytes)]
-    return [*(f"{interface.name}_{each}" for each in own), *(function.symbol for function in interface.functions)]
+    return [*(f"{interface.name}_{each}" for each in own), *(x for each in interface.functions for x in each.names)]
 
 
 def _check_names(interface: Interface, declarations: str, rest: Linker) -> None:
@@ -123,6 +129,7 @@ def _library_text(program: abi.Artifact, interface: Interface, blob: Sequence[An
             state_bytes=program.state.size,
             initial_bytes=len(initial),
             bad_context=BAD_CONTEXT,
+            bad_sizes=BAD_SIZES,
             last_message=len(messages) - 1,
         ),
         *(
@@ -131,10 +138,10 @@ def _library_text(program: abi.Artifact, interface: Interface, blob: Sequence[An
         ),
         _table("library.messages", [f"message.{i}" for i in range(len(messages))]),
         _table("library.externs", [f'"\\01{symbol}"' for symbol in program.externs]),
-        *map(_wrapper, interface.functions),
+        *map(wrapper, interface.functions),
     ]
     if interface.state_bytes:
-        parts.append(_wrapper(CFunction(f"{name}_state_init", abi.Entry("", "library.initialize", (), (), 0), (), ())))
+        parts.append(wrapper(CFunction(f"{name}_state_init", abi.Entry("", "library.initialize", (), (), 0), (), ())))
     return "\n".join(parts)
 
 
@@ -144,18 +151,6 @@ def _bytes(data: bytes) -> str:
 
 def _table(name: str, symbols: Sequence[str]) -> str:
     return f"@{name} = private constant [{len(symbols)} x ptr] [{', '.join(f'ptr @{each}' for each in symbols)}]"
-
-
-def _wrapper(function: CFunction) -> str:
-    parameters = "".join(f", ptr %p{i}" for i in range(len(function.parameters)))
-    lines = [f"define i32 @{function.symbol}(ptr %context{parameters}) {{"]
-    lines.append(f"  %buffers = alloca [{len(function.buffers)} x ptr]")
-    for slot, parameter in enumerate(function.buffers):
-        lines.append(
-            f"  %at{slot} = getelementptr ptr, ptr %buffers, i64 {slot}\n  store ptr %p{parameter}, ptr %at{slot}"
-        )
-    lines.append(f"  %status = call i32 @library.call(ptr @{function.entry.symbol}, ptr %buffers, ptr %context)")
-    return "\n".join([*lines, "  ret i32 %status", "}"])
 
 
 def _link(pieces: Sequence[Any], library: Path, soname: str, target: Target) -> None:
