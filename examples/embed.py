@@ -1,4 +1,4 @@
-"""Sentence similarity with all-MiniLM-L6-v2.
+"""Sentence similarity with all-MiniLM-L6-v2, compiled once for batches of any size and length.
 
 python examples/embed.py "A man is eating." "Someone has lunch." "The train is late."
 """
@@ -32,22 +32,33 @@ def tokenize(model: str, sentences: tuple[str, ...]) -> tuple[np.ndarray, np.nda
     return tokens, mask
 
 
+def export(weights: dict) -> jax.export.Exported:
+    """The model for any batch, and any length up to that of its table of positions."""
+    longest = len(weights["embeddings.position_embeddings.weight"])
+    shape = jax.export.symbolic_shape("batch, length", constraints=[f"length <= {longest}"])
+    inputs = (jax.ShapeDtypeStruct(shape, dtype) for dtype in (np.int32, np.float32))
+    return jax.export.export(jax.jit(minilm.embed, keep_unused=True))(weights, *inputs)
+
+
+def compile_once(weights: dict) -> stepwell.Module:
+    return stepwell.compile(export(weights), bind=dict(enumerate(jax.tree.leaves(weights))))
+
+
 @click.command()
 @click.argument("sentences", nargs=-1)
 @click.option("--model", default=minilm.MODEL, show_default=True, help="A hub repository, or a folder.")
-def main(sentences: tuple[str, ...], model: str) -> None:
+@click.option("--batch", default=8, type=click.IntRange(1), show_default=True, help="Sentences in one call.")
+def main(sentences: tuple[str, ...], model: str, batch: int) -> None:
     """Print the cosine similarity of each pair of SENTENCES, closest first."""
     sentences = sentences or SENTENCES
     if len(sentences) < 2:
         raise click.UsageError("give two sentences or more")
     weights = minilm.load(model)
-    tokens, mask = tokenize(model, sentences)
-
-    lowered = jax.jit(minilm.embed, keep_unused=True).lower(weights, tokens, mask)
     start = time.perf_counter()
-    embed = stepwell.compile(lowered, bind=dict(enumerate(jax.tree.leaves(weights))))
+    embed = compile_once(weights)
     compiled = time.perf_counter()
-    vectors = embed(tokens, mask)
+    batches = [sentences[first : first + batch] for first in range(0, len(sentences), batch)]
+    vectors = np.concatenate([embed(*tokenize(model, each)) for each in batches])
     done = time.perf_counter()
 
     pairs = itertools.combinations(zip(sentences, vectors, strict=True), 2)

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import stepwell
-from click.testing import CliRunner
-from stepwell.cli import main
 from stepwell import target
+from stepwell.cli import main
 from stepwell.errors import ArgumentError, RunError
 from stepwell.runtime import loader, swm
 from tools import emulate

@@ -19,7 +19,7 @@ from stepwell.errors import StepwellError
 from stepwell.ir import DYNAMIC, Builder, Operation, TensorType, Value
 from stepwell.passes.general.refiner import CASTS, Refiner, Rule, is_dynamic, specialize_arguments
 from stepwell.passes.stablehlo.refine_shapes import refuse_what_is_left, rule_for
-from stepwell.passes.stablehlo.size_arithmetic import from_sizes, margins
+from stepwell.passes.stablehlo.size_arithmetic import from_sizes, margins, sizes_of
 from stepwell.sizes import Symbol, Undecided, likely
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -151,18 +151,30 @@ def _specialize(function: Operation, shapes: Shapes) -> None:
     specialize_arguments(function, [shape if x.shape else () for x, shape in zip(arguments, shapes, strict=True)])
 
 
-def _used_as_sizes(function: Operation) -> list[int]:
-    """The integer arguments from which the sizes of the first op that still has none are computed."""
-    pending = next((list(op.operands) for op in function.walk() if is_dynamic(op) and op.name not in CASTS), [])
-    seen, found = set[Value](), set[int]()
+def _sources(op: Operation | None) -> Iterator[Value]:
+    """The small integer values from which an op's sizes are computed."""
+    pending, seen = list(op.operands) if op else [], set[Value]()
     while pending:
         value = pending.pop()
-        if value not in seen and value.type.is_integer and value.type.is_static and value.type.rank < 2:
+        if value not in seen and value.type.is_integer and value.type.is_static and value.type.rank < 3:
             seen.add(value)
             pending += value.owner.operands if value.owner else []
-            is_size = not value.shape and not value.type.is_unsigned and value.type.element.width >= 32
-            found |= {value.position} if value.block is function.body and is_size else set()
-    return sorted(found)
+            yield value
+
+
+def _used_as_sizes(function: Operation, op: Operation | None) -> list[int]:
+    """The integer arguments from which an op's sizes are computed."""
+    scalars = (x for x in _sources(op) if x.block is function.body and not x.shape)
+    return sorted(x.position for x in scalars if not x.type.is_unsigned and x.type.element.width >= 32)
+
+
+def _ask_signs(op: Operation | None) -> None:
+    """A quotient folds only once its dividend is known not to be negative, so ask that of those that the op needs."""
+    for division in filter(None, (x.made_by("stablehlo.divide", "stablehlo.remainder") for x in _sources(op))):
+        dividends = sizes_of(division.operands[0])
+        for size in dividends.flat if dividends is not None else ():
+            if not sizes.surely(size, 0) and likely(size) >= 0:
+                raise Undecided(f"whether {size} >= 0", size)
 
 
 class _Narrow(Exception):
@@ -179,6 +191,7 @@ class _Attempt:
     def _assertion(self, op: Operation, refiner: Refiner) -> Sequence[Value] | None:
         condition = op.operands[0].owner if op.operands else None
         if condition is None or (facts := margins(condition)) is None:
+            _ask_signs(op)
             return (rule_for(op) or (lambda *_: None))(op, refiner)
         self.facts += facts
         return []
@@ -203,10 +216,12 @@ class _Attempt:
             else:
                 _specialize(function, self.shapes)
                 Refiner(self._rule_for).refine_function(function, is_called=False)
+            unknown = next((op for op in function.walk() if is_dynamic(op) and op.name not in CASTS), None)
+            _ask_signs(unknown)
         except Undecided as question:
             self._build_facts_in()
             raise _Narrow(list(self._answers(question))) from question
-        if used := _used_as_sizes(function):
+        if used := _used_as_sizes(function, unknown):
             free = (sizes.of(Symbol(-1 - position)) for position in used)
             shapes = tuple((next(free),) if position in used else shape for position, shape in enumerate(self.shapes))
             raise _Narrow([_with_hints(shapes)])
