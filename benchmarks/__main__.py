@@ -12,7 +12,13 @@ from benchmarks import compiling, isolate, machine, ranks, table, workloads
 from benchmarks.race import race
 from benchmarks.workload import PEERS, Workload
 
-PACKAGES = {"xla": "jax", "iree": "iree-base-compiler", "ort": "onnxruntime"}
+PACKAGES = {
+    "xla": "jax",
+    "iree": "iree-base-compiler",
+    "ort": "onnxruntime",
+    "openvino": "openvino",
+    "openvino-bf16": "openvino",
+}
 
 
 def run(selected: list[Workload], names: tuple[str, ...], rounds: int) -> list[dict]:
@@ -34,13 +40,13 @@ def run(selected: list[Workload], names: tuple[str, ...], rounds: int) -> list[d
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--only", multiple=True, metavar="NAME", help="A row, or a pattern such as 'mm-*'. May be repeated.")
+@click.option("--only", multiple=True, metavar="NAME", help="A row, a group, or a pattern like 'mm-*'. Repeatable.")
 @click.option("--peers", default=",".join(PEERS), help="Separated by commas, or 'none'.")
-@click.option("--rounds", type=click.IntRange(1), default=7, help="Turns that each engine gets.")
+@click.option("--rounds", type=click.IntRange(0), default=7, help="Turns for each engine. 0 only checks values.")
 @click.option("--json", "output", type=click.File("w", lazy=True), help="Also write the results here.")
 @click.option("--list", "listing", is_flag=True, help="Name the rows, and stop.")
 def main(only: tuple[str, ...], peers: str, rounds: int, output: TextIO | None, listing: bool) -> None:
-    """Race stepwell against XLA, IREE and ONNX Runtime. Fails if stepwell gives a wrong value."""
+    """Race stepwell against XLA, IREE, ONNX Runtime and OpenVINO. Fails if stepwell gives a wrong value."""
     known = [*workloads.WORKLOADS, "compile", "ranks"]
     if listing:
         click.echo("\n".join(known))
@@ -50,14 +56,18 @@ def main(only: tuple[str, ...], peers: str, rounds: int, output: TextIO | None, 
         raise click.BadParameter(
             f"expected some of {', '.join(PEERS)}, found {', '.join(unknown)}", param_hint="--peers"
         )
-    if unmatched := [pattern for pattern in only if not any(fnmatch(name, pattern) for name in known)]:
+    if unmatched := [
+        pattern
+        for pattern in only
+        if not workloads.select((pattern,)) and not any(fnmatch(name, pattern) for name in known)
+    ]:
         raise click.BadParameter(f"no row is named {unmatched[0]}; --list names them", param_hint="--only")
 
     names = ("stepwell", *chosen)
     results = machine.describe(*(PACKAGES[peer] for peer in chosen))
     results["rows"] = run(workloads.select(only), names, rounds)
     for name, measure in (("compile", lambda: compiling.measure(names)), ("ranks", ranks.measure)):
-        if any(fnmatch(name, pattern) for pattern in only or ["*"]):
+        if rounds and any(fnmatch(name, pattern) for pattern in only or ["*"]):
             results[name] = measure()
     if output:
         json.dump(results, output, indent=1)

@@ -47,7 +47,7 @@ def compile_stepwell(program: Program, source: str | None = None, **options):
 
 
 def stepwell_runner(program: Program, threads: int | None = None) -> Runner:
-    return Runner(functools.partial(compile_stepwell(program, threads=threads, cache=False), *program.inputs))
+    return Runner(functools.partial(compile_stepwell(program, threads=threads), *program.inputs))
 
 
 def xla(program: Program) -> Settings:
@@ -146,22 +146,54 @@ def iree(program: Program) -> Settings:
             yield f"{source}, {name}", functools.partial(prepare, text, flags)
 
 
+def onnx_model(program: Program, write: Callable) -> tuple[bytes, dict[str, np.ndarray]]:
+    """The model, and its inputs by name."""
+    from benchmarks.onnx_graph import Graph
+
+    graph = Graph()
+    return graph.model(*jax.tree.leaves(write(graph, program.weights, *program.inputs))), graph.feeds
+
+
 def ort(program: Program) -> Settings:
     import onnxruntime
 
-    from benchmarks.onnx_graph import Graph
-
     def prepare(write: Callable) -> Runner:
-        graph = Graph()
-        model = graph.model(*jax.tree.leaves(write(graph, program.weights, *program.inputs)))
+        model, feeds = onnx_model(program, write)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = THREADS
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        return Runner(functools.partial(session.run, None, graph.feeds))
+        return Runner(functools.partial(session.run, None, feeds))
 
     for name, write in program.onnx.items():
         yield name, functools.partial(prepare, write)
 
 
-PEER_SETTINGS = {"xla": xla, "iree": iree, "ort": ort}
+def openvino(precision: str, program: Program) -> Settings:
+    """It computes in bf16 by default, where the CPU can. Elsewhere that precision has no settings."""
+    sys.modules["openvino_telemetry"] = None  # Without this package, importing OpenVINO sends no report of its use.
+    from openvino import Core, Tensor
+
+    def prepare(write: Callable) -> Runner:
+        model, feeds = onnx_model(program, write)
+        settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
+        settings |= {"INFERENCE_NUM_THREADS": THREADS, "ENABLE_CPU_PINNING": False}
+        request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+        for name, array in feeds.items():
+            request.set_tensor(name, Tensor(array))
+        call = functools.partial(request.infer, share_outputs=True)
+        return Runner(call, lambda returned: [np.array(x) for x in returned.to_tuple()])
+
+    core = Core()
+    if precision == "f32" or "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        for name, write in program.onnx.items():
+            yield name, functools.partial(prepare, write)
+
+
+PEER_SETTINGS = {
+    "xla": xla,
+    "iree": iree,
+    "ort": ort,
+    "openvino": functools.partial(openvino, "f32"),
+    "openvino-bf16": functools.partial(openvino, "bf16"),
+}

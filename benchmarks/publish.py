@@ -1,7 +1,9 @@
 """python -m benchmarks.publish RESULTS.json..."""
 
+import functools
 import json
 import math
+import operator
 import re
 from pathlib import Path
 from typing import TextIO
@@ -56,6 +58,15 @@ def chart(entries: list[tuple[str, float, float]]) -> str:
     return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
+def joined(parts: list[dict]) -> dict:
+    """One table from several runs on one machine. A row that was run again replaces the earlier one."""
+    if len({(part["machine"]["name"], part["machine"]["threads"]) for part in parts}) > 1:
+        raise click.ClickException("the parts of one table must come from one machine, with one number of threads")
+    rows = {row["name"]: row for part in parts for row in part["rows"]}
+    versions = {name: version for part in parts for name, version in part["versions"].items()}
+    return functools.reduce(operator.or_, parts) | {"rows": list(rows.values()), "versions": versions}
+
+
 def publish(results: dict, docs: Path) -> None:
     """Rewrites what lies between a pair of markers in performance.md."""
     marker, sections = ("table", table.sections(results)) if "rows" in results else ("llm", llm.sections(results))
@@ -74,9 +85,13 @@ def publish(results: dict, docs: Path) -> None:
 @click.command()
 @click.argument("results", type=click.File(), nargs=-1, required=True)
 def main(results: tuple[TextIO, ...]) -> None:
-    """Put the --json output of `benchmarks` or `benchmarks.llm` into docs/performance.md."""
-    for file in results:
-        publish(json.load(file), DOCS)
+    """Put the --json output of `benchmarks` or `benchmarks.llm` into docs/performance.md, whole or in parts."""
+    loaded = [json.load(file) for file in results]
+    if parts := [part for part in loaded if "rows" in part]:
+        publish(joined(parts), DOCS)
+    for other in loaded:
+        if "rows" not in other:
+            publish(other, DOCS)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from benchmarks import engines
-from benchmarks.workload import Program, Workload
+from benchmarks.workload import LOSSY_PEERS, Program, Workload
 from benchmarks.workloads import WORKLOADS
 
 TURN_SECONDS = 0.05
@@ -73,19 +73,20 @@ def race(name: str, names: tuple[str, ...], rounds: int) -> dict:
         except Exception as failure:  # A peer may raise anything, and the other engines should still run.
             failures.append({"engine": engine, "setting": setting, "reason": str(failure).strip().split("\n")[0]})
             continue
-        if error <= program.tolerance:
+        if error <= LOSSY_PEERS.get(engine, program.tolerance):
             entrants.append(Entrant(engine, setting, runner, error))
         else:
             failures.append({"engine": engine, "setting": setting, "reason": f"wrong values (error {error:.2g})"})
 
     peers = [entrant for entrant in entrants if entrant.engine in workload.peers]
+    pace = [entrant for entrant in peers if entrant.engine not in LOSSY_PEERS] or peers
     for number in range(rounds):
         for entrant in entrants:
-            if number < 2 or entrant not in peers or min(entrant.turns) < HOPELESS * min(p.seconds for p in peers):
+            if number < 2 or entrant not in peers or min(entrant.turns) < HOPELESS * min(p.seconds for p in pace):
                 entrant.turns.append(turn(entrant.runner.call))
 
     times = {}
-    for entrant in sorted(entrants, key=lambda entrant: -entrant.seconds):
+    for entrant in sorted(entrants if rounds else [], key=lambda entrant: -entrant.seconds):
         times[entrant.engine] = {
             "seconds": entrant.seconds,
             "range": [min(entrant.turns), max(entrant.turns)],

@@ -2,8 +2,17 @@
 
 import statistics
 
-ENGINES = {"stepwell": "stepwell", "xla": "XLA", "iree": "IREE", "ort": "ONNX Runtime"}
-GROUP_GOALS = {"matmul shapes": 1.1}
+from benchmarks.workload import LOSSY_PEERS
+
+ENGINES = {
+    "stepwell": "stepwell",
+    "xla": "XLA",
+    "iree": "IREE",
+    "ort": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "openvino-bf16": "OpenVINO bf16",
+}
+GROUP_GOALS = {"matmul shapes": 1.1, "JAX programs": 3.5}
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
@@ -36,7 +45,8 @@ def seconds(row: dict, engine: str) -> float | None:
 
 def ratio(row: dict) -> float | None:
     """stepwell's speed over that of the fastest peer that gave the right values."""
-    peers = [seconds(row, peer) for peer in row["peers"] if peer in row["times"]]
+    pace = [peer for peer in row["peers"] if peer not in LOSSY_PEERS] or row["peers"]
+    peers = [seconds(row, peer) for peer in pace if peer in row["times"]]
     return min(peers) / seconds(row, "stepwell") if peers and "stepwell" in row["times"] else None
 
 
@@ -67,9 +77,11 @@ def times(row: dict) -> list[str]:
 
 def speed(rows: list[dict], machine: dict, summary: str | None = None) -> str:
     lines = [[row["title"], *times(row), *verdict(ratio(row), row["goal"]), share(row, machine)] for row in rows]
-    if summary:
+    if summary in GROUP_GOALS:
         lines.append(["Geometric mean", *[""] * len(ENGINES), *verdict(group_ratio(rows), GROUP_GOALS[summary]), ""])
-    return markdown(["Workload", *ENGINES.values(), "Speed-up", "Goal", "Rate, share of peak"], lines)
+    header = ["Workload", *ENGINES.values(), "Speed-up", "Goal", "Rate, share of peak"]
+    header, *lines = zip(*(column for column in zip(header, *lines, strict=True) if any(column[1:])), strict=True)
+    return markdown(header, lines)
 
 
 def threads(rows: list[dict], count: int) -> str:
@@ -116,7 +128,8 @@ def sections(results: dict) -> dict[str, str]:
     rows, machine, found = results["rows"], results["machine"], {}
     for group in dict.fromkeys(row["group"] for row in rows):
         members = [row for row in rows if row["group"] == group]
-        found[(group or "workloads").capitalize()] = speed(members, machine, group)
+        heading = group or "workloads"
+        found[heading[0].upper() + heading[1:]] = speed(members, machine, group)
     if scaled := [row for row in rows if {"stepwell", "stepwell-1"} <= row["times"].keys()]:
         found["Threads"] = threads(scaled, machine["threads"])
     if results.get("ranks"):

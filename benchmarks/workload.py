@@ -8,7 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-PEERS = ("xla", "iree", "ort")
+EXACT_PEERS = ("xla", "iree", "ort", "openvino")
+LOSSY_PEERS = {"openvino-bf16": 0.1}
+"""Peers that round their operands, with the error that each is allowed. They set the pace only where no other races."""
+PEERS = (*EXACT_PEERS, *LOSSY_PEERS)
 
 
 @dataclass
@@ -19,7 +22,7 @@ class Program:
     weights: Any
     inputs: tuple[np.ndarray, ...]
     onnx: dict[str, Callable] = field(default_factory=dict)
-    """Ways to write it for ONNX Runtime: each is `write(graph, weights, *inputs)`, and returns the outputs."""
+    """Ways to write it in ONNX: each is `write(graph, weights, *inputs)`, and returns the outputs."""
     linalg: str | None = None
     """The same program in Linalg. IREE tries both."""
     from_linalg: bool = False
@@ -77,7 +80,7 @@ class Workload:
     make: Callable[[], Program]
     goal: float
     """The speed to reach, over the fastest of `peers`."""
-    peers: tuple[str, ...] = PEERS
+    peers: tuple[str, ...] = ("xla", "iree", "ort")
     large: bool = False
     """Whether it is also timed on one thread."""
     group: str | None = None
@@ -88,9 +91,18 @@ def normal(*shape: int, dtype: Any = np.float32, scale: float = 1.0, seed: int =
     return (np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32) * np.float32(scale)).astype(dtype)
 
 
+def uniform(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng([seed, *shape]).random(shape, np.float32)
+
+
 def integers(*shape: int, dtype: Any, low: int, high: int, seed: int = 0) -> np.ndarray:
     drawn = np.int8 if low >= -128 and high <= 128 else np.int32
     return np.random.default_rng([seed, *shape]).integers(low, high, shape, drawn).astype(dtype)
+
+
+def of_inputs(function: Callable, *inputs: np.ndarray, **facts: Any) -> Program:
+    """A program that has no weights."""
+    return Program(lambda _, *arrays: function(*arrays), (), inputs, **facts)
 
 
 def with_counted_flops(program: Program) -> Program:

@@ -3,13 +3,19 @@
 from fnmatch import fnmatch
 
 from benchmarks.workload import Workload
-from benchmarks.workloads import arrays, loops, matmuls, networks, quantized
+from benchmarks.workloads import arrays, loops, matmuls, networks, quantized, science
 
 WORKLOADS = {
-    workload.name: workload for module in (networks, arrays, loops, quantized, matmuls) for workload in module.WORKLOADS
+    workload.name: workload
+    for module in (networks, arrays, loops, quantized, science, matmuls)
+    for workload in module.WORKLOADS
 }
 
 
 def select(patterns: tuple[str, ...]) -> list[Workload]:
-    """The workloads that any of the shell-style patterns name, or all of them."""
-    return [workload for name, workload in WORKLOADS.items() if any(fnmatch(name, p) for p in patterns or ["*"])]
+    """The workloads whose name or group matches any of the shell-style patterns, or all of them."""
+    return [
+        workload
+        for workload in WORKLOADS.values()
+        if any(fnmatch(name, p) for p in patterns or ["*"] for name in (workload.name, workload.group or "workloads"))
+    ]

@@ -1,4 +1,4 @@
-"""Whole networks at batch 1. MiniLM and ResNet-18 have their real weights; the other two have random ones."""
+"""Whole networks at batch 1. MiniLM and the ResNets have their real weights; the other two have random ones."""
 
 import functools
 import itertools
@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.workload import Program, Workload, integers, normal, with_counted_flops
+from benchmarks.workload import PEERS, Program, Workload, integers, normal, with_counted_flops
 from examples.models import minilm, resnet
 
 MICROSOFT = "com.microsoft"
+RESNET_50 = "timm/resnet50.a1_in1k"
 VIT_WIDTH, VIT_HEADS, VIT_DEPTH, PATCH = 384, 6, 12, 16
 MOBILENET = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
 
@@ -139,17 +140,20 @@ def onnx_classifier(graph, weights, x):
 def onnx_resnet(graph, weights, images):
     x = graph.Relu(onnx_convolve(graph, weights, "conv1", "bn1", graph.input(images.transpose(0, 3, 1, 2)), 2))
     x = graph.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for name, stride in resnet.BLOCKS:
-        y = graph.Relu(onnx_convolve(graph, weights, f"{name}.conv1", f"{name}.bn1", x, stride))
-        y = onnx_convolve(graph, weights, f"{name}.conv2", f"{name}.bn2", y)
-        if stride > 1:
-            x = onnx_convolve(graph, weights, f"{name}.downsample.0", f"{name}.downsample.1", x, stride)
+    for name, strides in resnet.blocks(weights):
+        y = x
+        for index, stride in enumerate(strides, 1):
+            y = graph.Relu(y) if index > 1 else y
+            y = onnx_convolve(graph, weights, f"{name}.conv{index}", f"{name}.bn{index}", y, stride)
+        if f"{name}.downsample.0.weight" in weights:
+            x = onnx_convolve(graph, weights, f"{name}.downsample.0", f"{name}.downsample.1", x, max(strides))
         x = graph.Relu(graph.Add(x, y))
     return onnx_classifier(graph, weights, x)
 
 
-def resnet_program() -> Program:
-    return with_counted_flops(Program(resnet.classify, resnet.load(), (normal(1, 224, 224, 3),), {"NCHW": onnx_resnet}))
+def resnet_program(model: str = resnet.MODEL) -> Program:
+    images = normal(1, 224, 224, 3)
+    return with_counted_flops(Program(resnet.classify, resnet.load(model), (images,), {"NCHW": onnx_resnet}))
 
 
 def mobilenet_layers():
@@ -187,8 +191,9 @@ def mobilenet_program() -> Program:
 
 
 WORKLOADS = [
-    Workload("minilm", "all-MiniLM-L6-v2, 128 tokens", minilm_program, 1.15, large=True),
-    Workload("resnet18", "ResNet-18", resnet_program, 1.0, large=True),
-    Workload("vit", "ViT-S/16", vit_program, 1.0, large=True),
-    Workload("mobilenet", "MobileNetV1 (depthwise-separable)", mobilenet_program, 1.0, large=True),
+    Workload("minilm", "all-MiniLM-L6-v2, 128 tokens", minilm_program, 1.2, PEERS, large=True),
+    Workload("resnet18", "ResNet-18", resnet_program, 1.0, PEERS, large=True),
+    Workload("resnet50", "ResNet-50", functools.partial(resnet_program, RESNET_50), 1.05, PEERS, large=True),
+    Workload("vit", "ViT-S/16", vit_program, 1.0, PEERS, large=True),
+    Workload("mobilenet", "MobileNetV1 (depthwise-separable)", mobilenet_program, 1.0, PEERS, large=True),
 ]

@@ -1,4 +1,6 @@
-"""ResNet-18, with channels last and its batch norms left for the compiler to fold."""
+"""ResNet-18 and its deeper kin, with channels last and the batch norms left for the compiler to fold."""
+
+import itertools
 
 import jax
 import numpy as np
@@ -8,7 +10,6 @@ from . import hub
 
 MODEL = "timm/resnet18.a1_in1k"
 EPSILON = 1e-5
-BLOCKS = [(f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1) for stage in (1, 2, 3, 4) for block in (0, 1)]
 
 
 def load(model: str = MODEL) -> dict:
@@ -32,10 +33,23 @@ def batch_norm(weights, name, x):
     return (x - weights[f"{name}.running_mean"]) * scale + weights[f"{name}.bias"]
 
 
-def block(weights, name, x, stride):
-    y = jax.nn.relu(batch_norm(weights, f"{name}.bn1", convolve(x, weights[f"{name}.conv1.weight"], stride)))
-    y = batch_norm(weights, f"{name}.bn2", convolve(y, weights[f"{name}.conv2.weight"]))
-    if stride > 1:
+def blocks(weights):
+    """Each block's name, and the strides of its convolutions: two of them, or three in a bottleneck."""
+    for stage in (1, 2, 3, 4):
+        for index in itertools.count():
+            name, stride = f"layer{stage}.{index}", 2 if stage > 1 and index == 0 else 1
+            if f"{name}.conv1.weight" not in weights:
+                break
+            yield name, (1, stride, 1) if f"{name}.conv3.weight" in weights else (stride, 1)
+
+
+def block(weights, name, x, strides):
+    y = x
+    for index, stride in enumerate(strides, 1):
+        y = convolve(jax.nn.relu(y) if index > 1 else y, weights[f"{name}.conv{index}.weight"], stride)
+        y = batch_norm(weights, f"{name}.bn{index}", y)
+    if f"{name}.downsample.0.weight" in weights:
+        stride = max(strides)
         x = batch_norm(weights, f"{name}.downsample.1", convolve(x, weights[f"{name}.downsample.0.weight"], stride))
     return jax.nn.relu(x + y)
 
@@ -44,6 +58,6 @@ def classify(weights, images):
     """[batch, height, width, 3] normalised images to [batch, 1000] logits."""
     x = jax.nn.relu(batch_norm(weights, "bn1", convolve(images, weights["conv1.weight"], 2)))
     x = lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))
-    for name, stride in BLOCKS:
-        x = block(weights, name, x, stride)
+    for name, strides in blocks(weights):
+        x = block(weights, name, x, strides)
     return x.mean((1, 2)) @ weights["fc.weight"].T + weights["fc.bias"]

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from xml.etree import ElementTree
 
+import click
 import numpy as np
 import pytest
 
@@ -34,7 +35,7 @@ def test_every_engine_races_and_a_wrong_one_is_not_timed(tmp_path, monkeypatch):
     monkeypatch.setitem(WORKLOADS, workload.name, dataclasses.replace(workload, make=lambda: program))
     monkeypatch.setattr(engines, "CACHE", tmp_path)
     found = race.race(workload.name, tuple(table.ENGINES), 1)
-    assert set(found["times"]) == set(table.ENGINES)
+    assert set(found["times"]) == {"stepwell", "xla", "iree", "ort"}
     assert [(failure["engine"], failure["setting"]) for failure in found["failures"]] == [("ort", "wrong")]
 
 
@@ -52,8 +53,24 @@ def test_publishing_keeps_the_rows_that_a_peer_wins(tmp_path):
     for _ in range(2):
         publish.publish({"machine": MACHINE, "versions": {}, "rows": rows}, tmp_path)
     page = " ".join((tmp_path / "performance.md").read_text().split())
-    assert page.count("| won | 2.00 ms | 8.00 ms | | 4.00 ms | 2.00× | 1× | 50 GFLOP/s, 50% |") == 1
+    assert page.count("| won | 2.00 ms | 8.00 ms | 4.00 ms | 2.00× | 1× | 50 GFLOP/s, 50% |") == 1
     assert "| 0.50× | 1× missed |" in page
-    assert "| Geometric mean | | | | | 2.00× | 1.1× |" in page
+    assert "| Geometric mean | | | 2.00× | 1.1× |" in page
     assert "## Method" in page
     assert "0.50×" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+
+
+def test_a_lossy_peer_sets_the_pace_only_where_no_other_races():
+    both = row("both", **{"stepwell": 2, "ort": 4, "openvino-bf16": 1}) | {"peers": ["ort", "openvino-bf16"]}
+    assert table.ratio(both) == 2
+    assert table.ratio(both | {"peers": ["openvino-bf16"]}) == 0.5
+
+
+def test_parts_join_into_one_table_where_the_last_run_of_a_row_counts():
+    first = {"machine": MACHINE, "versions": {"jax": "1"}, "rows": [row("a", stepwell=1), row("b", stepwell=2)]}
+    second = {"machine": MACHINE, "versions": {"onnxruntime": "2"}, "rows": [row("a", stepwell=3)], "ranks": {"one": 1}}
+    whole = publish.joined([first, second])
+    assert [table.seconds(row, "stepwell") for row in whole["rows"]] == [3, 2]
+    assert (whole["versions"], whole["ranks"]) == ({"jax": "1", "onnxruntime": "2"}, {"one": 1})
+    with pytest.raises(click.ClickException, match="one machine"):
+        publish.joined([first, second | {"machine": MACHINE | {"threads": 8}}])
