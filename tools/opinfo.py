@@ -31,7 +31,8 @@ from torch.utils._pytree import tree_flatten
 
 OUTCOMES = ("strict", "uncaptured", "eager", "error", "wrong")
 OPS = {op.full_name: op for op in op_db}
-SECONDS_FOR_A_SAMPLE = 600
+SECONDS_FOR_A_SAMPLE = 20
+"""Of CPU time. A worker that takes longer is ended."""
 TOLERANCE = 1e-4
 """For floats: relative to each element, plus a tenth of it relative to the largest finite one."""
 
@@ -133,7 +134,7 @@ def cases(names, dtypes, share, seed):
 
 
 def check_in_time(name, dtype, count, seed, dynamic):
-    signal.alarm(SECONDS_FOR_A_SAMPLE * (count or 10))
+    signal.setitimer(signal.ITIMER_PROF, SECONDS_FOR_A_SAMPLE * (count or 30))
     return check(name, dtype, count, seed, dynamic)
 
 

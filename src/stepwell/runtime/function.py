@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import threading
@@ -136,14 +137,14 @@ class Function:
             entry.polls * (1 + entry.resumes),
         ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
-            dtype, shape = dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
+            dtype, (shape, shape_address) = dtype_named(buffer.dtype), _laid_out(buffer.shape)
             size = math.prod(buffer.shape) * dtype.itemsize
             if size >= 1 << 62:
                 raise RunError(f"there is not enough memory for {size:,} bytes")
             shared = program.spare_results if self.sizes.size else None
             maker = Recycler(buffer.shape, dtype, shared) if number >= 0 and size >= _RECYCLED_FROM else None
             self._kept += [shape, maker]
-            words += [id(dtype), len(shape), address_of(shape), size, _DENSE | _WRITEABLE * buffer.written]
+            words += [id(dtype), len(shape), shape_address, size, _DENSE | _WRITEABLE * buffer.written]
             words += [self._donors.get(number, -1), id(maker) if maker else 0]
         return np.array(words, np.int64)
 
@@ -225,6 +226,13 @@ class Function:
         for r in self._recast:
             results[r] = np.ndarray(*_kind(self.entry.results[r]), results[r])
         return results[0] if len(results) == 1 else tuple(results)
+
+
+@functools.lru_cache(maxsize=1024)
+def _laid_out(shape: tuple[int, ...]) -> tuple[NDArray[np.int64], int]:
+    """A shape in memory, and its address. Each new set of symbolic sizes lays out every buffer again."""
+    array = np.array(shape, np.int64)
+    return array, address_of(array)
 
 
 def refuse_pickling() -> NoReturn:

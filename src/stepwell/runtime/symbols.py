@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +20,8 @@ def solve(entry: abi.Entry, shapes: Sequence[Sequence[Any]]) -> tuple[list[Any],
 
     Shapes may be symbolic.
     """
-    pairs = [
-        pair for x, shape in zip(entry.arguments, shapes, strict=True) for pair in zip(x.sizes, shape, strict=True)
-    ]
+    matched = dict.fromkeys((x.sizes, tuple(shape)) for x, shape in zip(entry.arguments, shapes, strict=True))
+    pairs = list(dict.fromkeys(pair for wanted, given in matched for pair in zip(wanted, given, strict=True)))
     found: dict[Symbol, Any] = {}
     for wanted, given in pairs * min(len(entry.symbols), _MOST_ROUNDS):
         unknown = [symbol for symbol in sizes.symbols_in([wanted]) if symbol not in found]
@@ -46,16 +46,14 @@ def value_of(size: Any, values: Sequence[Any]) -> Any:
 def specialized(entry: abi.Entry, values: Sequence[Any]) -> abi.Entry:
     """The entry as it is for these values of its symbols."""
 
-    def buffers(each: Sequence[abi.Buffer]) -> tuple[abi.Buffer, ...]:
-        return tuple(
-            dataclasses.replace(
-                x, shape=tuple(value_of(size, values) for size in x.shape), value=value_of(x.value, values)
-            )
-            for x in each
-        )
+    evaluate = functools.cache(lambda size: value_of(size, values))  # A network has many buffers, but few sizes.
+
+    def buffer(x: abi.Buffer) -> abi.Buffer:
+        shape, value = tuple(map(evaluate, x.shape)), evaluate(x.value)
+        return x if shape == x.shape and value == x.value else dataclasses.replace(x, shape=shape, value=value)
 
     workspace = value_of(entry.workspace_bytes, values)
-    arguments, results = buffers(entry.arguments), buffers(entry.results)
+    arguments, results = tuple(map(buffer, entry.arguments)), tuple(map(buffer, entry.results))
     return dataclasses.replace(entry, arguments=arguments, results=results, workspace_bytes=workspace, conditions=())
 
 

@@ -24,7 +24,7 @@ from stepwell.api.torch.fallback import Fallback, reason_of
 from stepwell.api.torch.tensors import to_argument, to_tensor
 from stepwell.api.torch.weights import Bindings, is_worth_binding
 from stepwell.errors import ArgumentError, CompileError, VerifyError
-from stepwell.frontends.torch import decompositions, draws, effects, nodes, partition, refusals, sizes
+from stepwell.frontends.torch import decompositions, draws, dtypes, effects, nodes, partition, refusals, sizes
 from stepwell.frontends.torch.pieces import Converted, convert_piece
 
 _Run = Callable[[Sequence[Any]], Any]
@@ -166,7 +166,7 @@ def plan(module: GraphModule, state: Collection[int], settings: Settings, *, is_
     sizes.settle(graph)
     sizes.measure_inputs(graph)
     on_host = draws.free_draws(graph)
-    graph.eliminate_dead_code()
+    dtypes.make_empties_afresh(graph)
     on_host |= partition.shared_views(graph, is_saving=is_saving)
     on_host |= {node for node in graph.nodes if partition.is_on_numbers(node)}
     refused = {node: reason for node in graph.nodes if node not in on_host and (reason := refusals.reason(node))}

@@ -131,10 +131,22 @@ def _join(node: Node) -> None:
     node.args = map_arg(node.args, lambda item: _converted(item, dtype, node))
 
 
-def _make_afresh(node: Node) -> None:
-    """torch-mlir divides by zero when it reshapes a tensor without elements."""
+def _is_empty(node: Node) -> bool:
+    """Whether an ATen op makes a dense tensor that has no elements."""
+    maker = node.args[0] if node.target is operator.getitem else node
+    if not is_tensor(node) or getattr(maker.target, "namespace", None) not in ("aten", "prims") or maker.is_impure():
+        return False
     empty = value(node)
-    node.target, node.args, node.kwargs = aten.empty.memory_format, (list(empty.shape),), {"dtype": empty.dtype}
+    is_dense = empty.layout == torch.strided and empty.device.type == "cpu" and not empty.is_quantized
+    return is_dense and all(type(size) is int for size in empty.shape) and not empty.numel()
+
+
+def make_empties_afresh(graph: Graph) -> None:
+    """They need no op to compute them, and torch-mlir divides by zero when it reshapes one."""
+    for node in list(filter(_is_empty, graph.nodes)):
+        empty = value(node)
+        node.target, node.args, node.kwargs = aten.empty.memory_format, (list(empty.shape),), {"dtype": empty.dtype}
+    graph.eliminate_dead_code()
 
 
 def _assert_on_number(node: Node) -> None:
@@ -152,12 +164,11 @@ def make_explicit(graph: Graph) -> None:
     values = tree_leaves([value(node) for node in graph.nodes])
     if any(torch.is_tensor(each) and each.dtype == torch.complex32 for each in values):
         raise CompileError("torch-mlir cannot convert torch.complex32: use torch.complex64")
+    make_empties_afresh(graph)
     with detect_fake_mode(values) or torch.no_grad():
         for node in [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)]:
             tags, packet = node.target.tags, node.target.overloadpacket
-            if is_tensor(node) and all(type(size) is int for size in value(node).shape) and not value(node).numel():
-                _make_afresh(node)
-            elif node.target is aten._assert_async.msg:
+            if node.target is aten._assert_async.msg:
                 _assert_on_number(node)
             elif node.target is _CONVERT:
                 _convert_through_integer(node)

@@ -17,6 +17,7 @@ from torch._decomp import get_decompositions
 aten = torch.ops.aten
 
 _SCATTERS = (aten.scatter.src, aten.scatter.value, aten.scatter_add.default, aten.scatter_reduce.two)
+_ALONG_AN_AXIS = (aten._softmax.default, aten.cumsum.default, aten.cumprod.default)
 _LINSPACES = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 
 
@@ -176,6 +177,11 @@ def _scatter(op: Any, x: torch.Tensor, dim: int, index: torch.Tensor, source: An
     return op(x, dim + x.dim(), index, source, *more, **named) if dim < 0 else NotImplemented
 
 
+def _along_axis(op: Any, x: torch.Tensor, dim: int, *more: Any, **named: Any) -> Any:
+    """For a tensor of rank 0, torch-mlir refuses these ops, or never returns."""
+    return NotImplemented if x.dim() else op(x.reshape(1), 0, *more, **named).reshape(())
+
+
 def _kth_value(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[torch.Tensor, ...]:
     if not x.dim():
         return x.clone(), torch.zeros((), dtype=torch.int64)
@@ -233,6 +239,7 @@ def table() -> dict[Any, Any]:
         aten.roll.default: _roll,
         aten.constant_pad_nd.default: _pad,
         **{op: partial(_scatter, op) for op in _SCATTERS},
+        **{op: partial(_along_axis, op) for op in _ALONG_AN_AXIS},
         aten.index_put.default: _index_put,
         aten.kthvalue.default: _kth_value,
         aten.var.correction: _variance,

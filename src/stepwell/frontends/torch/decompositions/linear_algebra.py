@@ -78,6 +78,19 @@ def _triangular_solve(
     return y, a.expand(*y.shape[:-2], -1, -1).clone()
 
 
+def _pseudo_inverse(a: torch.Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Any:
+    """Singular values count as 0 up to the greater of the tolerances. Giving `atol` alone turns `rtol` off."""
+    if hermitian:
+        values, u = torch.linalg.eigh(a)
+        vh = u.mT
+    else:
+        u, values, vh = torch.linalg.svd(a, full_matrices=False)
+    atol = a.new_zeros(()) if atol is None else atol
+    rtol = torch.where(atol > 0, 0, torch.finfo(a.dtype).eps * max(a.shape[-2:])) if rtol is None else rtol
+    least = torch.maximum(atol, rtol * values.abs().amax(-1))[..., None]
+    return (vh.mT * torch.where(values.abs() > least, 1 / values, 0)[..., None, :]) @ u.mT
+
+
 def _if_real(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The factorizations are built only for real matrices that have elements."""
     is_built = all(x.numel() and not x.is_complex() for x in args if torch.is_tensor(x))
@@ -92,6 +105,8 @@ def table() -> dict[Any, Any]:
         aten._linalg_det.default: _determinant,
         aten._linalg_slogdet.default: _log_determinant,
         aten.linalg_lu.default: _lu,
+        aten.linalg_pinv.atol_rtol_tensor: _pseudo_inverse,
+        aten.cholesky.default: lambda a, upper=False: torch.linalg.cholesky(a, upper=upper),
         aten.cholesky_solve.default: _cholesky_solve,
         aten.cholesky_inverse.default: lambda factor, upper=False: _cholesky_solve(_identity(factor), factor, upper),
         aten.triangular_solve.default: _triangular_solve,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,10 @@ from torch._decomp import get_decompositions
 
 aten = torch.ops.aten
 
-_FROM_PYTORCH = (aten.stft, aten.istft)
+_FROM_PYTORCH = (
+    *(aten.stft, aten.istft, aten.addmv, aten.addr, aten.block_diag, aten.dist, aten.logspace, aten.narrow_copy),
+    *(aten.std_mean, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, aten.all.dims),
+)
 
 
 def _angle(x: torch.Tensor) -> torch.Tensor:
@@ -23,11 +27,63 @@ def _polar(radius: torch.Tensor, angle: torch.Tensor) -> torch.Tensor:
     return torch.complex(radius * angle.cos(), radius * angle.sin())
 
 
+def _ignoring_nan(is_better: Any, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return torch.where(is_better(x, y) | y.isnan(), x, y)
+
+
+def _copysign(x: torch.Tensor, y: Any) -> Any:
+    """The sign is read from the bits, so that of -0 and of a NaN counts."""
+    dtype = torch.result_type(x, y)
+    y = y.double() if torch.is_tensor(y) else torch.full((), y, dtype=torch.float64)
+    size = x.to(dtype if dtype.is_floating_point else torch.get_default_dtype()).abs()
+    return torch.where(y.view(torch.int64) < 0, -size, size)
+
+
+def _hypot(x: torch.Tensor, y: torch.Tensor) -> Any:
+    """No square of a narrower float overflows an f64."""
+    if (dtype := torch.result_type(x, y)) == torch.float64:
+        return NotImplemented
+    length = (x.double().square() + y.double().square()).sqrt()
+    return length.masked_fill((x.abs() == math.inf) | (y.abs() == math.inf), math.inf).to(dtype)
+
+
+def _sum_of_products(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: Any) -> Any:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
+
+
+def _diagonal_scatter(x: torch.Tensor, source: torch.Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Any:
+    if not source.numel():
+        return x.clone()
+    matrices = x.movedim((first, second), (-2, -1))
+    rows, columns = torch.arange(matrices.shape[-2])[:, None], torch.arange(matrices.shape[-1])
+    placed = source.to(x.dtype)[..., torch.minimum(rows, columns).clamp(max=source.shape[-1] - 1)]
+    return torch.where(columns - rows == offset, placed, matrices).movedim((-2, -1), (first, second)).contiguous()
+
+
+def _put(x: torch.Tensor, places: torch.Tensor, source: torch.Tensor, accumulate: bool = False) -> Any:
+    return x.reshape(-1).index_put((places.reshape(-1),), source.reshape(-1), accumulate).reshape(x.shape)
+
+
+def _index_reduce(
+    x: torch.Tensor, axis: int, places: torch.Tensor, source: torch.Tensor, *how: Any, **named: Any
+) -> Any:
+    spread = places.long().reshape([-1 if each == axis % x.dim() else 1 for each in range(x.dim())])
+    return x.scatter_reduce(axis, spread.expand_as(source), source, *how, **named)
+
+
 def table() -> dict[Any, Any]:
     return {
         **get_decompositions(_FROM_PYTORCH),
         **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),
         **dict.fromkeys((aten.__rshift__.Tensor, aten.__rshift__.Scalar), torch.bitwise_right_shift),
+        aten.addbmm.default: _sum_of_products,
+        **dict.fromkeys((aten.copysign.Tensor, aten.copysign.Scalar), _copysign),
+        aten.diagonal_scatter.default: _diagonal_scatter,
+        aten.fmax.default: functools.partial(_ignoring_nan, torch.gt),
+        aten.fmin.default: functools.partial(_ignoring_nan, torch.lt),
+        aten.hypot.default: _hypot,
+        aten.index_reduce.default: _index_reduce,
+        aten.put.default: _put,
         aten.angle.default: _angle,
         aten.polar.default: _polar,
     }
