@@ -44,6 +44,25 @@ def test_integer_matmul_is_exact_at_the_extremes(m, k, n, dtypes, bound, cpu):
     assert built.fired("pack_dot_words") or k % 4 or (m == 1 and not bound)
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    ("dtype", "layout", "shape", "groups"),
+    [
+        (np.uint8, "NHWC", (2, 13, 11, 16), 1),
+        (np.int8, "NCHW", (2, 16, 13, 11), 1),
+        (np.int8, "NHWC", (1, 9, 20, 16), 2),
+    ],
+)
+def test_integer_convolution_packs_each_pixel_once(dtype, layout, shape, groups, cpu):
+    def convolve(x, w):
+        x, w, numbers = x.astype(jnp.int32), w.astype(jnp.int32), (layout, "HWIO", layout)
+        return lax.conv_general_dilated(x, w, (1, 2), "VALID", None, (2, 1), numbers, feature_group_count=groups)
+
+    x, w = (RNG.integers(0, 256, each).astype(t) for each, t in ((shape, dtype), ((3, 5, 16 // groups, 32), np.int8)))
+    built = check(convolve, [x, w], tolerance=0, bound=(1,), cpu=cpu)
+    assert built.fired("pack_dot_words")
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
 def test_narrow_weights_stay_narrow(dtype):
     weights = normal(300, 256, dtype=dtype)

@@ -154,6 +154,28 @@ def test_products_of_dequantized_tensors_stay_in_integers_if_the_scales_factor_o
     assert re.findall(r"(?:dot_general|convolution).*x(\w+)>", module.ir("stablehlo")) == [element]
 
 
+@pytest.mark.parametrize(
+    ("scales", "zeros", "is_in_bytes"),
+    [((0.1, 0.1), (7, 7), True), ((0.1, 0.13), (7, 7), False), ((0.1, 0.1), (7, 9), False), ((-2, -2), (7, 7), False)],
+)
+def test_a_quantized_max_pool_stays_in_bytes(scales, zeros, is_in_bytes):
+    text = """g (uint8[1, 2, 7, 7] q) => (y) {
+        x = DequantizeLinear(q, s, z)
+        p = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)
+        y = QuantizeLinear(p, t, u)
+    }"""
+    model = parsed(text, **dict(zip("stzu", [*np.float32(scales), *np.uint8(zeros)], strict=True)))
+    module = stepwell.compile(model)
+    assert_agrees(model, {"q": integers(np.uint8, 1, 2, 7, 7)}, module)
+    assert ("f32" not in module.ir("stablehlo")) == is_in_bytes
+
+
+@pytest.mark.parametrize("divisor", [2**0.5, 1.4])
+def test_gelu_that_is_written_out(divisor):
+    text = "g (float[50] x) => (y) { d = Div(x, root) y = Erf(d) }"
+    assert_agrees(parsed(text, root=np.float32(divisor)), {"x": normal(50)})
+
+
 @pytest.mark.parametrize("body", ["y = ReduceLogSumExp(x, axes)", "e = Exp(x) s = ReduceSum(e, axes) y = Log(s)"])
 def test_the_log_of_a_sum_of_exponentials_keeps_tiny_terms(body):
     x = np.float32([[0, -20, -21], [0, 0, -1], [-30, -31, -np.inf], [3, 0, 1], [-np.inf] * 3, [0, np.nan, 1]])

@@ -113,6 +113,12 @@ CASES = {
         group=2,
         pads=[1, 0, 2, 1],
     ),
+    "integer conv of an image": single(
+        "ConvInteger", integers(U8, 2, 3, 9, 8), Fixed(integers(I8, 16, 3, 3, 3)), U8(99), pads=[1, 1, 1, 1]
+    ),
+    "dynamic quantization": single("DynamicQuantizeLinear", normal(3, 5, 40), outputs=3),
+    "dynamic quantization of negatives": single("DynamicQuantizeLinear", -abs(X), outputs=3),
+    "dynamic quantization of positives": single("DynamicQuantizeLinear", abs(normal(50)), outputs=3),
     "dynamic quantization of zeros": single("DynamicQuantizeLinear", np.zeros(4, np.float32), outputs=3),
     "ties round to even": single(
         "QuantizeLinear", np.arange(-300, 300, dtype=np.float32), Fixed(2, np.float32), Fixed(3, I8)

@@ -12,7 +12,6 @@ from stepwell.ir.operators import Operators
 from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, tf32
 
 _INSTRUCTIONS = {
-    "arith.addi": "add",
     "arith.subi": "sub",
     "arith.muli": "mul",
     "arith.andi": "and",

@@ -119,8 +119,9 @@ def _reduce(f: Function, op: Operation) -> str:
 class _Dot:
     """`stepwell.dot`, on the best instructions that the target has for its width."""
 
-    def __init__(self, f: Function, op: Operation) -> None:
-        self.f = f
+    def __init__(self, f: Function, op: Operation, start: str | None = None) -> None:
+        """`start` is added to the result."""
+        self.f, self.start = f, start
         self.lanes, self.bits, self.unsigned = op.result.type.size, op["bits"], op["lhs_unsigned"]
         self.largest = op["largest_lhs"]
         self.words = llvm_type(op.result.type)
@@ -139,8 +140,11 @@ class _Dot:
             total = self.f.emit(f"add {type_} {total}, {term}")
         return total
 
+    def _added(self, terms: Sequence[str]) -> str:
+        return self._sum(self.words, [*terms, self.start] if self.start else terms)
+
     def _chain(self, intrinsic: str, pairs: Sequence[tuple[str, str]]) -> str:
-        total = "zeroinitializer"
+        total = self.start or "zeroinitializer"
         for pair in pairs:
             total = self.f.call(intrinsic, self.words, [f"{self.words} {total}", *pair])
         return total
@@ -174,7 +178,7 @@ class _Dot:
         sums = [self.f.call(pmaddubsw, halves, pair) for pair in (self.pairs if self.unsigned else self._move_signs())]
         batches = [self._sum(halves, sums[start : start + batch]) for start in range(0, len(sums), batch)]
         ones = f"{halves} splat (i16 1)"
-        return self._sum(self.words, [self.f.call(pmaddwd, self.words, [f"{halves} {x}", ones]) for x in batches])
+        return self._added([self.f.call(pmaddwd, self.words, [f"{halves} {x}", ones]) for x in batches])
 
     def _plain(self) -> str:
         f, count = self.f, 32 // self.bits
@@ -185,7 +189,7 @@ class _Dot:
             products.append(f.emit(f"mul {wide} {widened}, {f.emit(f'sext {right} to {wide}')}"))
         total, vector = f"{wide} {self._sum(wide, products)}", f"<{self.lanes} x i32>"
         columns = [_shuffle(f, total, total, range(part, self.lanes * count, count)) for part in range(count)]
-        return f.emit(f"bitcast {vector} {self._sum(vector, columns)} to {self.words}")
+        return self._added([f.emit(f"bitcast {vector} {self._sum(vector, columns)} to {self.words}")])
 
     def translate(self) -> str:
         features = self.f.program.target.features
@@ -194,10 +198,24 @@ class _Dot:
             return self._chain("llvm.aarch64.neon.sdot.v4i32.v16i8", self.pairs)
         feature, pmaddwd, pmaddubsw = _X86_MULTIPLY_ADD.get(self.lanes, ("", "", ""))
         if feature in features and self.bits == 16 and fits_signed:
-            return self._sum(self.words, [self.f.call(pmaddwd, self.words, pair) for pair in self.pairs])
+            return self._added([self.f.call(pmaddwd, self.words, pair) for pair in self.pairs])
         return (feature in features and self.bits == 8 and self._x86_bytes(pmaddwd, pmaddubsw)) or self._plain()
 
 
+def _added_dot(op: Operation) -> Operation | None:
+    """A dot that only this sum reads. The instructions add to an accumulator, and LLVM does not fold a sum into one."""
+    dots = (x.made_by("stepwell.dot") for x in op.operands if len(x.uses) == 1 and op.operands.count(x) == 1)
+    return next((dot for dot in dots if dot and dot.parent is op.parent), None) if op.name == "arith.addi" else None
+
+
 @translates("stepwell.dot")
-def _dot(f: Function, op: Operation) -> str:
-    return _Dot(f, op).translate()
+def _dot(f: Function, op: Operation) -> str | None:
+    return None if any(_added_dot(user) is op for user in op.result.uses) else _Dot(f, op).translate()
+
+
+@translates("arith.addi")
+def _add(f: Function, op: Operation) -> str:
+    left, right = op.operands
+    if dot := _added_dot(op):
+        return _Dot(f, dot, f[right if left is dot.result else left]).translate()
+    return f.emit(f"add {f.typed(left)}, {f[right]}")

@@ -15,6 +15,7 @@ from stepwell.builders.arrays import Array
 from stepwell.dialects import func
 from stepwell.frontends.onnx import shapes
 from stepwell.ir import Block, Builder, Dense, Operation, Region, TensorType, Type, Value, constant_of, types
+from stepwell.passes.stablehlo.folding import MOVEMENTS
 from stepwell.passes.stablehlo.size_arithmetic import fold_sizes, from_sizes, sizes_of
 from stepwell.sizes import Undecided, is_symbolic
 
@@ -74,8 +75,18 @@ Tensor = Array | Known
 
 
 def constant_data(x: Array) -> NDArray[Any] | None:
+    """The elements of a constant, which may have been reshaped or transposed."""
+    if op := x.value.made_by("stablehlo.reshape", "stablehlo.transpose"):
+        data = constant_data(Array(x.b, op.operands[0]))
+        return None if data is None else MOVEMENTS[op.name](op, data)
     dense = constant_of(x.value)
     return None if dense is None else np.asarray(dense.array)
+
+
+def only_number(x: Array) -> float | None:
+    """The value of a constant that has one element."""
+    data = constant_data(x)
+    return None if data is None or data.size != 1 else float(data.item())
 
 
 def _read_from_outside(op: Operation) -> list[Value]:

@@ -176,7 +176,8 @@ class _Graph:
                     return None
             return Declined(f"each element would be computed {reuse} times")
         is_unary = sum(access.footprint(producer.sizes) == producer.work for access in producer.reads) <= 1
-        is_cheap = cost <= (_CHEAP_EXPANSION if expands else _CHEAP if is_unary else 0)
+        is_quantizing = recipe is not None and value.type.width == 8 and recipe.bits >= 32  # Bytes are best stored.
+        is_cheap = cost <= (_CHEAP_EXPANSION if expands else _CHEAP if is_unary and not is_quantizing else 0)
         if not is_cheap or self.repeated.get(consumer, 0) + cost > _MOST_REPEATED_COST:
             return Declined("it has other uses, and costs more to compute again than to store")
         self.repeated[consumer] = self.repeated.get(consumer, 0) + (cost if expands else _REPEAT_PENALTY * cost)

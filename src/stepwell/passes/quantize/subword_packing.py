@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from stepwell.dialects import arith
 from stepwell.ir import Builder, Declined, Dense, Operation, TensorType, Value, constant_of
+from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i32, index
 from stepwell.nests.access import Access, dense_access
-from stepwell.nests.constants import array_of, constants_of, for_each_repeat
+from stepwell.nests.constants import array_of, constants_of, elements, for_each_repeat
 from stepwell.nests.dataflow import loop_dependences, needed_for
 from stepwell.nests.draft import Draft
 from stepwell.nests.nest import Nest, is_array, is_static_view, read
@@ -27,6 +28,7 @@ from stepwell.nests.reductions import combiner
 from stepwell.passes.fusion.fold_constants import evaluate_body
 from stepwell.passes.fusion.fuse import inline
 from stepwell.passes.quantize.value_ranges import Range, range_of
+from stepwell.sizes import likely, long_division, surely
 from stepwell.target import Target
 
 _MOST_UNROLLED_WORDS = 32
@@ -42,6 +44,8 @@ class _Format:
     bits: int
     bias: int | None
     """Weights are stored less this, and so unsigned. With None, they are signed."""
+    x_bias: int | None = None
+    """Likewise for activations. x86 multiplies unsigned bytes by signed ones, so one of the two has a bias."""
 
     @property
     def elements(self) -> int:
@@ -137,14 +141,17 @@ class WordPacker:
                 return _unpacking(nest, cast, loop, words, None if is_signed else bias)
         return None
 
-    def _format(self, weights: Range, activations: Range, is_constant: bool) -> _Format | None:
+    def _format(self, weights: Range, activations: Range, is_constant: bool, is_grouped: bool) -> _Format | None:
         span, features = weights.high - weights.low, self.target.features
         if not activations.within(-(1 << 15), (1 << 15) - 1) or not weights.is_byte:
             return None
         is_bytes = activations.within(-128, 127)
         if span < 16 and is_constant:
             return _Format(4, 8 if is_bytes else 16, weights.low)
-        if is_bytes and self.target.has_byte_dot and "dotprod" not in features:
+        is_vnni = self.target.has_byte_dot and "dotprod" not in features
+        if is_vnni and is_constant and not is_grouped and activations.is_byte and weights.within(-128, 127):
+            return _Format(8, 8, None, 0 if activations.low >= 0 else -128)  # Its correction is a constant.
+        if is_bytes and is_vnni:
             return _Format(8, 8, weights.low)
         if is_bytes and ("dotprod" in features or activations.low > -128):
             return _Format(8, 8, None if weights.high < 128 else 128)
@@ -155,15 +162,19 @@ class WordPacker:
     ) -> Access:
         """The access has the nest's loops, with `loop` counted in words; the planes follow each word."""
         inputs, ops = needed_for(nest, [value])
+        if len(inputs) == 1 and (whole := _without_overlap(nest, *inputs.values(), loop, form.elements)):
+            sizes, walk, places = whole
+            nest = Nest(nest.op, sizes, dict.fromkeys(inputs, walk), ops, [])
+            words = self._words_at_run_time(nest, value, 0, form, planes, bias)
+            return words.at(places, len(places[0].strides))
         leader = max(inputs.values(), key=lambda access: access.footprint(nest.sizes))
-        loops = sorted(loop_dependences(nest)[value], key=lambda each: -abs(leader.strides[each]))
+        loops = sorted(loop_dependences(nest)[value], key=lambda each: -abs(likely(leader.strides[each])))
         loops = [each for each in loops if each != loop] + [loop] if planes else loops
         sizes = [size // form.elements if each == loop else size for each, size in enumerate(nest.sizes)]
         sizes += [size for size, _ in planes]
         axes = loops + list(range(len(nest.sizes), len(sizes)))
-        is_plain = len(inputs) == 1 and all(op.name in _WIDENINGS for op in ops)
-        walk = leader.over(loops), loops.index(loop), tuple(sizes[each] for each in axes)
-        key = (nest.op.parent, walk, tuple(op.name for op in ops), form, bias) if is_plain else object()
+        walk_key = leader.over(loops), loops.index(loop), tuple(sizes[each] for each in axes)
+        key = (nest.op.parent, walk_key, _body_key(*inputs, ops), form, bias) if len(inputs) == 1 else object()
         if key not in self._activations:
 
             def part(number: int) -> Callable[[Access], Access]:
@@ -212,7 +223,7 @@ class WordPacker:
         depends = loop_dependences(nest)
 
         def count(value: Value) -> int:
-            return math.prod(nest.sizes[loop] for loop in depends.get(value, ()))
+            return likely(math.prod(nest.sizes[loop] for loop in depends.get(value, ())))
 
         x, w = sorted(
             product.operands, key=lambda v: (range_of(v, nest).magnitude < 256, _is_constant(nest, v), count(v))
@@ -220,9 +231,10 @@ class WordPacker:
         is_constant, bounds = _is_constant(nest, w), range_of(w, nest)
         if not all(set(nest.reductions) <= depends.get(value, frozenset()) for value in (x, w)):
             return None
-        if (form := self._format(bounds, range_of(x, nest), is_constant)) is None:
+        is_grouped = _reducing_reader(nest.op) is not None
+        if (form := self._format(bounds, range_of(x, nest), is_constant, is_grouped)) is None:
             return Declined("the operands are too wide for a dot instruction")
-        if any(nest.points < _REPACK_REUSE * count(value) for value in ([x] if is_constant else [x, w])):
+        if any(likely(nest.points) < _REPACK_REUSE * count(value) for value in ([x] if is_constant else [x, w])):
             return Declined("the operands are not reused enough to pay for packing them")
         if (loop := self._word_loop(nest, [x, w], form.elements)) is None:
             return Declined(f"no loop of the sum is a multiple of {form.elements} long")
@@ -232,15 +244,16 @@ class WordPacker:
             weights = self._words_at_run_time(nest, w, loop, form, [], form.bias or 0)
         if weights is None:
             return None
-        activations = self._words_at_run_time(nest, x, loop, form, form.planes)
+        activations = self._words_at_run_time(nest, x, loop, form, form.planes, form.x_bias or 0)
         sizes = [size // form.elements if each == loop else size for each, size in enumerate(nest.sizes)]
         is_whole = nest.reductions == [loop] and sizes[loop] <= _MOST_UNROLLED_WORDS
-        is_whole = is_whole and (sizes[loop] == 1 or _reducing_reader(nest.op) is not None)
+        is_whole = is_whole and (sizes[loop] == 1 or is_grouped)
         draft = Draft(nest.op, [1 if each == loop and is_whole else size for each, size in enumerate(sizes)])
         steps = range(sizes[loop] if is_whole else 1)
         words = [(_moved(weights, loop, n), _moved(activations, loop, n)) for n in steps]
         value = _dot(draft, form, bounds, range_of(x, nest), words)
         correction = self._correction(nest, sizes, activations, form) if form.bias else None
+        correction = _sums_of_weights(nest, sizes, weights, form.x_bias) if form.x_bias else correction
         output, order = nest.outputs[0], nest.stored_order
         if any(draft.sizes[each] > 1 for each in nest.reductions):
             return draft.nest(value, order, "arith.addi", output.start), correction and correction.over(order)
@@ -253,12 +266,65 @@ class WordPacker:
         return draft.nest(value, order), None
 
 
+def _body_key(source: Value, ops: Sequence[Operation]) -> Hashable:
+    """Equal for the same ops on a value."""
+    numbers = {value: n for n, value in enumerate([source, *(result for op in ops for result in op.results)])}
+    return tuple(
+        op
+        if op.regions
+        else (op.name, op.result.type, attribute_key(op.attributes), *map(numbers.get, op.operands, op.operands))
+        for op in ops
+    )
+
+
+def _without_overlap(
+    nest: Nest, access: Access, loop: int, count: int
+) -> tuple[tuple[int, int], Access, list[Access]] | None:
+    """For windows that overlap, as a convolution's do: two loops that visit each element of the array once.
+
+    The first goes along `loop` and all the axes outside it, and the second along those inside. Returns their sizes,
+    their walk, and the index of each at every iteration of the nest. There, `loop` and the first count words of
+    `count` elements.
+    """
+    step, source = access.strides[loop], access.source
+    if source is None or access.base or not all(surely(x, 0) for x in (step - 1, access.offset, *access.strides)):
+        return None
+    read = math.prod(size for size, stride in zip(nest.sizes, access.strides, strict=True) if stride)
+    if likely(read) <= likely(source.type.size) or source.type.size % (count * step) != 0:
+        return None
+    strides = [count * step if each == loop else stride for each, stride in enumerate(access.strides)]
+    parts = [long_division(number, count * step) for number in (access.offset, *strides)]
+    outer, inner = (Access(None, offset, tuple(steps)) for offset, *steps in zip(*parts, strict=True))
+    last = inner.offset + sum(stride * (size - 1) for stride, size in zip(inner.strides, nest.sizes, strict=True))
+    if not surely(step - 1, last) or not all(surely(x, 0) for x in (inner.offset, *inner.strides)):
+        return None
+    return (source.type.size // step, step), Access(source, 0, (step, 1)), [outer, inner]
+
+
+def _sums_of_weights(nest: Nest, sizes: list[int], words: Access, bias: int) -> Access:
+    """bias * the sum of the constant weights: what storing the activations less their bias leaves out."""
+    source, kept = words.source, list(filter(words.depends_on, nest.parallel))
+    assert source is not None
+
+    def sums(repeat: int) -> Dense:
+        weights = elements(array_of(source, repeat), words, sizes)[..., None].view(np.int8)
+        total = weights.sum((*nest.reductions, -1), np.int32).reshape([sizes[each] for each in kept]) * np.int32(bias)
+        return Dense(TensorType(total.shape, i32), total, resource=True)
+
+    build = for_each_repeat([source], sums)
+    assert build is not None
+    return dense_access(build(Builder.before(nest.op)), sizes, kept)
+
+
 def _moved(access: Access, loop: int, steps: int) -> Access:
     return access.moved(steps * access.strides[loop])
 
 
 def _dot(draft: Draft, form: _Format, bounds: Range, x_bounds: Range, words: list[tuple[Access, Access]]) -> Value:
     b, left, right, planes = draft.b, [], [], form.bits // form.field
+    if form.x_bias is not None:
+        left, right = ([draft.read(pair[side]) for pair in words] for side in (1, 0))
+        return b.value("stepwell.dot", [*left, *right], bits=8, lhs_unsigned=True, largest_lhs=255)
     mask = b.constant(sum(((1 << form.field) - 1) << at for at in range(0, 32, form.bits)), i32)
     is_unsigned = form.bias == bounds.low
     for weights, activations in words:

@@ -153,6 +153,10 @@ class _Reduction:
         is_sum = op in self.combiners and op.name == "arith.addf"
         if is_sum and self.target.has_fma and any(x.made_by("arith.mulf") for x in op.operands):
             return 0
+        if self.target.has_byte_dot and _adds_byte_dot(op):
+            return 0
+        if self.target.has_byte_dot and op.name == "stepwell.dot" and op["bits"] == 8:
+            return len(op.group("lhs")) * lanes.shares[op.result]
         return op_cost(op) * lanes.shares[op.result] * (1 if "mul" in op.name else _LIGHT_OP_SHARE)
 
     def _finish(self, lanes: _LaneChoice) -> float:
@@ -191,7 +195,8 @@ class _Reduction:
             is_ragged=b is not None and isinstance(self.nest.sizes[b], Typical),
             accumulators=len(self.nest.outputs),
             # More registers come with more pipes to fill.
-            latency=max(map(_latency, self.combiners)) * (1 if b is None else target.registers // 16),
+            latency=max(_latency(each, target) for each in self.combiners)
+            * (1 if b is None else target.registers // 16),
             count=count,
             finish=0 if a in self.reductions else self._finish(lanes),
             registers=target.registers - temporaries,
@@ -212,9 +217,16 @@ class _Reduction:
         )
 
 
-def _latency(combining: Operation | None) -> float:
+def _adds_byte_dot(op: Operation) -> bool:
+    dots = (x.made_by("stepwell.dot") for x in op.operands)
+    return op.name == "arith.addi" and any(dot and dot["bits"] == 8 for dot in dots)
+
+
+def _latency(combining: Operation | None, target: Target) -> float:
     if combining is None:
         return _ORDERED_LATENCY
+    if target.has_byte_dot and _adds_byte_dot(combining):
+        return _FLOAT_LATENCY + 1
     return _FLOAT_LATENCY + op_cost(combining) if combining.result.type.is_float else 1
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from stepwell.builders.arrays import Array, apply, iota, stack, zeros
 from stepwell.dialects.stablehlo import ConvDimensions
 from stepwell.frontends.onnx import shapes
@@ -14,7 +16,10 @@ from stepwell.frontends.onnx.ops.indexing import scatter
 from stepwell.frontends.onnx.ops.integers import Quantized
 from stepwell.frontends.onnx.ops.windows import Window
 from stepwell.frontends.onnx.rules import Node, Numbers, one_of, op, require
+from stepwell.frontends.onnx.values import Known, constant_data
 from stepwell.ir.types import i8, i32, i64
+
+_BYTES_IN_A_WORD = 4
 
 
 def _convolve(x: Array, w: Array, window: Window, groups: int, spread: Sequence[int] | None = None) -> Array:
@@ -43,11 +48,18 @@ def _biased(y: Array, bias: Array | None) -> Array:
 
 
 def _integer_conv(x: Array, x_zero: Array, w: Array, w_zero: Array, window: Window, groups: int) -> Array:
-    """The input is padded with its zero point, so that one correction serves all windows."""
+    """The input is padded with its zero point, so that one correction serves all windows.
+
+    Dot-product instructions take whole words of channels, so an image's three get a fourth, whose weights are 0.
+    """
     require(x_zero.size == 1, "its input has more than one zero point")
     require(integers.are_bytes(x, w), f"it cannot convolve {x.element} with {w.element}")
     (x, zero), (w, offset) = integers.signed(x, x_zero.reshape()), integers.centred(w, w_zero)
-    x, window = pad(x, window.padding, 0 if zero is None else zero.astype(i8)), window.padded([(0, 0)] * (x.rank - 2))
+    data, spare = constant_data(w), 0
+    if data is not None and groups == 1 and offset is None and (spare := -w.shape[1] % _BYTES_IN_A_WORD):
+        w = Known.of(np.pad(data, [(0, spare * (axis == 1)) for axis in range(w.rank)])).to_array(w.b)
+    x = pad(x, [(0, spare), *window.padding], 0 if zero is None else zero.astype(i8))
+    window = window.padded([(0, 0)] * (x.rank - 2))
     weights = w.astype(i32) if offset is None else w.astype(i32) - offset
     y = _convolve(x.astype(i32), weights, window, groups)
     if zero is None:

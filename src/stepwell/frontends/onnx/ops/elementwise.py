@@ -10,7 +10,7 @@ import numpy as np
 from stepwell.builders.arrays import Array, apply, constant, where
 from stepwell.frontends.onnx.arrays import binary, chlo, differs, maximum, minimum, widened
 from stepwell.frontends.onnx.rules import Node, one_of, op, require
-from stepwell.frontends.onnx.values import Known, Tensor, constant_data, evaluate
+from stepwell.frontends.onnx.values import Known, Tensor, constant_data, evaluate, only_number
 from stepwell.ir.types import f32, f64, i1, i64
 
 _UNARY = {
@@ -18,7 +18,7 @@ _UNARY = {
     "Expm1": "exponential_minus_one", "Floor": "floor", "Log1p": "log_plus_one", "Neg": "negate",
     "Not": "not", "Round": "round_nearest_even", "Sign": "sign", "Sin": "sine", "Sqrt": "sqrt", "Tan": "tan",
 }  # fmt: skip
-_CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh")
+_CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh")
 _VARIADIC = {
     "Add": "add", "And": "and", "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor", "Div": "divide",
     "Max": "maximum", "Min": "minimum", "Mul": "multiply", "Or": "or", "Sub": "subtract", "Sum": "add", "Xor": "xor",
@@ -53,6 +53,17 @@ for _name, _target in _COMPARISONS.items():
 @op("Mean")
 def average(*xs: Array) -> Array:
     return (_variadic("add", *map(widened, xs)) / len(xs)).astype(xs[0].element)
+
+
+@op("Erf")
+def error_function(x: Array) -> Array:
+    """Exporters write GELU with `Erf(x / sqrt(2))`. As in the op `Gelu`, that is a product, which is far cheaper."""
+    if x.element is f32 and (division := x.value.made_by("stablehlo.divide")):
+        dividend, divisor = division.operands
+        spread = divisor.made_by("stablehlo.broadcast_in_dim")
+        if spread and only_number(Array(x.b, spread.operands[0])) == float(np.float32(math.sqrt(2))):
+            x = Array(x.b, dividend) * math.sqrt(0.5)
+    return chlo("erf", x)
 
 
 @op("Reciprocal")

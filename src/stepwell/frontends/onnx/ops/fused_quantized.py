@@ -147,9 +147,7 @@ def quantized_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    if transB:
-        data = constant_data(w)
-        w = w.transpose(1, 0) if data is None else Known.of(data.T).to_array(w.b)
+    w = w.transpose(1, 0) if transB else w
     sums = plus(matmul_integer(x.transpose(1, 0) if transA else x, w, x_zero, w_zero), c)
     scale = x_scale * alpha * w_scale
     if y_scale is None or y_zero is None:

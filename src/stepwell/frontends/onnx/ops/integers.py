@@ -9,7 +9,7 @@ import numpy as np
 from stepwell.builders.arrays import Array
 from stepwell.frontends.onnx.arrays import total
 from stepwell.frontends.onnx.rules import require
-from stepwell.frontends.onnx.values import Known, constant_data
+from stepwell.frontends.onnx.values import Known, constant_data, only_number
 from stepwell.ir.types import IntegerType, i8, i32
 
 _BYTE = IntegerType(8, "ui")
@@ -27,6 +27,11 @@ class Quantized:
     def is_uniform_but_on(self, *axes: int) -> bool:
         """Whether the scale and zero point vary along no other axes than these, which count from the end."""
         return all(size == 1 or -1 - i in axes for x in (self.zero, self.scale) for i, size in enumerate(x.shape[::-1]))
+
+    def is_rising(self) -> bool:
+        """Whether the values are integers, in the order of their numbers. No number overflows or underflows in f32."""
+        scale = only_number(self.scale)
+        return self.values.element.is_integer and self.zero.size == 1 and scale is not None and 1e-30 < scale < 1e30
 
 
 def are_bytes(*xs: Array) -> bool:

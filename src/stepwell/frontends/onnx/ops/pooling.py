@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from stepwell.builders.arrays import Array, Operand, apply, iota, where, zeros
 from stepwell.dialects.stablehlo import applying
@@ -11,9 +12,11 @@ from stepwell.frontends.onnx import shapes
 from stepwell.frontends.onnx.arrays import binary, differs, extremes, greatest, mean, total, widened
 from stepwell.frontends.onnx.ops import windows
 from stepwell.frontends.onnx.ops.indexing import scatter
+from stepwell.frontends.onnx.ops.quantized import dequantized
 from stepwell.frontends.onnx.ops.windows import Window
 from stepwell.frontends.onnx.rules import Node, Numbers, op, require
 from stepwell.ir.types import i64
+from stepwell.sizes import surely
 
 
 def _reduce_windows(x: Array, name: str, start: Operand, window: Window) -> Array:
@@ -51,6 +54,11 @@ def _rounded_up(x: Array, window: Window, ceil_mode: int, auto_pad: str) -> Wind
     return window.padded(padding)
 
 
+def _never_all_padding(window: Window) -> bool:
+    pairs = zip(window.padding, window.sizes, strict=True)
+    return max(window.dilations) == 1 and all(surely(size - 1, amount) for ends, size in pairs for amount in ends)
+
+
 @op("MaxPool")
 def max_pool(
     x: Array,
@@ -65,6 +73,10 @@ def max_pool(
     node: Node,
 ) -> list[Array]:
     window = _rounded_up(x, windows.sliding(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    source = node.dequantized.get(x.value)
+    if source and source.is_rising() and not node.wants(1) and _never_all_padding(window):
+        values = _reduce_windows(source.values, "maximum", extremes(source.values.element)[0], window)
+        return [dequantized(replace(source, values=values), node)]
     least = extremes(x.element)[0]
     y = _reduce_windows(x, "maximum", least, window)
     if not node.wants(1):

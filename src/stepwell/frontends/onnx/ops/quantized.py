@@ -14,9 +14,13 @@ from stepwell.frontends.onnx.ops.integers import Quantized
 from stepwell.frontends.onnx.ops.products import integer_matmul
 from stepwell.frontends.onnx.rules import MICROSOFT, Node, Numbers, op, require
 from stepwell.frontends.onnx.shapes import axis_of, replaced
+from stepwell.frontends.onnx.values import only_number
+from stepwell.ir import Builder, Value
 from stepwell.ir.types import IntegerType, f32, f64, i32, integer_range
 
 BYTE = IntegerType(8, "ui")
+_ROUNDER = 1.5 * 2**23
+"""An f32 this large has no fraction. So adding it rounds a small number, and leaves that in the sum's low bits."""
 
 
 def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
@@ -37,6 +41,11 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
 def to_integers(steps: Array, zero: Array) -> Array:
     """Round to the nearest even, add the zero point, and saturate to its type."""
     steps = widened(steps)
+    if steps.element is f32 and zero.element.width in (8, 16):
+        least, most = (bound - zero.astype(f32) for bound in integer_range(zero.element))
+        steps = where(steps > least, steps, least)
+        steps = where(steps < most, steps, most)
+        return ((steps + _ROUNDER).bitcast(i32) + zero.astype(i32)).astype(zero.element)
     shifted = apply("round_nearest_even", steps) + zero.astype(steps.element)
     return clip(shifted, *integer_range(zero.element)).astype(zero.element)
 
@@ -59,6 +68,21 @@ def dequantize(x: Quantized) -> Array:
     return centred * x.scale.astype(f32)
 
 
+def dequantized(source: Quantized, node: Node) -> Array:
+    """The numbers, remembered with their integers for the ops that can work on those."""
+    y = dequantize(source).astype(source.scale.element)
+    node.dequantized[y.value] = source
+    return y
+
+
+def _undoes(source: Quantized, scale: Array, zero: Array) -> bool:
+    """Whether quantizing with these gives back the bytes that were dequantized."""
+    if not (source.is_rising() and integers.are_bytes(zero) and zero.element is source.values.element):
+        return False
+    pairs = [(only_number(x), only_number(y)) for x, y in ((scale, source.scale), (zero, source.zero))]
+    return scale.element is source.scale.element is f32 and all(x is not None and x == y for x, y in pairs)
+
+
 def whole(values: Array, scale: Array, zero: Array | None) -> Quantized:
     """A tensor with one scale and zero point."""
     return Quantized(values, integers.zero_point(values, zero).reshape(), scale.reshape())
@@ -76,9 +100,12 @@ def quantize_linear(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
+    node: Node,
 ) -> Array:
     if zero is None:
         zero = constant(x.b, 0, tensors.element_type(output_dtype) if output_dtype else BYTE)
+    if not precision and (source := node.dequantized.get(x.value)) and _undoes(source, scale, zero):
+        return source.values
     working = tensors.element_type(precision) if precision else scale.element
     if not working.is_float or working.width < 16:
         working = f32 if working.is_float else f64
@@ -107,16 +134,34 @@ def dequantize_linear(
     element = tensors.element_type(output_dtype) if output_dtype else scale.element
     zero = integers.zero_point(x, zero)
     point = x.like(0) if integers.is_zero(zero) else _spread(zero, x, axis, block_size)
-    source = Quantized(x, point, _spread(scale.astype(element), x, axis, block_size))
-    y = dequantize(source).astype(element)
-    node.dequantized[y.value] = source
-    return y
+    return dequantized(Quantized(x, point, _spread(scale.astype(element), x, axis, block_size)), node)
+
+
+def _range_with_zero(x: Array) -> tuple[Array, Array]:
+    """The least and the greatest of 0 and the elements, in one pass.
+
+    The bits of floats of one sign are ordered as their magnitudes. Read as signed, the greatest bits are those of the
+    largest positive number, and read as unsigned, those of the largest negative one. Each row is reduced first, which
+    the kernel that makes the row can do.
+    """
+    words = [IntegerType(x.element.width, "ui"), IntegerType(x.element.width)]
+    zeros = [x.like(zero).bitcast(word).value for zero, word in zip((-0.0, 0.0), words, strict=True)]
+    found, scalars = [x.bitcast(word).value for word in words], [zero.type for zero in zeros]
+
+    def greater(b: Builder, *pairs: Value) -> list[Value]:
+        return [b.value("stablehlo.maximum", pairs[i::2]) for i in range(2)]
+
+    for axes in (range(x.rank)[-1:], range(x.rank - 1)):
+        body = x.b.region(scalars * 2, "stablehlo.return", greater)
+        found = x.b.op("stablehlo.reduce", [*found, *zeros], regions=[body], dimensions=tuple(axes)).results
+    least, most = (Array(x.b, each).bitcast(x.element) for each in found)
+    return least, most
 
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize(x: Array) -> list[Array]:
     """The range is widened to include 0. If it is empty, the scale is 1."""
-    least, most = (x.reduce(name, 0, *range(x.rank)) for name in ("minimum", "maximum"))
+    least, most = _range_with_zero(x)
     scale = where(most.equals(least), x.like(1), (most - least) / 255)
     zero = to_integers(-least / scale, constant(x.b, 0, BYTE))
     return [to_integers(x / scale, zero), scale, zero]
