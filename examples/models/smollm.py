@@ -75,7 +75,9 @@ def empty_cache(config: Config, context: int) -> list[tuple[np.ndarray, np.ndarr
 
 def dequantize(weight):
     if isinstance(weight, Quantized):
-        return (weight.values.astype(jnp.float32) * weight.scales.astype(jnp.float32)).reshape(len(weight.values), -1)
+        return (weight.values.astype(jnp.float32) * weight.scales.astype(jnp.float32)).reshape(
+            weight.values.shape[0], -1
+        )
     return weight.astype(jnp.float32)
 
 
@@ -114,33 +116,39 @@ def attend(q, keys, values, positions):
     return mixed / total
 
 
-@jax.jit(static_argnums=0)
-def layer(config, weights, cache, x, positions, cos, sin):
+def attend_in_place(q, k, v, cache, positions):
+    """The cache has room for the whole context, and the new keys and values are written into it."""
+    cache = tuple(
+        lax.dynamic_update_slice_in_dim(x, new, positions[0], 1) for x, new in zip(cache, (k, v), strict=True)
+    )
+    return attend(q, *cache, positions), cache
+
+
+@jax.jit(static_argnums=(0, 1))
+def layer(config, attention, weights, cache, x, positions, cos, sin):
     normed = rms_norm(config, weights["input_layernorm"], x)
     q, k, v = (
-        linear(weights[name], normed).reshape(len(x), -1, config.head_size).swapaxes(0, 1)
+        linear(weights[name], normed).reshape(x.shape[0], -1, config.head_size).swapaxes(0, 1)
         for name in ("q_proj", "k_proj", "v_proj")
     )
-    keys = lax.dynamic_update_slice_in_dim(cache[0], rotate(k, cos, sin), positions[0], axis=1)
-    values = lax.dynamic_update_slice_in_dim(cache[1], v, positions[0], axis=1)
-    q = (rotate(q, cos, sin) * config.head_size**-0.5).reshape(config.kv_heads, -1, len(x), config.head_size)
-    mixed = attend(q, keys, values, positions).transpose(2, 0, 1, 3).reshape(x.shape)
-    x += linear(weights["o_proj"], mixed)
+    q = (rotate(q, cos, sin) * config.head_size**-0.5).reshape(config.kv_heads, -1, x.shape[0], config.head_size)
+    mixed, cache = attention(q, rotate(k, cos, sin), v, cache, positions)
+    x += linear(weights["o_proj"], mixed.transpose(2, 0, 1, 3).reshape(x.shape))
     normed = rms_norm(config, weights["post_attention_layernorm"], x)
     hidden = jax.nn.silu(linear(weights["gate_proj"], normed)) * linear(weights["up_proj"], normed)
-    return x + linear(weights["down_proj"], hidden), (keys, values)
+    return x + linear(weights["down_proj"], hidden), cache
 
 
-def states(config, weights, cache, tokens, position):
+def states(config, weights, cache, tokens, position, attention=attend_in_place):
     """The final state of each of `tokens`, the first of which is at `position`, and the cache with them added."""
-    positions = position + jnp.arange(len(tokens), dtype=jnp.int32)
+    positions = position + jnp.arange(tokens.shape[0], dtype=jnp.int32)
     frequencies = config.rope_theta ** (-np.arange(0, config.head_size, 2) / config.head_size)
     angles = positions[:, None] * frequencies.astype(np.float32)
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     x = dequantize(jax.tree.map(lambda table: table[tokens], weights["embedding"]))
     updated = []
     for layer_weights, layer_cache in zip(weights["layers"], cache, strict=True):
-        x, layer_cache = layer(config, layer_weights, layer_cache, x, positions, cos, sin)
+        x, layer_cache = layer(config, attention, layer_weights, layer_cache, x, positions, cos, sin)
         updated.append(layer_cache)
     return rms_norm(config, weights["norm"], x), updated
 
