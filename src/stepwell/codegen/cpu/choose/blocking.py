@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from stepwell.codegen.cpu.choose.costs import Tile
 from stepwell.nests.access import Access
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div
+from stepwell.sizes import Typical, ceil_div
 from stepwell.target import Target
 
 SHORT_STEPS = 128
@@ -88,7 +88,9 @@ def contraction_blocking(sweep: Sweep, tile: Tile, rows: list[int], target: Targ
     if panel_bytes <= target.l1_bytes // 2 or (panel_bytes <= target.l2_bytes // 2 and steps <= SHORT_STEPS):
         order = batch + rows + columns
         return Blocking(order, order, order, chunks)
-    is_cached = panel_bytes <= target.l2_bytes // 2
+    # Threads that share out the rows each read all the panels, which pays only if there are surely many rows.
+    is_tall = row_bytes >= panel_bytes and not any(isinstance(sizes[loop], Typical) for loop in rows)
+    is_cached = is_tall and panel_bytes <= target.l2_bytes // 2
     blocks = ceil_div(
         row_bytes + (touched_bytes([written], one) if is_cached else 0), int(target.l2_bytes * _ROW_BLOCK)
     )

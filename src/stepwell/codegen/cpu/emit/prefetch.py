@@ -8,11 +8,13 @@ from typing import NamedTuple
 from stepwell.dialects.schedule import Loops
 from stepwell.nests.access import Access, Jump
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div, likely
+from stepwell.sizes import ceil_div, is_symbolic, likely
 
 LINE_BYTES = 64
 _AHEAD_BYTES = 2048
 """About what a core reads while it waits once for main memory."""
+_FEW_TILES = 4
+"""A symbolic loop may have no more tiles than this, so they fetch all of the next panel between them."""
 
 
 class Prefetch(NamedTuple):
@@ -27,18 +29,22 @@ def _panels_ahead(sweep: Sweep, schedule: Loops, access: Access) -> Prefetch:
     written = sweep.writes[0].likely()
     rows = sorted((x for x in main.parallel if not access.depends_on(x)), key=lambda x: -written.strides[x])
     tiles = {row: ceil_div(schedule.block_of(row), tile[row]) for row in rows}
+    if unknown := [row for row in rows if is_symbolic(sweep.sizes[row])]:
+        rows, tiles = unknown[-1:], {unknown[-1]: _FEW_TILES}
     if math.prod(tiles.values()) == 1 or not access.jumps:
         return Prefetch(access.moved(_AHEAD_BYTES // access.source.type.item_bytes if access.source else 0), True)
     reductions = schedule.order[len(main.parallel) :]
     inner = ([loop for loop in reductions if tile[loop] < schedule.sizes[loop]] or reductions)[-1]
     loop, period, amount = access.jumps[0]
     length = likely(period + amount)
-    parts = math.gcd(likely(access.strides[inner]), 1 << math.prod(tiles.values()).bit_length() - 1)
+    step = likely(access.strides[inner])
+    lines = step * access.source.type.item_bytes // LINE_BYTES if access.source else 1  # A step asks for only one.
+    parts = math.gcd(step, 1 << max(lines, math.prod(tiles.values())).bit_length() - 1)
     strides = [each // parts if at in reductions else each for at, each in enumerate(access.strides)]
     jumps, share = list(access.jumps), length // parts
     for row in reversed(rows):
-        strides[row], block = share // tile[row], schedule.block_of(row)
-        jumps += [Jump(row, block, -strides[row] * block)] if row in schedule.split else []
+        strides[row], block = share // tile[row], tiles[row] * tile[row] if unknown else schedule.block_of(row)
+        jumps += [Jump(row, block, -strides[row] * block)] if unknown or row in schedule.split else []
         share *= tiles[row]
     following = access.moved(length * ceil_div(tile[loop], period))
     return Prefetch(following._replace(strides=tuple(strides), jumps=tuple(jumps)), is_near=False)
