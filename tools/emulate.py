@@ -31,6 +31,7 @@ CPUS = {
     "avx2": ("x86_64", "Haswell"),
     "neon": ("aarch64", "cortex-a53"),
     "dotprod": ("aarch64", "neoverse-n1"),
+    "sve": ("aarch64", "max"),
 }
 
 
@@ -53,8 +54,11 @@ class Emulator:
         subprocess.run([self.compiler, *arguments], cwd=self.folder, check=True)
 
     def call(
-        self, artifact: abi.Artifact, name: str, arguments: list[np.ndarray], threads: int = 2
+        self, artifact: abi.Artifact, name: str, arguments: list[np.ndarray], threads: int = 2, vscale: int = 4
     ) -> list[np.ndarray]:
+        """Arguments that the program writes are changed in place. `vscale` sets the length of SVE's registers."""
+        *qemu, model = self.qemu
+        model += f",sve-default-vector-length={16 * vscale}" * self.target.has_scalable_vectors
         if artifact.externs:
             raise RunError(f"the emulator has no {artifact.externs[0]}")
         entry = next(entry for entry in artifact.entries if entry.name == name)
@@ -65,7 +69,7 @@ class Emulator:
         buffers = [*(np.asarray(argument).tobytes() for argument in arguments), *(b"\xff" * size for size in sizes)]
         message = b"".join(struct.pack("<q", len(block)) + block for block in (*blocks, *buffers))
         done = subprocess.run(
-            [*self.qemu, "./emulate", "./program.so", entry.symbol, str(threads)],
+            [*qemu, model, "./emulate", "./program.so", entry.symbol, str(threads)],
             input=struct.pack("<q", len(blocks) + len(buffers)) + message,
             cwd=self.folder,
             capture_output=True,
@@ -75,10 +79,12 @@ class Emulator:
             raise RuntimeError(f"the program ended with {done.returncode}: {done.stderr.decode()[-300:]}")
         if status := struct.unpack_from("<i", done.stdout)[0]:
             raise RunError(artifact.failures[status - abi.FIRST_FAILURE])
-        starts = np.cumsum([4, *map(len, buffers)])[len(arguments) : -1]
-        return [
-            np.ndarray(r.shape, r.dtype, done.stdout, start) for r, start in zip(entry.results, starts, strict=True)
-        ]
+        places = zip((*entry.arguments, *entry.results), np.cumsum([4, *map(len, buffers)]), strict=False)
+        left = [np.ndarray(x.shape, x.dtype, done.stdout, start) for x, start in places]
+        for buffer, argument, array in zip(entry.arguments, arguments, left, strict=False):
+            if buffer.written and buffer.donated_to is None:
+                argument[...] = array
+        return left[len(arguments) :]
 
     def run_case(self, case: Case) -> list[np.ndarray]:
         return self.call(pipeline.build(case.module.clone(), Context(self.target)), case.function, case.arguments)

@@ -46,6 +46,8 @@ from stepwell.passes.quantize.pack_subwords import linalg_pack_subwords
 from stepwell.passes.quantize.reassociate import quantize_activations
 from stepwell.passes.reductions.split import linalg_split_reductions
 from stepwell.passes.reductions.widen import linalg_widen_products
+from stepwell.passes.scalable.choose import vector_choose_vscale
+from stepwell.passes.scalable.split import vector_split_scalable
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.stablehlo.flatten import stablehlo_flatten
@@ -70,6 +72,7 @@ PASSES: dict[str, list[Pass]] = {
         lower_affine,
         linalg_lower_packs,
         vector_unmask_transfers,
+        vector_choose_vscale,
         stablehlo_flatten,
         stablehlo_refine_shapes,
         refine_types,
@@ -112,6 +115,7 @@ PASSES: dict[str, list[Pass]] = {
         emit_kernels,
         linalg_to_loops,
         vector_flatten_transfers,
+        vector_split_scalable,
         vector_lower,
         expand_math,
     ],

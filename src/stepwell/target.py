@@ -9,6 +9,9 @@ from pathlib import Path
 
 from stepwell.errors import ArgumentError
 
+MAX_VSCALE = 16
+"""SVE's registers have from 128 to 2,048 bits."""
+
 _X86_V2 = "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt"
 _X86_V3 = f"{_X86_V2} avx avx2 fma f16c bmi bmi2 lzcnt movbe"
 _X86_V4 = f"{_X86_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
@@ -37,10 +40,9 @@ _CPUS = {
         "baseline": ("generic", "neon"),
         "neon": ("generic", "neon"),
         "dotprod": ("generic", "neon dotprod"),
-        **{
-            name: (name, "neon dotprod")
-            for name in ("cortex-a55", "cortex-a76", "neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2")
-        },
+        "sve": ("generic", "neon dotprod sve"),
+        **{name: (name, "neon dotprod") for name in ("cortex-a55", "cortex-a76", "neoverse-n1")},
+        **{name: (name, "neon dotprod sve") for name in ("neoverse-n2", "neoverse-v1", "neoverse-v2")},
     },
 }
 _ARCHITECTURES = {"x86_64": "x86_64", "x86-64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
@@ -77,6 +79,10 @@ class Target:
     @property
     def has_fma(self) -> bool:
         return bool(self.features & {"fma", "neon"})
+
+    @property
+    def has_scalable_vectors(self) -> bool:
+        return "sve" in self.features
 
     @property
     def has_byte_dot(self) -> bool:

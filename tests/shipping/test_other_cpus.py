@@ -33,7 +33,7 @@ func.func @main(%q: tensor<72x4x64xi4>, %scales: tensor<72x4xf32>, %x: tensor<4x
 }"""
 
 
-@pytest.fixture(scope="module", params=emulate.CPUS)
+@pytest.fixture(scope="module", params=[cpu for cpu in emulate.CPUS if cpu != "sve"])
 def emulator(request, tmp_path_factory):
     if emulate.tools(request.param) is None:
         pytest.skip("needs qemu-user and a cross gcc")

@@ -62,16 +62,12 @@ def test_contractions_too_large_to_unroll_become_loops(monkeypatch):
     check_native(PROGRAMS["contractions"])
 
 
-@pytest.mark.parametrize(
-    ("type_", "message"), [("vector<[4]xf32>", "no scalable vectors"), ("vector<300x300xf32>", "tile it first")]
-)
-def test_vectors_that_no_target_has_are_refused(type_, message):
-    indices = ", ".join(["%i"] * 2)
-    text = f"""func.func @main(%m: memref<300x300xf32>, %x: f32, %i: index) {{
-      %v = vector.broadcast %x : f32 to {type_}
-      vector.transfer_write %v, %m[{indices}] : {type_}, memref<300x300xf32>
+def test_a_vector_that_no_target_has_is_refused():
+    text = """func.func @main(%m: memref<300x300xf32>, %x: f32, %i: index) {
+      %v = vector.broadcast %x : f32 to vector<300x300xf32>
+      vector.transfer_write %v, %m[%i, %i] : vector<300x300xf32>, memref<300x300xf32>
       return
-    }}"""
-    with pytest.raises(stepwell.StepwellError, match=message) as caught:
+    }"""
+    with pytest.raises(stepwell.StepwellError, match="tile it first") as caught:
         stepwell.compile(text, cache=False)
     assert caught.value.location.line == 2

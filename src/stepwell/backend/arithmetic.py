@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.backend.function import Function, intrinsic_suffix, literal, llvm_type, part_types, translates
+from stepwell.backend.function import (
+    Function,
+    intrinsic_suffix,
+    literal,
+    llvm_type,
+    part_types,
+    translates,
+    vector_like,
+)
+from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import Dense, Operation, Type, Value, VectorType, splat_of
 from stepwell.ir.operators import Operators
@@ -22,7 +31,6 @@ _INSTRUCTIONS = {
     "arith.subf": "fsub",
     "arith.mulf": "fmul",
     "arith.divf": "fdiv",
-    "arith.remf": "frem",
 }
 _SHIFTS = {"arith.shli": "shl", "arith.shrsi": "ashr", "arith.shrui": "lshr"}
 _DIVISIONS = {"arith.divsi": "sdiv", "arith.divui": "udiv", "arith.remsi": "srem", "arith.remui": "urem"}
@@ -70,12 +78,12 @@ def _select(f: Function, condition: str, type_: Type, chosen: str, otherwise: st
 
 
 @translates("arith.constant")
-def _constant(f: Function, op: Operation) -> str:
+def _constant(f: Function, op: Operation) -> str | Sequence[str]:
     value, type_ = op["value"], op.result.type
     if not isinstance(value, Dense):
         return literal(value, type_)
     if value.is_splat:
-        return literal(value.data[()], type_)
+        return [literal(value.data[()], type_)] * len(part_types(type_))
     element = llvm_type(type_.element)
     return f"<{', '.join(f'{element} {literal(item, type_.element)}' for item in value.data.reshape(-1))}>"
 
@@ -178,15 +186,28 @@ def _intrinsic(f: Function, op: Operation) -> str:
 @translates(*_LIBM)
 def _libm(f: Function, op: Operation) -> str:
     type_ = op.result.type
-    scalar, name = _native(op, type_.element), _LIBM[op.name] + ("f" if type_.element is f32 else "")
+    scalar, name = _native(op, type_.element), _LIBM.get(op.name, "fmod") + ("f" if type_.element is f32 else "")
     if not isinstance(type_, VectorType):
         return f.call(name, scalar, [f.typed(x) for x in op.operands])
+
+    def one_lane(lane: str, result: str) -> str:
+        arguments = [f"{scalar} {f.emit(f'extractelement {f.typed(x)}, i64 {lane}')}" for x in op.operands]
+        value = f.call(name, scalar, arguments)
+        return f.emit(f"insertelement {llvm_type(type_)} {result}, {scalar} {value}, i64 {lane}")
+
+    if is_scalable(type_):
+        return f.over_lanes(type_, llvm_type(type_), "poison", one_lane)
     result = "poison"
     for lane in range(type_.size):
-        arguments = [f"{scalar} {f.emit(f'extractelement {f.typed(x)}, i32 {lane}')}" for x in op.operands]
-        value = f.call(name, scalar, arguments)
-        result = f.emit(f"insertelement {llvm_type(type_)} {result}, {scalar} {value}, i32 {lane}")
+        result = one_lane(str(lane), result)
     return result
+
+
+@translates("arith.remf")
+def _remainder(f: Function, op: Operation) -> str:
+    """LLVM makes the calls of `fmod` itself, if it knows how many lanes there are."""
+    left, right = op.operands
+    return _libm(f, op) if is_scalable(left.type) else f.emit(f"frem {_native(op, left.type)} {f[left]}, {f[right]}")
 
 
 @translates("arith.cmpi", "arith.cmpf")
@@ -249,7 +270,7 @@ def _cast_float(f: Function, op: Operation) -> str:
     source, result = op.operands[0].type, op.result.type
     value, pair = f[op.operands[0]], (source.element, result.element)
     if f16 in pair and f32 in pair and f.program.target.features & {"f16c", "neon"}:
-        half = f"<{source.size} x half>" if isinstance(source, VectorType) else "half"
+        half = vector_like(source, "half") if isinstance(source, VectorType) else "half"
         if source.element is f16:
             return f.emit(
                 f"fpext {half} {f.emit(f'bitcast {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}"

@@ -10,6 +10,7 @@ from stepwell import abi
 from stepwell.backend.arithmetic import Index
 from stepwell.backend.function import Function, Label, llvm_type, part_types, translates
 from stepwell.backend.memory import address
+from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import MemRefType, Operation, Region, Value, splat_of
 from stepwell.sizes import ceil_div, is_symbolic, maximum
@@ -215,11 +216,12 @@ def _forall(f: Function, op: Operation) -> None:
     count = math.prod(span.length for span in ranges)
     if count == 0:
         return
-    if may_fail(op) or (not f.is_kernel and op.walk("memref.alloc", "memref.alloca", "func.call")):
+    captures = op.captures()
+    fits_closure = not any(is_scalable(value.type) for value in captures)
+    if may_fail(op) or not fits_closure or (not f.is_kernel and op.walk("memref.alloc", "memref.alloca", "func.call")):
         with f.loop("0", f.size(count)) as index:
             _run_task(f, op, ranges, index)
         return
-    captures = op.captures()
     passed = [value for value in captures if any(part.startswith("%") for part in f.parts[value])]
     types = ["ptr", *(part for value in passed for part in part_types(value.type))]
     layout = f"{{{', '.join(types)}}}"

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stepwell import abi
+from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import DYNAMIC, Block, MemRefType, Operation, Type, Value, VectorType
 from stepwell.ir.types import ComplexType, f32, f64, tf32
@@ -33,16 +34,30 @@ def translates(*names: str) -> Callable[[Translator], Translator]:
     return register
 
 
+def vector_like(type_: Type, element: str) -> str:
+    """LLVM's vector with as many lanes as the type has. For a scalable one, that is one row."""
+    return f"<vscale x {type_.shape[-1]} x {element}>" if is_scalable(type_) else f"<{type_.size} x {element}>"
+
+
 def llvm_type(type_: Type) -> str:
     """The type of a scalar or vector in a register. A narrow float is its bits."""
     if isinstance(type_, VectorType):
-        return f"<{type_.size} x {llvm_type(type_.element)}>"
+        return vector_like(type_, llvm_type(type_.element))
     return "float" if type_ is f32 else "double" if type_ is f64 else f"i{type_.width}"
+
+
+def lanes_suffix(type_: Type) -> str:
+    return f"{'nx' * is_scalable(type_)}v{type_.size}" if isinstance(type_, VectorType) else ""
 
 
 def intrinsic_suffix(type_: Type) -> str:
     scalar = type_.element.text if type_.element in (f32, f64) else f"i{type_.element.width}"
-    return f"v{type_.size}{scalar}" if isinstance(type_, VectorType) else scalar
+    return lanes_suffix(type_) + scalar
+
+
+def is_stack_of_rows(type_: Type) -> bool:
+    """`vector<2x[4]xf32>` is two values, as LLVM cannot join scalable vectors into one."""
+    return is_scalable(type_) and type_.rank == 2
 
 
 def part_types(type_: Type) -> list[str]:
@@ -51,7 +66,7 @@ def part_types(type_: Type) -> list[str]:
         return ["ptr"] + ["i64"] * ([type_.offset, *type_.strides].count(None) + type_.shape.count(DYNAMIC))
     if isinstance(type_, ComplexType):
         return [llvm_type(type_.part)] * 2
-    return [llvm_type(type_)]
+    return [llvm_type(type_)] * (type_.shape[0] if is_stack_of_rows(type_) else 1)
 
 
 def literal(value: Any, type_: Type) -> str:
@@ -232,6 +247,20 @@ class Function:
         following = self.emit(f"add i64 {index}, {step}")
         self.branch(self.emit(f"icmp slt i64 {following}, {upper}"), body, end, [following])
         self.place(end)
+
+    def lane_count(self, type_: Type) -> str:
+        if not is_scalable(type_):
+            return str(type_.size)
+        return self.emit(f"mul i64 {self.call('llvm.vscale.i64', 'i64', [])}, {type_.size}")
+
+    def over_lanes(self, vector: Type, held: str, first: str, step: Callable[[str, str], str]) -> str:
+        """A loop over a vector's lanes that carries one value. `step(lane, value)` returns the next."""
+        count, body, end = self.lane_count(vector), self.label_of(["i64", held]), self.label_of([held])
+        self.jump(body, ["0", first])
+        lane, value = self.place(body)
+        value, following = step(lane, value), self.emit(f"add i64 {lane}, 1")
+        self.branch(self.emit(f"icmp ult i64 {following}, {count}"), body, end, [following, value])
+        return self.place(end)[0]
 
     def return_unless(self, condition: str, status: int | str) -> None:
         onward, failed = self.label(), self.label()

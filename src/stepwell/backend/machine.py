@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -55,6 +56,8 @@ class Job:
     """
 
     def __init__(self, text: str, target: Target) -> None:
+        if target.has_scalable_vectors and "vscale" not in text:  # Fixed vectors are scheduled for NEON's instructions.
+            target = dataclasses.replace(target, features=target.features - {"sve"})
         self.target, self._context = target, llvm.create_context()
         self.module = llvm.parse_assembly(text, self._context)
         with _machine(target) as machine:
@@ -92,5 +95,5 @@ def compile_object(text: str, target: Target) -> bytes:
 
 
 def assembly(text: str, target: Target) -> str:
-    with closing(Job(text, target)) as job, _machine(target) as machine:
+    with closing(Job(text, target)) as job, _machine(job.target) as machine:
         return str(machine.emit_assembly(job.module))

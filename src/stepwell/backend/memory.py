@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from stepwell import abi
 from stepwell.backend.arithmetic import Index, from_stored, stored_type, to_stored
-from stepwell.backend.function import Function, intrinsic_suffix, llvm_type, translates
+from stepwell.backend.function import Function, intrinsic_suffix, lanes_suffix, llvm_type, translates, vector_like
 from stepwell.dialects.tensor import mixed
 from stepwell.errors import CompileError
 from stepwell.ir import DYNAMIC, MemRefType, Operation, Type, Value, splat_of
@@ -133,7 +133,7 @@ def _masked_load(f: Function, op: Operation) -> str:
         lanes = indices.pop()
         start = address(f, memref, indices)
         pointers = f.emit(f"getelementptr [{type_.item_bytes} x i8], ptr {start}, {f.typed(lanes)}")
-        name, source = f"llvm.masked.gather.{suffix}.v{type_.size}p0", f"<{type_.size} x ptr> {pointers}"
+        name, source = f"llvm.masked.gather.{suffix}.{lanes_suffix(type_)}p0", f"{vector_like(type_, 'ptr')} {pointers}"
     else:
         name, source = f"llvm.masked.load.{suffix}.p0", f"ptr {address(f, memref, indices)}"
     arguments = [source, f.typed(mask), f"{llvm_type(stored)} {to_stored(f, f[fallback], type_)}"]

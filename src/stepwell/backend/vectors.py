@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from stepwell.backend.function import Function, intrinsic_suffix, literal, llvm_type, translates
-from stepwell.ir import Operation, VectorType
+from stepwell.backend.function import (
+    Function,
+    intrinsic_suffix,
+    is_stack_of_rows,
+    literal,
+    llvm_type,
+    translates,
+    vector_like,
+)
+from stepwell.dialects.vector import is_scalable
+from stepwell.ir import Operation, Type, VectorType
 
 _REDUCTIONS = {
     "add": "add",
@@ -44,32 +53,35 @@ def _broadcast(f: Function, op: Operation) -> str:
             return f[source]
         single = f.typed(source)
     else:
-        held = f"<1 x {llvm_type(source.type)}>"
+        held = llvm_type(type_) if is_scalable(type_) else f"<1 x {llvm_type(source.type)}>"
         single = f"{held} {f.emit(f'insertelement {held} poison, {f.typed(source)}, i32 0')}"
-    return f.emit(f"shufflevector {single}, {single}, <{type_.size} x i32> zeroinitializer")
+    return f.emit(f"shufflevector {single}, {single}, {vector_like(type_, 'i32')} zeroinitializer")
 
 
-def _lane(f: Function, op: Operation, lanes: int) -> str:
+def _lane(f: Function, op: Operation, vector: Type) -> str:
     (position,) = op["static_position"] or (0,)
     if position is not None:
         return f"i64 {position}"
-    return f"i64 {f.call('llvm.umin.i64', 'i64', [f.typed(op.operands[-1]), f'i64 {lanes - 1}'])}"
+    last = f.emit(f"sub i64 {f.lane_count(vector)}, 1") if is_scalable(vector) else vector.size - 1
+    return f"i64 {f.call('llvm.umin.i64', 'i64', [f.typed(op.operands[-1]), f'i64 {last}'])}"
 
 
 @translates("vector.extract")
 def _extract(f: Function, op: Operation) -> str:
     vector = op.operands[0]
     if isinstance(op.result.type, VectorType):
-        return f[vector]
-    return f.emit(f"extractelement {f.typed(vector)}, {_lane(f, op, vector.type.size)}")
+        return f.parts[vector][op["static_position"][0] if is_stack_of_rows(vector.type) else 0]
+    return f.emit(f"extractelement {f.typed(vector)}, {_lane(f, op, vector.type)}")
 
 
 @translates("vector.insert")
-def _insert(f: Function, op: Operation) -> str:
+def _insert(f: Function, op: Operation) -> str | Sequence[str]:
     value, vector = op.operands[:2]
+    if is_stack_of_rows(vector.type):
+        return [f[value] if (number,) == op["static_position"] else row for number, row in enumerate(f.parts[vector])]
     if isinstance(value.type, VectorType):
         return f[value]
-    return f.emit(f"insertelement {f.typed(vector)}, {f.typed(value)}, {_lane(f, op, vector.type.size)}")
+    return f.emit(f"insertelement {f.typed(vector)}, {f.typed(value)}, {_lane(f, op, vector.type)}")
 
 
 @translates("vector.from_elements")
@@ -97,13 +109,36 @@ def _shuffle_op(f: Function, op: Operation) -> str:
 
 @translates("vector.step")
 def _step(f: Function, op: Operation) -> str:
-    return f"<{', '.join(f'i64 {lane}' for lane in range(op.result.type.size))}>"
+    type_ = op.result.type
+    if not is_scalable(type_):
+        return f"<{', '.join(f'i64 {lane}' for lane in range(type_.size))}>"
+    return f.call(f"llvm.stepvector.{intrinsic_suffix(type_)}", llvm_type(type_), [])
+
+
+@translates("vector.vscale")
+def _vscale(f: Function, op: Operation) -> str:
+    return f.call("llvm.vscale.i64", "i64", [])
+
+
+@translates("vector.create_mask")
+def _create_mask(f: Function, op: Operation) -> str:
+    """SVE's `whilelo`."""
+    type_, count = op.result.type, f.call("llvm.smax.i64", "i64", [f.typed(op.operands[0]), "i64 0"])
+    name = f"llvm.get.active.lane.mask.{intrinsic_suffix(type_)}.i64"
+    return f.call(name, llvm_type(type_), ["i64 0", f"i64 {count}"])
 
 
 @translates("vector.reduction")
 def _reduce(f: Function, op: Operation) -> str:
     vector, scalar = op.operands[0], llvm_type(op.result.type)
     name, type_, typed = _REDUCTIONS[op["kind"]], vector.type, f.typed(vector)
+    if is_scalable(type_) and name == "mul":  # SVE has no instruction for it.
+
+        def multiply(lane: str, product: str) -> str:
+            factor = f.emit(f"extractelement {typed}, i64 {lane}")
+            return f.emit(f"{'f' * type_.is_float}mul {scalar} {product}, {factor}")
+
+        return f.over_lanes(type_, scalar, literal(1, type_.element), multiply)
     if len(op.operands) == 2:
         type_ = VectorType([type_.size + 1], type_.element)
         longer = _shuffle(f, typed, typed, range(type_.size))

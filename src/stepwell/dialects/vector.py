@@ -44,6 +44,10 @@ def is_scalable(type_: Type) -> bool:
     return isinstance(type_, VectorType) and any(type_.scalable)
 
 
+def touches_scalable(op: Operation) -> bool:
+    return any(is_scalable(value.type) for value in (*op.operands, *op.results))
+
+
 def position(op: Operation) -> list[int | Value]:
     """Where a `vector.extract` or `vector.insert` points."""
     return views.merge_mixed(op["static_position"], op.group("dynamic_position"))

@@ -9,9 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from stepwell.dialects import affine, linalg, memref, tensor
+from stepwell.dialects import affine, linalg, memref, tensor, vector
 from stepwell.dialects.arith import as_value, convert
 from stepwell.dialects.func import functions
 from stepwell.dialects.stepwell import KERNEL
@@ -48,6 +46,15 @@ class _Guard:
             self.ranges.visit(value.owner)
         return value
 
+    def lanes(self) -> list[int | Value]:
+        """The sizes of the vector that the op reads or writes."""
+        type_ = accessed(self.op).type
+        if not vector.is_scalable(type_):
+            return list(type_.shape)
+        vscale = self.b.op("vector.vscale")
+        self.ranges.visit(vscale)
+        return [self.compute(dim(0) * n, vscale.result) if scales else n for n, scales in vector.dimensions(type_)]
+
     def require(self, left: int | Value, predicate: str, right: int | Value, message: str) -> None:
         """Stop the call unless `left` is `eq` or `sle` `right`."""
         x, y = self.ranges[left], self.ranges[right]
@@ -64,16 +71,16 @@ class _Guard:
             value = self.b.value("arith.maxsi", [value, as_value(self.b, least)])
         return value
 
-    def place(self, base: Value, group: str, spans: Sequence[int | None]) -> None:
+    def place(self, base: Value, group: str, spans: Sequence[int | Value | None]) -> None:
         """Clamp the indices of an access that takes `spans` elements along the last dimensions.
 
         A span of None leaves its index alone, for an access that skips what is outside.
         """
-        spans, indices = ([1] * base.type.rank + list(spans))[len(spans) :], []
+        spans, indices = [*[1] * base.type.rank, *spans][len(spans) :], []
         for position, extent, span in zip(self.op.group(group), tensor.sizes(self.b, base), spans, strict=True):
             if span is not None:
                 self.require(span, "sle", extent, _OUTSIDE)
-                position = self.clamped(position, 0, self.compute(dim(0) - span, extent))
+                position = self.clamped(position, 0, self.compute(dim(0) - dim(1), extent, span))
             indices.append(position)
         self.op.set_group(group, indices)
 
@@ -105,18 +112,24 @@ def _element(g: _Guard) -> None:
 
 
 def _vector(g: _Guard) -> None:
-    g.place(g.op.operand("base"), "indices", accessed(g.op).shape)
+    g.place(g.op.operand("base"), "indices", g.lanes())
+
+
+def _positions(b: Builder, sizes: list[vector.Dimension], axis: int) -> Value:
+    """Each lane's position along an axis."""
+    steps = b.value("vector.step", (), vector.vector_of([sizes[axis]], index))
+    repeated = vector.broadcast(b, steps, vector.vector_of([*sizes[:axis], *sizes[axis + 1 :], sizes[axis]], index))
+    return vector.transpose(b, repeated, [*range(axis), len(sizes) - 1, *range(axis, len(sizes) - 1)])
 
 
 def _masked_vector(g: _Guard) -> None:
     """Masked-off lanes may be out of bounds, so clamping would be wrong. Mask off the lanes outside instead."""
-    base, shape = g.op.operand("base"), accessed(g.op).shape
+    base, shape = g.op.operand("base"), g.lanes()
     g.place(base, "indices", [None] * len(shape))
     places = list(zip(g.op.group("indices"), tensor.sizes(g.b, base), strict=True))[base.type.rank - len(shape) :]
     for axis, (start, extent) in enumerate(places):
-        if g.ranges[start][0] < 0 or g.ranges[start][1] + shape[axis] > g.ranges[extent][0]:
-            steps = np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)
-            g.mask_off(start, g.b.constant(steps, VectorType(shape, index)), extent)
+        if g.ranges[start][0] < 0 or g.ranges[start][1] + g.ranges[shape[axis]][1] > g.ranges[extent][0]:
+            g.mask_off(start, _positions(g.b, vector.dimensions(accessed(g.op).type), axis), extent)
 
 
 def _packed_vector(g: _Guard) -> None:
@@ -144,8 +157,8 @@ def _transfer(g: _Guard) -> None:
     base, axes = g.op.operand("base"), transfer_axes(g.op)
     indices, extents = g.op.group("indices"), tensor.sizes(g.b, base)
     g.op.attributes["in_bounds"] = tuple(
-        claim and (axis is None or max(g.ranges[indices[axis]][1], 0) + lanes <= g.ranges[extents[axis]][0])
-        for claim, axis, lanes in zip(g.op["in_bounds"], axes, accessed(g.op).shape, strict=True)
+        claim and (axis is None or max(g.ranges[indices[axis]][1], 0) + g.ranges[n][1] <= g.ranges[extents[axis]][0])
+        for claim, axis, n in zip(g.op["in_bounds"], axes, g.lanes(), strict=True)
     )
     spans = {axis: 0 if claim else None for axis, claim in zip(axes, g.op["in_bounds"], strict=True)}
     g.place(base, "indices", [spans.get(axis, 1) for axis in range(base.type.rank)])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from stepwell.dialects import linalg, scf
 from stepwell.dialects.affine import Range, combine_ranges, range_of
 from stepwell.ir import DYNAMIC, Operation, Type, Value
+from stepwell.target import MAX_VSCALE
 
 _SIZES = 0, 1 << 48
 
@@ -34,6 +35,7 @@ def _below(*ranges: Range) -> Range | None:
 
 
 _RULES: dict[str, Callable[..., Range | None]] = {
+    "vector.vscale": lambda: (1, MAX_VSCALE),
     "arith.addi": lambda x, y: (x[0] + y[0], x[1] + y[1]),
     "arith.subi": lambda x, y: (x[0] - y[1], x[1] - y[0]),
     "arith.muli": lambda x, y: combine_ranges("*", x, y),

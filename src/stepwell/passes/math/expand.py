@@ -105,7 +105,7 @@ def _computes_on_narrow_floats(op: Operation) -> bool:
 
 def _is_scalar_or_row(type_: Type) -> bool:
     if isinstance(type_, VectorType):
-        return type_.scalable == (False,)
+        return type_.rank == 1
     return not isinstance(type_, TensorType)
 
 

@@ -12,8 +12,6 @@ from stepwell.ir.types import index, row_major
 
 
 def _check(function: Operation, type_: Type) -> None:
-    if isinstance(type_, VectorType) and any(type_.scalable):
-        raise function.error(f"uses the scalable {type_}, and the target has no scalable vectors", CompileError)
     if not type_.is_static or not type_.element.width:
         raise function.error(f"cannot take or return {type_}: it needs numbers in a static shape", CompileError)
 

@@ -48,7 +48,7 @@ def vector_lower(module: Operation, context: Context) -> None:
         pad_between_blocks(module, context.target)
 
 
-def _defined(op: Operation) -> Iterator[Value]:
+def defined_by(op: Operation) -> Iterator[Value]:
     yield from op.results
     for region in op.regions:
         for block in region.blocks:
@@ -59,13 +59,9 @@ def _checked_types(ops: list[Operation]) -> list[Type]:
     """The types of all values. A vector that no target has is an error."""
     found: dict[Type, Operation] = {}
     for op in ops:
-        if op.name == "vector.vscale":
-            raise op.error("needs scalable vectors, which the target does not have", CompileError)
-        for value in _defined(op) if op.regions else op.results:
+        for value in defined_by(op) if op.regions else op.results:
             found.setdefault(value.type, op)
     for type_, op in found.items():
-        if vector.is_scalable(type_):
-            raise op.error(f"uses {type_}, but the target has no scalable vectors: use a fixed size", CompileError)
         if isinstance(type_, VectorType) and type_.size > MAX_LANES:
             raise op.error(f"uses {type_}, but a vector has at most {MAX_LANES} lanes: tile it first", CompileError)
     return list(found)
@@ -76,7 +72,7 @@ def _is_on_tensor(op: Operation) -> bool:
 
 
 def _lower(op: Operation) -> bool:
-    if _is_on_tensor(op):
+    if _is_on_tensor(op) or vector.touches_scalable(op):
         return False
     b = Builder.before(op)
     if op.name != "vector.mask":
@@ -92,7 +88,8 @@ def _lower(op: Operation) -> bool:
 
 
 def _flat(type_: Type) -> Type:
-    return type_.with_shape([type_.size]) if isinstance(type_, VectorType) and type_.rank != 1 else type_
+    is_fixed = isinstance(type_, VectorType) and not vector.is_scalable(type_)
+    return type_.with_shape([type_.size]) if is_fixed and type_.rank != 1 else type_
 
 
 def _has_fixed_signature(function: Operation | None) -> bool:
@@ -131,7 +128,7 @@ def _flatten_types(module: Operation) -> None:
     pinned = _pin_boundaries(module)
     ops = module.walk()
     for op in ops:
-        for value in _defined(op):
+        for value in defined_by(op):
             if value not in pinned:
                 value.type = _flat(value.type)
     for op in ops:

@@ -27,7 +27,7 @@ class _Row:
     condition: Value | None
 
 
-def _both(b: Builder, first: Value | None, second: Value) -> Value:
+def both(b: Builder, first: Value | None, second: Value) -> Value:
     return second if first is None else b.value("arith.andi", [first, second])
 
 
@@ -41,7 +41,7 @@ def _below(b: Builder, start: Value, limit: Value, row: LaneNumbers, is_along: b
     return b.value("arith.cmpi", [start, limit], predicate="ult")
 
 
-def _layout(op: Operation) -> tuple[list[int | None], Sequence[bool]]:
+def layout(op: Operation) -> tuple[list[int | None], Sequence[bool]]:
     """The base's axis for each dimension of the vector, and whether the access is within it."""
     if op.name in TRANSFERS:
         return transfer_axes(op), known_in_bounds(op)
@@ -53,7 +53,7 @@ def _rows(op: Operation, b: Builder, mask: Value | None) -> Iterator[_Row]:
     """The rows in the order of the base, which is also the order of the mask. A broadcast reads its row once."""
     base, starts = op.operand("base"), op.group("indices")
     assert isinstance(base.type, MemRefType)
-    axes, in_bounds = _layout(op)
+    axes, in_bounds = layout(op)
     moving = sorted((axis, number) for number, axis in enumerate(axes) if axis is not None)
     numbers = lanes(accessed(op))[(*(0 if axis is None else slice(None) for axis in axes), ...)]
     numbers = numbers.transpose(np.argsort([axis for axis in axes if axis is not None]))
@@ -67,7 +67,7 @@ def _rows(op: Operation, b: Builder, mask: Value | None) -> Iterator[_Row]:
         if mask is not None:
             condition = take(b, mask, mask_lanes[point]) if is_wide else lane(b, mask, int(mask_lanes[point]))
         for axis, limit in limits.items():
-            condition = _both(b, condition, _below(b, indices[axis], limit, row, axis == base.type.rank - 1))
+            condition = both(b, condition, _below(b, indices[axis], limit, row, axis == base.type.rank - 1))
         yield _Row(indices, row, condition)
 
 
@@ -90,7 +90,7 @@ def _store_element(b: Builder, base: Value, row: _Row, value: Value) -> None:
         scf.if_(b, row.condition, [], store)
 
 
-def _own_mask(op: Operation) -> Value | None:
+def own_mask(op: Operation) -> Value | None:
     return next(iter(op.group("mask")), None) if "mask" in op.definition.operands.names else None
 
 
@@ -108,7 +108,7 @@ def _read(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value] | No
     fill = {"vector.transfer_read": "padding", "vector.maskedload": "pass_thru"}.get(op.name)
     otherwise = op.operand(fill) if fill else b.constant(0, type_.element)
     is_scalar = not isinstance(otherwise.type, VectorType)
-    for row in _rows(op, b, mask or _own_mask(op)):
+    for row in _rows(op, b, mask or own_mask(op)):
         line = VectorType(row.lanes.shape, type_.element)
         if not row.lanes.ndim:
             parts.append(_load_element(b, base, row, otherwise if is_scalar else lane(b, otherwise, int(row.lanes))))
@@ -119,7 +119,7 @@ def _read(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value] | No
             parts.append(b.value("vector.maskedload", [base, row.indices, row.condition, rest], line))
         order.append(row.lanes.reshape(-1))
     loaded = np.concatenate(order)
-    shape = [1 if axis is None else size for axis, size in zip(_layout(op)[0], type_.shape, strict=True)]
+    shape = [1 if axis is None else size for axis, size in zip(layout(op)[0], type_.shape, strict=True)]
     chosen = np.broadcast_to(np.argsort(loaded).reshape(shape), type_.shape)
     return [take(b, concatenate(b, parts, [loaded.size]), chosen)]
 
@@ -128,7 +128,7 @@ def _write(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value] | N
     if _is_one_row(op):
         return None
     base, value = op.operand("base"), accessed(op)
-    for row in _rows(op, b, mask or _own_mask(op)):
+    for row in _rows(op, b, mask or own_mask(op)):
         if not row.lanes.ndim:
             _store_element(b, base, row, lane(b, value, int(row.lanes)))
         elif row.condition is None:
@@ -167,7 +167,7 @@ def _read_lanes(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value
     is_gather = op.name == "vector.gather"
     if is_gather and mask is None and base.type.rank and (not base.type.has_layout or base.type.strides == (1,)):
         return None
-    rows = (_indexed_rows if is_gather else _packed_rows)(op, b, _both(b, mask, op.operand("mask")))
+    rows = (_indexed_rows if is_gather else _packed_rows)(op, b, both(b, mask, op.operand("mask")))
     parts = [_load_element(b, base, row, lane(b, otherwise, int(row.lanes))) for row in rows]
     return [concatenate(b, parts, op.result.shape)]
 

@@ -149,11 +149,11 @@ def _create_mask(op: Operation, b: Builder, _: Value | None) -> Sequence[Value]:
 # Ops that combine.
 
 
-def _combine(b: Builder, kind: str, x: Value, y: Value) -> Value:
+def combine(b: Builder, kind: str, x: Value, y: Value) -> Value:
     return b.value(combiner(kind, x.type), [x, y])
 
 
-def _select(b: Builder, mask: Value | None, chosen: Value, otherwise: Value) -> Value:
+def select(b: Builder, mask: Value | None, chosen: Value, otherwise: Value) -> Value:
     return chosen if mask is None else b.value("arith.select", [mask, chosen, otherwise])
 
 
@@ -164,19 +164,19 @@ def _reduce(b: Builder, kind: str, source: Value, axes: Sequence[int], acc: Valu
     source = convert(b, source, wide)
     acc = acc and convert(b, acc, wide)
     if mask is not None:
-        source = _select(b, mask, source, b.constant(neutral(kind, wide), source.type))
+        source = select(b, mask, source, b.constant(neutral(kind, wide), source.type))
     if acc is None or not isinstance(acc.type, VectorType):
         total = b.value("vector.reduction", [flat(b, source)], kind=kind)
-        total = total if acc is None else _combine(b, kind, acc, total)
+        total = total if acc is None else combine(b, kind, acc, total)
     else:
         total = acc
         rows = np.moveaxis(lanes(source), axes, range(len(axes))).reshape(-1, *acc.shape)
         while len(rows):
             half = len(rows) // 2
             if len(rows) % 2:
-                total = _combine(b, kind, total, take(b, source, rows[-1]))
+                total = combine(b, kind, total, take(b, source, rows[-1]))
             if half:
-                source = _combine(b, kind, take(b, source, rows[:half]), take(b, source, rows[half : 2 * half]))
+                source = combine(b, kind, take(b, source, rows[:half]), take(b, source, rows[half : 2 * half]))
             rows = lanes(source)[:half]
     return convert(b, total, element)
 
@@ -199,15 +199,15 @@ def _scan(op: Operation, b: Builder, _: Value | None) -> Sequence[Value]:
     totals, *rest = rows if op["inclusive"] else [initial, *rows[:-1]]
     running = [totals]
     for row in rest:
-        running.append(_combine(b, op["kind"], running[-1], row))
+        running.append(combine(b, op["kind"], running[-1], row))
     stacked = concatenate(b, running, (len(rows), *initial.shape))
     return [take(b, stacked, np.moveaxis(lanes(stacked), 0, axis)), running[-1]]
 
 
-def _accumulate(b: Builder, kind: str, x: Value, y: Value, acc: Value) -> Value:
+def accumulate(b: Builder, kind: str, x: Value, y: Value, acc: Value) -> Value:
     if kind == "add" and acc.type.is_float:
         return b.value("vector.fma", [x, y, acc])
-    return _combine(b, kind, _combine(b, "mul", x, y), acc)
+    return combine(b, kind, combine(b, "mul", x, y), acc)
 
 
 def _contract_in_loops(op: Operation, b: Builder, values: Sequence[Value]) -> Value:
@@ -234,7 +234,7 @@ def _contract_in_loops(op: Operation, b: Builder, values: Sequence[Value]) -> Va
         starts = [index_value(b, zip(point, (each.get(loop, 0) for loop in outer), strict=True)) for each in strides]
         places = zip(buffers, starts, strides, strict=True)
         x, y, acc, *mask = (row(b, buffer, start, each.get(along, 0)) for buffer, start, each in places)
-        total = _select(b, next(iter(mask), None), _accumulate(b, op["kind"], x, y, acc), acc)
+        total = select(b, next(iter(mask), None), accumulate(b, op["kind"], x, y, acc), acc)
         b.op("vector.store", [total, buffers[2], starts[2]])
 
     scf.nest(b, [(0, sizes[loop], 1) for loop in outer], [], update_row)
@@ -261,10 +261,10 @@ def _contract(op: Operation, b: Builder, mask: Value | None) -> Sequence[Value]:
     left, right = (steps(x, map_.positions) for x, map_ in zip((lhs, rhs), op["indexing_maps"], strict=False))
     active = steps(mask, range(len(sizes))) if mask else left
     if acc.type.size == 1:
-        products = _combine(b, "mul", take(b, lhs, left), take(b, rhs, right))
+        products = combine(b, "mul", take(b, lhs, left), take(b, rhs, right))
         return [_reduce(b, kind, products, [0], acc, mask and take(b, mask, active))]
     for x, y, on in zip(left, right, active, strict=True):
-        acc = _select(b, mask and take(b, mask, on), _accumulate(b, kind, take(b, lhs, x), take(b, rhs, y), acc), acc)
+        acc = select(b, mask and take(b, mask, on), accumulate(b, kind, take(b, lhs, x), take(b, rhs, y), acc), acc)
     return [acc]
 
 
@@ -273,7 +273,7 @@ def _outerproduct(op: Operation, b: Builder, mask: Value | None) -> Sequence[Val
     shape = op.result.shape
     x = take(b, lhs, np.indices(shape)[0])
     y = take(b, rhs, np.broadcast_to(lanes(rhs), shape))
-    return [_select(b, mask, _accumulate(b, op["kind"], x, y, acc[0]), acc[0]) if acc else _combine(b, "mul", x, y)]
+    return [select(b, mask, accumulate(b, op["kind"], x, y, acc[0]), acc[0]) if acc else combine(b, "mul", x, y)]
 
 
 LOWERINGS: dict[str, Lowering] = {
