@@ -206,3 +206,19 @@ func.func @functions(%x: memref<16xf32>, %out: memref<6x16xf32>, %wide: memref<1
   vector.store %b, %brain[%c0] : memref<16xbf16>, vector<[4]xbf16>
   return
 }
+
+// -----
+
+func.func @signs_of_a_few_bits(%x: memref<64xi8>, %out: memref<64xi32>) {
+  %c0 = arith.constant 0 : index
+  %v = vector.load %x[%c0] : memref<64xi8>, vector<[16]xi8>
+  %far = arith.constant dense<28> : vector<[16]xi32>
+  %wide = arith.extui %v : vector<[16]xi8> to vector<[16]xi32>
+  %up = arith.shli %wide, %far : vector<[16]xi32>
+  %nibble = arith.shrsi %up, %far : vector<[16]xi32>
+  %bit = arith.trunci %v : vector<[16]xi8> to vector<[16]xi1>
+  %sign = arith.extsi %bit : vector<[16]xi1> to vector<[16]xi32>
+  %sum = arith.addi %nibble, %sign : vector<[16]xi32>
+  vector.store %sum, %out[%c0] : memref<64xi32>, vector<[16]xi32>
+  return
+}

@@ -19,6 +19,7 @@ from stepwell.errors import CompileError
 from stepwell.ir import Dense, Operation, Type, Value, VectorType, splat_of
 from stepwell.ir.operators import Operators
 from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, tf32
+from stepwell.target import MAX_VSCALE
 
 _INSTRUCTIONS = {
     "arith.addi": "add",
@@ -77,6 +78,13 @@ def _select(f: Function, condition: str, type_: Type, chosen: str, otherwise: st
     return f.emit(f"select {llvm_type(type_.with_element(i1))} {condition}, {held} {chosen}, {held} {otherwise}")
 
 
+def splat(f: Function, scalar: str, type_: Type) -> str:
+    """A scalar, written with its type, in every lane."""
+    held = llvm_type(type_) if is_scalable(type_) else f"<1 x {llvm_type(type_.element)}>"
+    single = f"{held} {f.emit(f'insertelement {held} poison, {scalar}, i32 0')}"
+    return f.emit(f"shufflevector {single}, {single}, {vector_like(type_, 'i32')} zeroinitializer")
+
+
 @translates("arith.constant")
 def _constant(f: Function, op: Operation) -> str | Sequence[str]:
     value, type_ = op["value"], op.result.type
@@ -104,10 +112,22 @@ def _negate(f: Function, op: Operation) -> str:
     return f.emit(f"fneg {_native(op, op.result.type)} {f[op.operands[0]]}")
 
 
+def _opaque(f: Function, value: Value) -> str:
+    """A scalable vector plus a zero that LLVM cannot see.
+
+    LLVM 22 aborts if it finds that a shift left and back, of lanes that SVE has just widened, extends the sign of
+    anything but 8, 16 or 32 bits.
+    """
+    vscale, element = f.call("llvm.vscale.i64", "i64", []), value.type.element
+    zero = _resize(f, f.emit(f"lshr i64 {vscale}, {MAX_VSCALE.bit_length()}"), i64, element, signed=False)
+    return f.emit(f"add {f.typed(value)}, {splat(f, f'{llvm_type(element)} {zero}', value.type)}")
+
+
 @translates(*_SHIFTS)
 def _shift(f: Function, op: Operation) -> str:
     value, amount = op.operands
-    shifted = f.emit(f"{_SHIFTS[op.name]} {f.typed(value)}, {f[amount]}")
+    distance = _opaque(f, amount) if op.name == "arith.shrsi" and is_scalable(value.type) else f[amount]
+    shifted = f.emit(f"{_SHIFTS[op.name]} {f.typed(value)}, {distance}")
     known = splat_of(amount)
     if known is not None and 0 <= known < value.type.element.width:
         return shifted
@@ -204,7 +224,7 @@ def _libm(f: Function, op: Operation) -> str:
 
 
 @translates("arith.remf")
-def _remainder(f: Function, op: Operation) -> str:
+def _remainder(f: Function, op: Operation) -> str | Sequence[str] | None:
     """LLVM makes the calls of `fmod` itself, if it knows how many lanes there are."""
     left, right = op.operands
     return _libm(f, op) if is_scalable(left.type) else f.emit(f"frem {_native(op, left.type)} {f[left]}, {f[right]}")
@@ -227,6 +247,9 @@ def _resize(f: Function, value: str, source: Type, result: Type, signed: bool) -
     change = result.element.width - source.element.width
     if change == 0:
         return value
+    if is_scalable(result) and result.element is i1:  # See `_opaque`: a trunc and a sext would make such a pair.
+        low = f.emit(f"and {llvm_type(source)} {value}, {literal(1, source)}")
+        return f.emit(f"icmp ne {llvm_type(source)} {low}, zeroinitializer")
     instruction = "trunc" if change < 0 else "sext" if signed else "zext"
     return f.emit(f"{instruction} {llvm_type(source)} {value} to {llvm_type(result)}")
 

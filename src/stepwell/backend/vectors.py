@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from stepwell.backend.arithmetic import splat
 from stepwell.backend.function import (
     Function,
     intrinsic_suffix,
@@ -11,7 +12,6 @@ from stepwell.backend.function import (
     literal,
     llvm_type,
     translates,
-    vector_like,
 )
 from stepwell.dialects.vector import is_scalable
 from stepwell.ir import Operation, Type, VectorType
@@ -48,14 +48,11 @@ def _shuffle(f: Function, left: str, right: str, mask: Iterable[int]) -> str:
 @translates("vector.broadcast", "vector.splat")
 def _broadcast(f: Function, op: Operation) -> str:
     (source,), type_ = op.operands, op.result.type
-    if isinstance(source.type, VectorType):
-        if source.type.size == type_.size:
-            return f[source]
-        single = f.typed(source)
-    else:
-        held = llvm_type(type_) if is_scalable(type_) else f"<1 x {llvm_type(source.type)}>"
-        single = f"{held} {f.emit(f'insertelement {held} poison, {f.typed(source)}, i32 0')}"
-    return f.emit(f"shufflevector {single}, {single}, {vector_like(type_, 'i32')} zeroinitializer")
+    if not isinstance(source.type, VectorType):
+        return splat(f, f.typed(source), type_)
+    if source.type.size == type_.size:
+        return f[source]
+    return f.emit(f"shufflevector {f.typed(source)}, {f.typed(source)}, <{type_.size} x i32> zeroinitializer")
 
 
 def _lane(f: Function, op: Operation, vector: Type) -> str:

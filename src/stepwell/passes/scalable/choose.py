@@ -26,8 +26,8 @@ def _unfit(type_: Type) -> str | None:
         return f"{type_} has more than one scalable dimension"
     if row_type(type_).size not in _ROW_SIZES:
         return f"the scalable size of {type_} is no power of two from 2 to {_ROW_SIZES[-1]}"
-    if type_.element.width > 64:
-        return f"{type_} has elements of more than 64 bits"
+    if type_.element.width not in (1, 8, 16, 32, 64):
+        return f"SVE has no elements of {type_.element.width} bits"
     return f"{type_} has more than {_MOST_ROWS} rows" if math.prod(grid_shape(type_)) > _MOST_ROWS else None
 
 
