@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.backend.function import Function, intrinsic_suffix, literal, llvm_type, part_types, translates
+from stepwell.backend.function import (
+    Function,
+    intrinsic_suffix,
+    literal,
+    llvm_type,
+    part_types,
+    translates,
+    vector_like,
+)
+from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import Dense, Operation, Type, Value, VectorType, splat_of
 from stepwell.ir.operators import Operators
 from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, tf32
+from stepwell.target import MAX_VSCALE
 
 _INSTRUCTIONS = {
     "arith.addi": "add",
@@ -22,7 +32,6 @@ _INSTRUCTIONS = {
     "arith.subf": "fsub",
     "arith.mulf": "fmul",
     "arith.divf": "fdiv",
-    "arith.remf": "frem",
 }
 _SHIFTS = {"arith.shli": "shl", "arith.shrsi": "ashr", "arith.shrui": "lshr"}
 _DIVISIONS = {"arith.divsi": "sdiv", "arith.divui": "udiv", "arith.remsi": "srem", "arith.remui": "urem"}
@@ -69,13 +78,20 @@ def _select(f: Function, condition: str, type_: Type, chosen: str, otherwise: st
     return f.emit(f"select {llvm_type(type_.with_element(i1))} {condition}, {held} {chosen}, {held} {otherwise}")
 
 
+def splat(f: Function, scalar: str, type_: Type) -> str:
+    """A scalar, written with its type, in every lane."""
+    held = llvm_type(type_) if is_scalable(type_) else f"<1 x {llvm_type(type_.element)}>"
+    single = f"{held} {f.emit(f'insertelement {held} poison, {scalar}, i32 0')}"
+    return f.emit(f"shufflevector {single}, {single}, {vector_like(type_, 'i32')} zeroinitializer")
+
+
 @translates("arith.constant")
-def _constant(f: Function, op: Operation) -> str:
+def _constant(f: Function, op: Operation) -> str | Sequence[str]:
     value, type_ = op["value"], op.result.type
     if not isinstance(value, Dense):
         return literal(value, type_)
     if value.is_splat:
-        return literal(value.data[()], type_)
+        return [literal(value.data[()], type_)] * len(part_types(type_))
     element = llvm_type(type_.element)
     return f"<{', '.join(f'{element} {literal(item, type_.element)}' for item in value.data.reshape(-1))}>"
 
@@ -96,10 +112,22 @@ def _negate(f: Function, op: Operation) -> str:
     return f.emit(f"fneg {_native(op, op.result.type)} {f[op.operands[0]]}")
 
 
+def _opaque(f: Function, value: Value) -> str:
+    """A scalable vector plus a zero that LLVM cannot see.
+
+    LLVM 22 aborts if it finds that a shift left and back, of lanes that SVE has just widened, extends the sign of
+    anything but 8, 16 or 32 bits.
+    """
+    vscale, element = f.call("llvm.vscale.i64", "i64", []), value.type.element
+    zero = _resize(f, f.emit(f"lshr i64 {vscale}, {MAX_VSCALE.bit_length()}"), i64, element, signed=False)
+    return f.emit(f"add {f.typed(value)}, {splat(f, f'{llvm_type(element)} {zero}', value.type)}")
+
+
 @translates(*_SHIFTS)
 def _shift(f: Function, op: Operation) -> str:
     value, amount = op.operands
-    shifted = f.emit(f"{_SHIFTS[op.name]} {f.typed(value)}, {f[amount]}")
+    distance = _opaque(f, amount) if op.name == "arith.shrsi" and is_scalable(value.type) else f[amount]
+    shifted = f.emit(f"{_SHIFTS[op.name]} {f.typed(value)}, {distance}")
     known = splat_of(amount)
     if known is not None and 0 <= known < value.type.element.width:
         return shifted
@@ -178,15 +206,28 @@ def _intrinsic(f: Function, op: Operation) -> str:
 @translates(*_LIBM)
 def _libm(f: Function, op: Operation) -> str:
     type_ = op.result.type
-    scalar, name = _native(op, type_.element), _LIBM[op.name] + ("f" if type_.element is f32 else "")
+    scalar, name = _native(op, type_.element), _LIBM.get(op.name, "fmod") + ("f" if type_.element is f32 else "")
     if not isinstance(type_, VectorType):
         return f.call(name, scalar, [f.typed(x) for x in op.operands])
+
+    def one_lane(lane: str, result: str) -> str:
+        arguments = [f"{scalar} {f.emit(f'extractelement {f.typed(x)}, i64 {lane}')}" for x in op.operands]
+        value = f.call(name, scalar, arguments)
+        return f.emit(f"insertelement {llvm_type(type_)} {result}, {scalar} {value}, i64 {lane}")
+
+    if is_scalable(type_):
+        return f.over_lanes(type_, llvm_type(type_), "poison", one_lane)
     result = "poison"
     for lane in range(type_.size):
-        arguments = [f"{scalar} {f.emit(f'extractelement {f.typed(x)}, i32 {lane}')}" for x in op.operands]
-        value = f.call(name, scalar, arguments)
-        result = f.emit(f"insertelement {llvm_type(type_)} {result}, {scalar} {value}, i32 {lane}")
+        result = one_lane(str(lane), result)
     return result
+
+
+@translates("arith.remf")
+def _remainder(f: Function, op: Operation) -> str | Sequence[str] | None:
+    """LLVM makes the calls of `fmod` itself, if it knows how many lanes there are."""
+    left, right = op.operands
+    return _libm(f, op) if is_scalable(left.type) else f.emit(f"frem {_native(op, left.type)} {f[left]}, {f[right]}")
 
 
 @translates("arith.cmpi", "arith.cmpf")
@@ -206,6 +247,9 @@ def _resize(f: Function, value: str, source: Type, result: Type, signed: bool) -
     change = result.element.width - source.element.width
     if change == 0:
         return value
+    if is_scalable(result) and result.element is i1:  # See `_opaque`: a trunc and a sext would make such a pair.
+        low = f.emit(f"and {llvm_type(source)} {value}, {literal(1, source)}")
+        return f.emit(f"icmp ne {llvm_type(source)} {low}, zeroinitializer")
     instruction = "trunc" if change < 0 else "sext" if signed else "zext"
     return f.emit(f"{instruction} {llvm_type(source)} {value} to {llvm_type(result)}")
 
@@ -249,7 +293,7 @@ def _cast_float(f: Function, op: Operation) -> str:
     source, result = op.operands[0].type, op.result.type
     value, pair = f[op.operands[0]], (source.element, result.element)
     if f16 in pair and f32 in pair and f.program.target.features & {"f16c", "neon"}:
-        half = f"<{source.size} x half>" if isinstance(source, VectorType) else "half"
+        half = vector_like(source, "half") if isinstance(source, VectorType) else "half"
         if source.element is f16:
             return f.emit(
                 f"fpext {half} {f.emit(f'bitcast {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}"
