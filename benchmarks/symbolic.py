@@ -49,7 +49,7 @@ def _compiler(name: str):
     """What compiles the model for a shape, or for any if given None; and the model's inputs and shapes."""
     import jax
 
-    import stepwell
+    import stepwell.cache
 
     function, weights, inputs, symbols, constraints, typical, shapes = MODELS[name]()
     bound = dict(enumerate(jax.tree.leaves(weights)))
@@ -58,6 +58,7 @@ def _compiler(name: str):
         shape = shape or jax.export.symbolic_shape(symbols, constraints=constraints)
         specs = [jax.ShapeDtypeStruct((*shape, *x.shape[len(shape) :]), x.dtype) for x in inputs(typical)]
         exported = jax.export.export(jax.jit(function, keep_unused=True))(weights, *specs)
+        stepwell.cache.recent_objects.clear()
         start = time.perf_counter()
         return stepwell.compile(exported, bind=bound, cache=cache), time.perf_counter() - start
 

@@ -26,6 +26,7 @@ Kernels keep at most MAX_STACK_BYTES of tiles on the stack.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +84,7 @@ class Entry:
     conditions: tuple[int, ...] = ()
     """Symbolic sizes that must be at least 0. The shapes and the workspace may be symbolic too."""
 
-    @property
+    @functools.cached_property
     def symbols(self) -> list[Symbol]:
         """In the order of `call.sizes`.
 

@@ -71,13 +71,13 @@ class Module:
             return cls(artifact, threads, recipe)
         with compiling():
             artifact, signatures = build(recipe)
+            recipe, shared = recipe.frozen() if signatures or verify else recipe, Shared()
+            dynamic = {name: DynamicFunction(recipe, key, threads, shared, name, x) for name, x in signatures.items()}
+            recipe.spare.clear()
         if not signatures and not recipe.shapes:
             if key:
                 disk.put(key, artifact)
-            return cls(artifact, threads, recipe.frozen() if verify else recipe, verify=verify)
-        recipe = recipe.frozen()
-        shared: Shared = {}
-        dynamic = {name: DynamicFunction(recipe, key, threads, shared, name, x) for name, x in signatures.items()}
+            return cls(artifact, threads, recipe, verify=verify)
         if unfit := [shapes for shapes in recipe.shapes if all(shapes not in each.apart for each in dynamic.values())]:
             raise ArgumentError(
                 f"`shapes` has {list(unfit[0])}, which fits the arguments of no function with dynamic shapes"

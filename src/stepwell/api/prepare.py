@@ -109,9 +109,14 @@ def _name(argument: Value) -> str | None:
 
 
 def prepare(
-    source: Source, weights: Mapping[names.Key, Any], weights_file: str | None, variants: Variants, static: bool
+    source: Source,
+    weights: Mapping[names.Key, Any],
+    weights_file: str | None,
+    variants: Variants,
+    static: bool,
+    spare: list[Operation],
 ) -> Prepared:
-    prepared = Prepared(parse(source), {}, {}, {})
+    prepared = Prepared(spare.pop() if spare else parse(source), {}, {}, {})
     functions = public_functions(prepared.module)
     if any(_leaves(type_) != [type_] for function in functions.values() for type_ in function["function_type"].inputs):
         from stepwell.passes.stablehlo.flatten import stablehlo_flatten
@@ -119,6 +124,8 @@ def prepare(
         stablehlo_flatten(prepared.module, ir.Context())  # So that positions are those that callers count.
     signatures = {name: signature(function) for name, function in functions.items()}
     keys = _match(signatures, weights, weights_file)
+    if not variants and any(ir.DYNAMIC in buffer.shape for buffers in signatures.values() for buffer in buffers):
+        spare.append(prepared.module.clone())
     called = {call["callee"] for call in prepared.module.walk("func.call")}
     taken = set(ir.symbols(prepared.module))
     constants: dict[tuple[Any, ...], Dense] = {}
@@ -155,10 +162,12 @@ def prepare(
         _refuse_state(prepared.module)
         limits.check_types(prepared.module)
     if symbolic:
+        from stepwell.passes.general.cse import cse
         from stepwell.passes.general.inline import inline
         from stepwell.passes.stablehlo.symbolic import make_symbolic
 
         inline(prepared.module, ir.Context())
+        cse(prepared.module, ir.Context())  # Exporters work out each shape anew for each op.
         for variant, shapes in symbolic:
             make_symbolic(variant, shapes)
     return prepared

@@ -21,7 +21,7 @@ from stepwell.target import Target, resolve
 
 if TYPE_CHECKING:
     from stepwell.api.prepare import Prepared
-    from stepwell.ir import Context
+    from stepwell.ir import Context, Operation
 
 QUANTIZATIONS = ("i8", "i16")
 
@@ -41,6 +41,8 @@ class Recipe:
     cache: bool = True
     shapes: tuple[Shapes, ...] = ()
     """Those that get code of their own."""
+    spare: list[Operation] = dataclasses.field(default_factory=list, compare=False, repr=False)
+    """The source as it was parsed to find its dynamic functions, so that building those need not parse it again."""
 
     @classmethod
     def of(
@@ -109,7 +111,7 @@ class Recipe:
         with compiling():
             from stepwell.api.prepare import prepare
 
-            return prepare(self.source, self.weights(), self.weights_file, variants or {}, static)
+            return prepare(self.source, self.weights(), self.weights_file, variants or {}, static, self.spare)
 
     def build(self, prepared: Prepared, context: Context | None = None, **options: Any) -> abi.Artifact:
         """Run the pipeline, which uses `prepared` up."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import mmap
 import os
 import struct
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,6 +29,7 @@ VERSION = 2
 _HEADER = struct.Struct("<8sQ4Q")
 """The magic, the version, and the sizes of the manifest, the code, the state and the weights. The checksum follows."""
 _BODY_START = _HEADER.size + 16
+_PIECE_BYTES = 4 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,18 +55,27 @@ def write(artifact: abi.Artifact, path: files.AnyPath) -> None:
     header = _HEADER.pack(MAGIC, VERSION, *map(len, sections))
     body = [piece for section in sections for piece in (section, bytes(-len(section) % abi.ALIGNMENT))]
     with files.replacing(path) as temporary, temporary.open("wb") as file:
-        file.writelines([header, _checksum(header, *body), *body])
+        file.writelines([header, _checksum([header], body), *body])
 
 
 def _to_json(value: Any) -> Any:
     return sorted(value) if isinstance(value, frozenset) else repr(value) if is_symbolic(value) else int(value)
 
 
-def _checksum(*pieces: Any) -> bytes:
+def _checksum(*parts: Iterable[Any]) -> bytes:
     digest = xxhash.xxh3_128()
-    for piece in pieces:
+    for piece in itertools.chain(*parts):
         digest.update(piece)
     return digest.digest()
+
+
+def _passing(data: Bytes, start: int) -> Iterator[Bytes]:
+    """The data in pieces. A mapped file's pages are let go after each, as calls may use few rows of a large table."""
+    mapping = getattr(data.base, "obj", None)
+    for first in range(0, len(data), _PIECE_BYTES):
+        yield data[max(first, start) : first + _PIECE_BYTES]
+        if isinstance(mapping, mmap.mmap) and not data.flags.writeable:
+            mapping.madvise(mmap.MADV_DONTNEED, first, min(_PIECE_BYTES, len(data) - first))
 
 
 def read(path: files.AnyPath, *, mapped: bool = True) -> abi.Artifact:
@@ -99,7 +111,7 @@ def decode(data: Bytes, name: str) -> abi.Artifact:
         end += size + -size % abi.ALIGNMENT
     if end != len(data):
         raise RunError(f"{name} is cut short or damaged: it should have {end:,} bytes, but has {len(data):,}")
-    if _checksum(start[: _HEADER.size], data[_BODY_START:]) != start[_HEADER.size :]:
+    if _checksum([start[: _HEADER.size]], _passing(data, _BODY_START)) != start[_HEADER.size :]:
         raise RunError(f"{name} is damaged: its checksum does not match")
     text, code, state, weights = sections
     try:
