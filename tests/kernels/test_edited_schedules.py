@@ -93,6 +93,7 @@ def _edit_loops(draw, loops):
         {"width": width},
         {"order": tuple(draw.sample(range(count), count))},
         {"split": split, "block": tuple(draw.choice(sizes) for _ in split), "threaded": draw.random() < 0.5},
+        {"parts": tuple(draw.choice(sizes) for _ in split), "threaded": True},
         {"shift": split},
         {"shift": (*loops.shift, loop)},
         {"sum_block": draw.choice(sizes)},

@@ -37,7 +37,12 @@ class Loops:
     split: tuple[int, ...] = ()
     """The parallel loops that are cut into blocks, slowest first."""
     threaded: bool = False
-    """Whether each block is a task for the thread pool."""
+    """Whether each block, or each part of one, is a task for the thread pool."""
+    parts: tuple[int, ...] = ()
+    """For the first loops of `order`, into how many runs of tiles a block is cut, to make tasks for many cores.
+
+    A thread that takes all the parts of a block goes through it as if it were whole.
+    """
     shift: tuple[int, ...] = ()
     """Parallel loops whose last tile is moved back over its neighbour, so that they need no code for a remainder.
 
@@ -66,7 +71,8 @@ class Loops:
         parts.append(f"{lanes} lanes{' over two loops' * (len(self.lanes) > 1)}" if self.lanes else "scalar")
         if self.split:
             count = math.prod(ceil_div(self.sizes[loop], self.block_of(loop)) for loop in self.split)
-            parts.append(f"{count} {'tasks' if self.threaded else 'blocks'} of {listed(self.block_of)}")
+            parts.append(f"{count} blocks of {listed(self.block_of)}")
+            parts += [f"{count * math.prod(self.parts)} tasks"] * self.threaded
         return ", ".join(parts)
 
 

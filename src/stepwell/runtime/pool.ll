@@ -1,36 +1,45 @@
 ; The thread pool behind `call.parallel` (see abi.py). It is linked into Python processes and into C libraries alike.
 ;
-; A job is `count` tasks. Each thread has a slot that holds a range of task indices, the same range from job to job, so
-; that its data stays in its cache. A thread takes tasks from the front of its own range, and then from the back of the
-; others'. The caller is thread 0. It waits for tasks to finish and never for a worker to arrive, so a worker that is
-; asleep, descheduled, or lost to fork() only leaves more for the rest.
+; A job is `count` small tasks. Its caller deals each thread a share: a range of indices, the same from job to job, so
+; that a thread's data stays in its cache. A thread takes runs of tasks from the front of its own share, and then steals
+; runs from the back of the others'. A run is an eighth of what is left. So the grain is chosen here, at run time: few
+; threads take long runs, many take short ones, and a job ends with single tasks.
+;
+; Up to 16 jobs run at once, each on a channel. Every thread has a share on every channel, and no counter is common to
+; all the threads. The caller is thread 0 of its channel. It waits for tasks to finish and never for a worker to arrive,
+; so a worker that is asleep, busy, descheduled, or lost to fork() only leaves more for the rest.
 ;
 ; `@pool.relax`, the processor's hint for a spin loop, is appended for each architecture.
 
-%slot = type {
+%share = type {
   i64,        ; 0: the unclaimed tasks [next, end), as next | end << 32
   ptr,        ; 1: the task. It and the closure are read only after a claim, when the job cannot end.
   ptr,        ; 2: the closure
-  i32,        ; 3: whether the worker sleeps, or is about to
-  i32,        ; 4: the slot's number
-  ptr,        ; 5: the pool
-  i64,        ; 6: pthread_t, or 0
-  [10 x i64],
-  [8 x i64],  ; 8: pthread_mutex_t
-  [8 x i64]   ; 9: pthread_cond_t
+  i64,        ; 3: how many of its tasks have not finished
+  i32,        ; 4: how many threads the job was dealt to
+  [11 x i64]  ; No two shares are in one pair of cache lines.
+}
+
+%thread = type {
+  i32,            ; 0: whether the worker sleeps, or is about to
+  i32,            ; 1: once woken, it wakes the workers between its own number and this one
+  i32,            ; 2: its number
+  ptr,            ; 3: the pool
+  i64,            ; 4: pthread_t, or 0
+  [12 x i64],
+  [8 x i64],      ; 6: pthread_mutex_t
+  [8 x i64],      ; 7: pthread_cond_t
+  [16 x %share]   ; 8: by channel
 }
 
 %pool = type {
-  i32,        ; 0: whether a caller is using the pool
-  i32,        ; 1: threads, the caller included
-  i32,        ; 2: the process that started the workers, or 0
-  i32,        ; 3: whether the workers should exit
+  i32,            ; 0: a bit for each channel that is in use. Only callers look at it.
+  [15 x i64],
+  i32,            ; 2: threads, one caller included
+  i32,            ; 3: the process that started the workers, or 0
+  i32,            ; 4: whether the workers should exit
   [14 x i64],
-  i64,        ; 5: tasks that workers have finished, ever. It has a cache line to itself.
-  [15 x i64],
-  i64,        ; 7: tasks that callers have left to workers, ever
-  [15 x i64],
-  [0 x %slot] ; 9
+  [0 x %thread]   ; 6
 }
 
 ; These must not be weak: a static link takes nothing from an archive for a weak reference.
@@ -52,48 +61,122 @@ declare i32 @getpid()
 declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
 
-define internal ptr @pool.slot_at(ptr %pool, i32 %number) {
-  %slot = getelementptr %pool, ptr %pool, i32 0, i32 9, i32 %number
-  ret ptr %slot
+define internal ptr @pool.thread_at(ptr %pool, i32 %number) {
+  %thread = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %number
+  ret ptr %thread
 }
 
-; Run tasks from one end of a slot until it is empty. Returns how many.
-define internal i64 @pool.drain(ptr %slot, i1 %from_front) {
-entry:
-  %task.at = getelementptr %slot, ptr %slot, i32 0, i32 1
-  %closure.at = getelementptr %slot, ptr %slot, i32 0, i32 2
-  %step = select i1 %from_front, i64 1, i64 -4294967296
-  br label %look
-look:
-  %ran = phi i64 [ 0, %entry ], [ %ran, %claim ], [ %ran.more, %run ]
-  %range = load atomic i64, ptr %slot monotonic, align 8
-  %next = and i64 %range, 4294967295
-  %end = lshr i64 %range, 32
-  %any = icmp ult i64 %next, %end
-  br i1 %any, label %claim, label %empty
-claim:
-  %rest = add i64 %range, %step
-  %outcome = cmpxchg weak ptr %slot, i64 %range, i64 %rest acquire monotonic
-  %won = extractvalue { i64, i1 } %outcome, 1
-  br i1 %won, label %run, label %look
-run:
-  %last = sub i64 %end, 1
-  %index = select i1 %from_front, i64 %next, i64 %last
-  %task = load ptr, ptr %task.at
-  %closure = load ptr, ptr %closure.at
-  call void %task(ptr %closure, i64 %index)
-  %ran.more = add i64 %ran, 1
-  br label %look
-empty:
-  ret i64 %ran
-}
-
-define internal i1 @pool.has_tasks(ptr %slot) {
-  %range = load atomic i64, ptr %slot seq_cst, align 8
+define internal i1 @pool.has_tasks(ptr %share) {
+  %range = load atomic i64, ptr %share seq_cst, align 8
   %next = and i64 %range, 4294967295
   %end = lshr i64 %range, 32
   %any = icmp ult i64 %next, %end
   ret i1 %any
+}
+
+; Claim a run of tasks from one end of a share, and do them. Returns whether any were left.
+define internal i1 @pool.take(ptr %share, i1 %from_front) {
+entry:
+  %task.at = getelementptr %share, ptr %share, i32 0, i32 1
+  %closure.at = getelementptr %share, ptr %share, i32 0, i32 2
+  %unfinished.at = getelementptr %share, ptr %share, i32 0, i32 3
+  br label %look
+look:
+  %range = load atomic i64, ptr %share monotonic, align 8
+  %next = and i64 %range, 4294967295
+  %end = lshr i64 %range, 32
+  %any = icmp ult i64 %next, %end
+  br i1 %any, label %claim, label %done
+claim:
+  %left = sub i64 %end, %next
+  %eighth = lshr i64 %left, 3
+  %length = call i64 @llvm.umax.i64(i64 %eighth, i64 1)
+  %lower_end = mul i64 %length, -4294967296
+  %step = select i1 %from_front, i64 %length, i64 %lower_end
+  %rest = add i64 %range, %step
+  %outcome = cmpxchg weak ptr %share, i64 %range, i64 %rest acquire monotonic
+  %won = extractvalue { i64, i1 } %outcome, 1
+  br i1 %won, label %begin, label %look
+begin:
+  %task = load ptr, ptr %task.at
+  %closure = load ptr, ptr %closure.at
+  %back = sub i64 %end, %length
+  %first = select i1 %from_front, i64 %next, i64 %back
+  %stop = add i64 %first, %length
+  br label %run
+run:
+  %index = phi i64 [ %first, %begin ], [ %following, %run ]
+  call void %task(ptr %closure, i64 %index)
+  %following = add i64 %index, 1
+  %more = icmp ult i64 %following, %stop
+  br i1 %more, label %run, label %report
+report:
+  atomicrmw sub ptr %unfinished.at, i64 %length release
+  br label %done
+done:
+  ret i1 %any
+}
+
+; A channel on which a worker's own share has tasks, or -1. The search starts after `last`, so that jobs take turns.
+define internal i32 @pool.find(ptr %thread, i32 %last) {
+entry:
+  br label %look
+look:
+  %step = phi i32 [ 1, %entry ], [ %step.next, %advance ]
+  %sum = add i32 %last, %step
+  %channel = and i32 %sum, 15
+  %share = getelementptr %thread, ptr %thread, i32 0, i32 8, i32 %channel
+  %range = load atomic i64, ptr %share seq_cst, align 8
+  %next = and i64 %range, 4294967295
+  %end = lshr i64 %range, 32
+  %any = icmp ult i64 %next, %end
+  br i1 %any, label %found, label %advance
+advance:
+  %step.next = add i32 %step, 1
+  %more = icmp ult i32 %step, 16
+  br i1 %more, label %look, label %none
+found:
+  ret i32 %channel
+none:
+  ret i32 -1
+}
+
+; A thread's part in a job: its own share, and then the others'. A worker stops stealing when it is dealt another job.
+define internal void @pool.work(ptr %pool, i32 %number, i32 %channel) {
+entry:
+  %thread = call ptr @pool.thread_at(ptr %pool, i32 %number)
+  %own = getelementptr %thread, ptr %thread, i32 0, i32 8, i32 %channel
+  %users.at = getelementptr %share, ptr %own, i32 0, i32 4
+  %is_caller = icmp eq i32 %number, 0
+  br label %mine
+mine:
+  %took = call i1 @pool.take(ptr %own, i1 true)
+  br i1 %took, label %mine, label %theirs
+theirs:
+  %users = load atomic i32, ptr %users.at monotonic, align 4
+  br label %advance
+advance:
+  %previous = phi i32 [ %number, %theirs ], [ %victim, %look ]
+  %following = add i32 %previous, 1
+  %wraps = icmp uge i32 %following, %users
+  %victim = select i1 %wraps, i32 0, i32 %following
+  %share = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %victim, i32 8, i32 %channel
+  %is_round = icmp eq i32 %victim, %number
+  br i1 %is_round, label %done, label %look
+look:
+  %any = call i1 @pool.has_tasks(ptr %share)
+  br i1 %any, label %consider, label %advance
+consider:
+  br i1 %is_caller, label %steal, label %check
+check:
+  %other = call i32 @pool.find(ptr %thread, i32 %channel)
+  %is_free = icmp slt i32 %other, 0
+  br i1 %is_free, label %steal, label %done
+steal:
+  call i1 @pool.take(ptr %share, i1 false)
+  br label %look
+done:
+  ret void
 }
 
 define internal i64 @pool.nanoseconds() {
@@ -107,20 +190,21 @@ define internal i64 @pool.nanoseconds() {
   ret i64 %now
 }
 
-; Watch a slot for 200 microseconds, giving way now and then in case there are more threads than cores.
-; Returns whether tasks came.
-define internal i1 @pool.spin(ptr %slot) {
+; Wait for tasks for 200 microseconds, giving way now and then in case there are more threads than cores.
+; Returns their channel, or -1.
+define internal i32 @pool.spin(ptr %thread, i32 %last) {
 entry:
   %start = call i64 @pool.nanoseconds()
   br label %look
 look:
   %turn = phi i32 [ 0, %entry ], [ %turn.next, %wait ], [ 0, %give_way ]
-  %any = call i1 @pool.has_tasks(ptr %slot)
+  %channel = call i32 @pool.find(ptr %thread, i32 %last)
+  %any = icmp sge i32 %channel, 0
   br i1 %any, label %done, label %wait
 wait:
   call void @pool.relax()
   %turn.next = add i32 %turn, 1
-  %a_while = icmp eq i32 %turn.next, 1024
+  %a_while = icmp eq i32 %turn.next, 512
   br i1 %a_while, label %give_way, label %look
 give_way:
   call i32 @sched_yield()
@@ -129,19 +213,20 @@ give_way:
   %patient = icmp ult i64 %elapsed, 200000
   br i1 %patient, label %look, label %done
 done:
-  ret i1 %any
+  ret i32 %channel
 }
 
-; Sleep until woken. The flag is set before the slot is checked, and a caller fills the slot before it checks the flag,
-; so one of the two sees the other.
-define internal void @pool.sleep(ptr %slot, ptr %stop.at) {
+; Sleep until woken, and return the bound of the workers to wake in turn. The flag is set before the shares are checked,
+; and a caller fills the shares before it checks the flag, so one of the two sees the other.
+define internal i32 @pool.sleep(ptr %thread, ptr %stop.at) {
 entry:
-  %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
-  %mutex = getelementptr %slot, ptr %slot, i32 0, i32 8
-  %condition = getelementptr %slot, ptr %slot, i32 0, i32 9
+  %bound.at = getelementptr %thread, ptr %thread, i32 0, i32 1
+  %mutex = getelementptr %thread, ptr %thread, i32 0, i32 6
+  %condition = getelementptr %thread, ptr %thread, i32 0, i32 7
   call i32 @pthread_mutex_lock(ptr %mutex)
-  store atomic i32 1, ptr %asleep.at seq_cst, align 4
-  %any = call i1 @pool.has_tasks(ptr %slot)
+  store atomic i32 1, ptr %thread seq_cst, align 4
+  %channel = call i32 @pool.find(ptr %thread, i32 0)
+  %any = icmp sge i32 %channel, 0
   %stop = load atomic i32, ptr %stop.at monotonic, align 4
   %stopping = icmp ne i32 %stop, 0
   %needed = or i1 %any, %stopping
@@ -150,58 +235,94 @@ wait:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   br label %done
 done:
-  store atomic i32 0, ptr %asleep.at monotonic, align 4
+  store atomic i32 0, ptr %thread monotonic, align 4
+  %bound = load i32, ptr %bound.at
+  store i32 0, ptr %bound.at
   call i32 @pthread_mutex_unlock(ptr %mutex)
-  ret void
+  ret i32 %bound
 }
 
-define internal void @pool.wake(ptr %slot) {
-  %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
-  %mutex = getelementptr %slot, ptr %slot, i32 0, i32 8
-  %condition = getelementptr %slot, ptr %slot, i32 0, i32 9
+; Returns whether the worker was still asleep, and so will wake those up to `bound`.
+define internal i1 @pool.wake(ptr %thread, i32 %bound) {
+entry:
+  %bound.at = getelementptr %thread, ptr %thread, i32 0, i32 1
+  %mutex = getelementptr %thread, ptr %thread, i32 0, i32 6
+  %condition = getelementptr %thread, ptr %thread, i32 0, i32 7
   call i32 @pthread_mutex_lock(ptr %mutex)
-  store atomic i32 0, ptr %asleep.at monotonic, align 4
+  %flag = atomicrmw xchg ptr %thread, i32 0 monotonic
+  %slept = icmp ne i32 %flag, 0
+  %old = load i32, ptr %bound.at
+  %new = select i1 %slept, i32 %bound, i32 %old
+  store i32 %new, ptr %bound.at
   call i32 @pthread_mutex_unlock(ptr %mutex)
   call i32 @pthread_cond_signal(ptr %condition)
+  ret i1 %slept
+}
+
+; The first worker in [first, end) that sleeps, or a number that is at least `end`.
+define internal i32 @pool.sleeper(ptr %pool, i32 %first, i32 %end) {
+entry:
+  br label %next
+next:
+  %number = phi i32 [ %first, %entry ], [ %following, %look ]
+  %more = icmp ult i32 %number, %end
+  br i1 %more, label %look, label %done
+look:
+  %thread = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %number
+  %flag = load atomic i32, ptr %thread seq_cst, align 4
+  %following = add i32 %number, 1
+  %asleep = icmp ne i32 %flag, 0
+  br i1 %asleep, label %done, label %next
+done:
+  ret i32 %number
+}
+
+; Wake the workers in [first, end) as a binomial tree: each that is woken takes over half of those that are left.
+define internal void @pool.rouse(ptr %pool, i32 %first, i32 %end) {
+entry:
+  br label %next
+next:
+  %from = phi i32 [ %first, %entry ], [ %rest, %signal ]
+  %number = call i32 @pool.sleeper(ptr %pool, i32 %from, i32 %end)
+  %any = icmp ult i32 %number, %end
+  br i1 %any, label %signal, label %done
+signal:
+  %following = add i32 %number, 1
+  %sum = add i32 %following, %end
+  %middle = lshr i32 %sum, 1
+  %thread = call ptr @pool.thread_at(ptr %pool, i32 %number)
+  %woken = call i1 @pool.wake(ptr %thread, i32 %middle)
+  %rest = select i1 %woken, i32 %middle, i32 %following
+  br label %next
+done:
   ret void
 }
 
-define internal ptr @pool.worker(ptr %own) {
+define internal ptr @pool.worker(ptr %thread) {
 entry:
-  %number.at = getelementptr %slot, ptr %own, i32 0, i32 4
-  %pool.at = getelementptr %slot, ptr %own, i32 0, i32 5
+  %number.at = getelementptr %thread, ptr %thread, i32 0, i32 2
+  %pool.at = getelementptr %thread, ptr %thread, i32 0, i32 3
   %number = load i32, ptr %number.at
+  %following = add i32 %number, 1
   %pool = load ptr, ptr %pool.at
-  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 1
-  %stop.at = getelementptr %pool, ptr %pool, i32 0, i32 3
-  %finished.at = getelementptr %pool, ptr %pool, i32 0, i32 5
-  %threads = load i32, ptr %threads.at
+  %stop.at = getelementptr %pool, ptr %pool, i32 0, i32 4
   br label %idle
 idle:
-  %any = call i1 @pool.spin(ptr %own)
-  br i1 %any, label %visit, label %rest
-visit:
-  %victim = phi i32 [ %number, %idle ], [ %victim.next, %advance ]
-  %slot = call ptr @pool.slot_at(ptr %pool, i32 %victim)
-  %is_own = icmp eq i32 %victim, %number
-  %ran = call i64 @pool.drain(ptr %slot, i1 %is_own)
-  %none = icmp eq i64 %ran, 0
-  br i1 %none, label %advance, label %report
-report:
-  atomicrmw add ptr %finished.at, i64 %ran release
-  br label %advance
-advance:
-  %following = add i32 %victim, 1
-  %victim.next = urem i32 %following, %threads
-  %round = icmp eq i32 %victim.next, %number
-  %next_job = call i1 @pool.has_tasks(ptr %own)
-  %enough = or i1 %round, %next_job
-  br i1 %enough, label %idle, label %visit
+  %last = phi i32 [ -1, %entry ], [ %channel, %help ], [ -1, %rise ]
+  %channel = call i32 @pool.spin(ptr %thread, i32 %last)
+  %any = icmp sge i32 %channel, 0
+  br i1 %any, label %help, label %rest
+help:
+  call void @pool.work(ptr %pool, i32 %number, i32 %channel)
+  br label %idle
 rest:
-  call void @pool.sleep(ptr %own, ptr %stop.at)
+  %bound = call i32 @pool.sleep(ptr %thread, ptr %stop.at)
   %stop = load atomic i32, ptr %stop.at monotonic, align 4
   %stopping = icmp ne i32 %stop, 0
-  br i1 %stopping, label %exit, label %idle
+  br i1 %stopping, label %exit, label %rise
+rise:
+  call void @pool.rouse(ptr %pool, i32 %following, i32 %bound)
+  br label %idle
 exit:
   ret ptr null
 }
@@ -210,9 +331,6 @@ exit:
 define internal void @pool.start(ptr %pool, i32 %threads) {
 entry:
   %attributes = alloca [16 x i64]
-  %process.at = getelementptr %pool, ptr %pool, i32 0, i32 2
-  %process = call i32 @getpid()
-  store i32 %process, ptr %process.at
   call i32 @pthread_attr_init(ptr %attributes)
   call i32 @pthread_attr_setstacksize(ptr %attributes, i64 4194304)
   br label %next
@@ -222,31 +340,63 @@ next:
   %more = icmp ult i32 %number, %threads
   br i1 %more, label %spawn, label %done
 spawn:
-  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
-  %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
-  %number.at = getelementptr %slot, ptr %slot, i32 0, i32 4
-  %pool.at = getelementptr %slot, ptr %slot, i32 0, i32 5
-  %thread.at = getelementptr %slot, ptr %slot, i32 0, i32 6
-  %mutex = getelementptr %slot, ptr %slot, i32 0, i32 8
-  %condition = getelementptr %slot, ptr %slot, i32 0, i32 9
-  store i32 0, ptr %asleep.at
+  %thread = call ptr @pool.thread_at(ptr %pool, i32 %number)
+  %bound.at = getelementptr %thread, ptr %thread, i32 0, i32 1
+  %number.at = getelementptr %thread, ptr %thread, i32 0, i32 2
+  %pool.at = getelementptr %thread, ptr %thread, i32 0, i32 3
+  %handle.at = getelementptr %thread, ptr %thread, i32 0, i32 4
+  %mutex = getelementptr %thread, ptr %thread, i32 0, i32 6
+  %condition = getelementptr %thread, ptr %thread, i32 0, i32 7
+  store atomic i32 0, ptr %thread monotonic, align 4
+  store i32 0, ptr %bound.at
   store i32 %number, ptr %number.at
   store ptr %pool, ptr %pool.at
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
-  %error = call i32 @pthread_create(ptr %thread.at, ptr %attributes, ptr @pool.worker, ptr %slot)
+  %error = call i32 @pthread_create(ptr %handle.at, ptr %attributes, ptr @pool.worker, ptr %thread)
   %started = icmp eq i32 %error, 0
-  %written = load i64, ptr %thread.at
-  %thread = select i1 %started, i64 %written, i64 0
-  store i64 %thread, ptr %thread.at
+  %written = load i64, ptr %handle.at
+  %handle = select i1 %started, i64 %written, i64 0
+  store i64 %handle, ptr %handle.at
   br label %next
 done:
   call i32 @pthread_attr_destroy(ptr %attributes)
+  %process.at = getelementptr %pool, ptr %pool, i32 0, i32 3
+  %process = call i32 @getpid()
+  store atomic i32 %process, ptr %process.at release, align 4
   ret void
 }
 
-; Deal `count` tasks to the first `users` slots.
-define internal void @pool.deal(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %users) {
+; Wake the workers that were dealt tasks, or start them if this process has none.
+; Only a caller that found the pool idle starts them, so no two do.
+define internal void @pool.summon(ptr %pool, i32 %threads, i32 %users, i1 %was_idle) {
+entry:
+  %process.at = getelementptr %pool, ptr %pool, i32 0, i32 3
+  %owner = load atomic i32, ptr %process.at acquire, align 4
+  %unstarted = icmp eq i32 %owner, 0
+  br i1 %unstarted, label %lacking, label %look
+look:
+  %first = call i32 @pool.sleeper(ptr %pool, i32 1, i32 %users)
+  %any = icmp ult i32 %first, %users
+  br i1 %any, label %check, label %done
+check:
+  %process = call i32 @getpid()
+  %forked = icmp ne i32 %process, %owner
+  br i1 %forked, label %lacking, label %signal
+signal:
+  call void @pool.rouse(ptr %pool, i32 %first, i32 %users)
+  br label %done
+lacking:
+  br i1 %was_idle, label %start, label %done
+start:
+  call void @pool.start(ptr %pool, i32 %threads)
+  br label %done
+done:
+  ret void
+}
+
+; Deal `count` tasks to the first `users` threads.
+define internal void @pool.deal(ptr %pool, i32 %channel, ptr %task, ptr %closure, i64 %count, i32 %users) {
 entry:
   %parts = zext i32 %users to i64
   %round_up = sub i64 %parts, 1
@@ -257,14 +407,19 @@ each:
   %sum = phi i64 [ %round_up, %entry ], [ %sum.next, %each ]
   %sum.next = add i64 %sum, %count
   %end = udiv i64 %sum.next, %parts
-  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
-  %task.at = getelementptr %slot, ptr %slot, i32 0, i32 1
-  %closure.at = getelementptr %slot, ptr %slot, i32 0, i32 2
+  %length = sub i64 %end, %next
+  %share = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %number, i32 8, i32 %channel
+  %task.at = getelementptr %share, ptr %share, i32 0, i32 1
+  %closure.at = getelementptr %share, ptr %share, i32 0, i32 2
+  %unfinished.at = getelementptr %share, ptr %share, i32 0, i32 3
+  %users.at = getelementptr %share, ptr %share, i32 0, i32 4
   store ptr %task, ptr %task.at
   store ptr %closure, ptr %closure.at
+  store atomic i64 %length, ptr %unfinished.at monotonic, align 8
+  store atomic i32 %users, ptr %users.at monotonic, align 4
   %high = shl i64 %end, 32
   %range = or i64 %high, %next
-  store atomic i64 %range, ptr %slot release, align 8
+  store atomic i64 %range, ptr %share release, align 8
   %following = add i32 %number, 1
   %more = icmp ult i32 %following, %users
   br i1 %more, label %each, label %done
@@ -273,61 +428,19 @@ done:
   ret void
 }
 
-; Wake the workers that were dealt tasks, starting them first if this process has none.
-define internal void @pool.rouse(ptr %pool, i32 %threads, i32 %users) {
+; Wait for the tasks that workers took.
+define internal void @pool.wait(ptr %pool, i32 %channel, i32 %users) {
 entry:
-  %process.at = getelementptr %pool, ptr %pool, i32 0, i32 2
-  %owner = load i32, ptr %process.at
-  %unstarted = icmp eq i32 %owner, 0
-  br i1 %unstarted, label %restart, label %next
-next:
-  %previous = phi i32 [ 0, %entry ], [ %number, %look ], [ %number, %signal ]
-  %number = add i32 %previous, 1
-  %more = icmp ult i32 %number, %users
-  br i1 %more, label %look, label %done
+  br label %each
+each:
+  %number = phi i32 [ 0, %entry ], [ %following, %advance ]
+  %unfinished.at = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %number, i32 8, i32 %channel, i32 3
+  br label %look
 look:
-  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
-  %asleep.at = getelementptr %slot, ptr %slot, i32 0, i32 3
-  %flag = load atomic i32, ptr %asleep.at monotonic, align 4
-  %asleep = icmp ne i32 %flag, 0
-  br i1 %asleep, label %check, label %next
-check:
-  %process = call i32 @getpid()
-  %forked = icmp ne i32 %process, %owner
-  br i1 %forked, label %restart, label %signal
-signal:
-  call void @pool.wake(ptr %slot)
-  br label %next
-restart:
-  call void @pool.start(ptr %pool, i32 %threads)
-  br label %done
-done:
-  ret void
-}
-
-; The caller's share of a job: its own tasks, then any that are left, then a wait for those that workers took.
-define internal void @pool.finish(ptr %pool, i64 %count, i32 %users) {
-entry:
-  %finished.at = getelementptr %pool, ptr %pool, i32 0, i32 5
-  %expected.at = getelementptr %pool, ptr %pool, i32 0, i32 7
-  %before = load i64, ptr %expected.at
-  %all = add i64 %before, %count
-  br label %visit
-visit:
-  %victim = phi i32 [ 0, %entry ], [ %following, %visit ]
-  %left = phi i64 [ %all, %entry ], [ %expected, %visit ]
-  %slot = call ptr @pool.slot_at(ptr %pool, i32 %victim)
-  %is_own = icmp eq i32 %victim, 0
-  %ran = call i64 @pool.drain(ptr %slot, i1 %is_own)
-  %expected = sub i64 %left, %ran
-  %following = add i32 %victim, 1
-  %more = icmp ult i32 %following, %users
-  br i1 %more, label %visit, label %look
-look:
-  %turn = phi i32 [ 0, %visit ], [ %turn.next, %wait ], [ 0, %give_way ]
-  %finished = load atomic i64, ptr %finished.at acquire, align 8
-  %over = icmp eq i64 %finished, %expected
-  br i1 %over, label %done, label %wait
+  %turn = phi i32 [ 0, %each ], [ %turn.next, %wait ], [ 0, %give_way ]
+  %unfinished = load atomic i64, ptr %unfinished.at acquire, align 8
+  %over = icmp eq i64 %unfinished, 0
+  br i1 %over, label %advance, label %wait
 wait:
   call void @pool.relax()
   %turn.next = add i32 %turn, 1
@@ -336,33 +449,50 @@ wait:
 give_way:
   call i32 @sched_yield()
   br label %look
+advance:
+  %following = add i32 %number, 1
+  %more = icmp ult i32 %following, %users
+  br i1 %more, label %each, label %done
 done:
-  store i64 %expected, ptr %expected.at
   ret void
 }
 
-; Run task(closure, i) for each i in [0, count). If the pool is in use, they all run on the calling thread.
+; Run task(closure, i) for each i in [0, count). Each other caller stands in for a worker, so that no more than
+; `threads` threads are at work. With no channel free, the tasks all run on the calling thread.
 define void @stepwell_pool_run(ptr %pool, ptr %task, ptr %closure, i64 %count) {
 entry:
   %beyond_two = sub i64 %count, 2
   %shareable = icmp ult i64 %beyond_two, 4294967294
-  br i1 %shareable, label %take, label %alone
+  br i1 %shareable, label %look, label %alone
+look:
+  %busy = load atomic i32, ptr %pool monotonic, align 4
+  %free = xor i32 %busy, -1
+  %channel = call i32 @llvm.cttz.i32(i32 %free, i1 false)
+  %has_room = icmp ult i32 %channel, 16
+  br i1 %has_room, label %take, label %alone
 take:
-  %busy = atomicrmw xchg ptr %pool, i32 1 acquire
-  %taken = icmp eq i32 %busy, 0
-  br i1 %taken, label %together, label %alone
+  %bit = shl i32 1, %channel
+  %busier = or i32 %busy, %bit
+  %outcome = cmpxchg weak ptr %pool, i32 %busy, i32 %busier acquire monotonic
+  %won = extractvalue { i32, i1 } %outcome, 1
+  br i1 %won, label %together, label %look
 together:
-  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 1
+  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 2
   %threads = load i32, ptr %threads.at
+  %others = call i32 @llvm.ctpop.i32(i32 %busy)
+  %spare = sub i32 %threads, %others
+  %allowed = call i32 @llvm.smax.i32(i32 %spare, i32 1)
   %tasks = trunc i64 %count to i32
-  %users = call i32 @llvm.umin.i32(i32 %threads, i32 %tasks)
-  call void @pool.deal(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %users)
-  call void @pool.rouse(ptr %pool, i32 %threads, i32 %users)
-  call void @pool.finish(ptr %pool, i64 %count, i32 %users)
-  store atomic i32 0, ptr %pool release, align 4
+  %users = call i32 @llvm.umin.i32(i32 %allowed, i32 %tasks)
+  %was_idle = icmp eq i32 %busy, 0
+  call void @pool.deal(ptr %pool, i32 %channel, ptr %task, ptr %closure, i64 %count, i32 %users)
+  call void @pool.summon(ptr %pool, i32 %threads, i32 %users, i1 %was_idle)
+  call void @pool.work(ptr %pool, i32 0, i32 %channel)
+  call void @pool.wait(ptr %pool, i32 %channel, i32 %users)
+  atomicrmw sub ptr %pool, i32 %bit release
   br label %done
 alone:
-  %index = phi i64 [ 0, %entry ], [ 0, %take ], [ %following, %run ]
+  %index = phi i64 [ 0, %entry ], [ 0, %look ], [ %following, %run ]
   %more = icmp slt i64 %index, %count
   br i1 %more, label %run, label %done
 run:
@@ -374,7 +504,7 @@ done:
 }
 
 define internal i64 @pool.bytes(i32 %threads) {
-  %end = call ptr @pool.slot_at(ptr null, i32 %threads)
+  %end = call ptr @pool.thread_at(ptr null, i32 %threads)
   %bytes = ptrtoint ptr %end to i64
   ret i64 %bytes
 }
@@ -383,7 +513,7 @@ define internal i64 @pool.bytes(i32 %threads) {
 define void @stepwell_pool_reset(ptr %pool, i32 %threads) {
   %bytes = call i64 @pool.bytes(i32 %threads)
   call ptr @memset(ptr %pool, i32 0, i64 %bytes)
-  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 1
+  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 2
   store i32 %threads, ptr %threads.at
   ret void
 }
@@ -411,9 +541,9 @@ entry:
   %absent = icmp eq ptr %pool, null
   br i1 %absent, label %release, label %stop
 stop:
-  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 1
-  %process.at = getelementptr %pool, ptr %pool, i32 0, i32 2
-  %stop.at = getelementptr %pool, ptr %pool, i32 0, i32 3
+  %threads.at = getelementptr %pool, ptr %pool, i32 0, i32 2
+  %process.at = getelementptr %pool, ptr %pool, i32 0, i32 3
+  %stop.at = getelementptr %pool, ptr %pool, i32 0, i32 4
   store atomic i32 1, ptr %stop.at seq_cst, align 4
   %threads = load i32, ptr %threads.at
   %owner = load i32, ptr %process.at
@@ -426,14 +556,14 @@ next:
   %more = icmp ult i32 %number, %threads
   br i1 %more, label %look, label %release
 look:
-  %slot = call ptr @pool.slot_at(ptr %pool, i32 %number)
-  %thread.at = getelementptr %slot, ptr %slot, i32 0, i32 6
-  %thread = load i64, ptr %thread.at
-  %started = icmp ne i64 %thread, 0
+  %thread = call ptr @pool.thread_at(ptr %pool, i32 %number)
+  %handle.at = getelementptr %thread, ptr %thread, i32 0, i32 4
+  %handle = load i64, ptr %handle.at
+  %started = icmp ne i64 %handle, 0
   br i1 %started, label %join, label %next
 join:
-  call void @pool.wake(ptr %slot)
-  call i32 @pthread_join(i64 %thread, ptr null)
+  call void @pool.wake(ptr %thread, i32 0)
+  call i32 @pthread_join(i64 %handle, ptr null)
   br label %next
 release:
   call void @free(ptr %pool)

@@ -17,7 +17,10 @@ SHORT_STEPS = 128
 THREADED_CYCLES = 12_000
 """Below this, handing work to another core costs about what it saves."""
 _TASK_CYCLES = 5_000
-_MOST_TASKS = 64
+_MOST_TASKS = 512
+"""The pool hands out tasks in runs, so small ones cost little. This many leave four each for 128 cores."""
+_MOST_BLOCKS = 64
+"""Further tasks are parts of blocks, as smaller blocks would make worse use of the caches."""
 _TRANSPOSE_BLOCK = 64
 """The side of a square whose cache lines stay in L1 while it is transposed."""
 _ROW_BLOCK = 0.4
@@ -52,12 +55,22 @@ class Blocking:
 
     def cut_into(self, tasks: int, sizes: Sequence[int], tile: Tile) -> None:
         """Make the blocks smaller until there are about so many. A third of them will do, but at least two."""
-        chunks = self.chunks
+        chunks, tasks = self.chunks, min(tasks, _MOST_BLOCKS)
         for loop in self.cut:
             others = math.prod(ceil_div(sizes[each], chunks[each]) for each in self.cut if each != loop)
             chunks[loop] = min(chunks[loop], _even_chunk(sizes[loop], tile.extents[loop], ceil_div(tasks, others)))
             if others * ceil_div(sizes[loop], chunks[loop]) >= max(tasks / 3, 2):
                 break
+
+    def parts(self, tasks: int, sizes: Sequence[int], tile: Tile) -> tuple[int, ...]:
+        """How to cut each block so that there are about so many tasks, outermost loop first."""
+        wanted, parts = tasks / math.prod(map(ceil_div, sizes, self.chunks)), []
+        for loop in self.order:
+            if round(wanted) < 2:
+                break
+            parts.append(int(min(round(wanted), ceil_div(self.chunks[loop], tile.extents[loop]))))
+            wanted /= parts[-1]
+        return tuple(parts) if math.prod(parts) > 1 else ()
 
 
 def plain_blocking(sweep: Sweep, tile: Tile) -> Blocking:

@@ -19,9 +19,9 @@ from stepwell.dialects.stepwell import SCHEDULE
 from stepwell.ir import Context, MemRefType, Operation, Value, erase_dead, register_pass
 from stepwell.nests.access import Access
 from stepwell.nests.sweep import Sweep, shared_loops
-from stepwell.sizes import ceil_div, greatest, is_symbolic, maximum, round_up, surely
+from stepwell.sizes import ceil_div, greatest, is_symbolic, maximum, minimum, round_up, surely
 
-_TASKS_WITH_SCRATCH = 32
+_TASKS_WITH_SCRATCH = 128
 
 
 def _emit_sweeps(
@@ -56,7 +56,7 @@ def _emit_strips(kernel: Kernel, strips: Strips, schedules: Sequence[Loops]) -> 
         kernel.require(any(map(is_symbolic, elements.values())), "a strip does not fit on the stack")
         per_task = maximum(per_task, ceil_div(count, _TASKS_WITH_SCRATCH))  # Each task has a part of the workspace.
         for x, size in elements.items():
-            type_ = MemRefType([_TASKS_WITH_SCRATCH * _padded(size)], x.type.element)
+            type_ = MemRefType([minimum(count, _TASKS_WITH_SCRATCH) * _padded(size)], x.type.element)
             scratch[x] = kernel.b.value("memref.alloc", [[], []], type_)
 
     def task(number: Value) -> None:

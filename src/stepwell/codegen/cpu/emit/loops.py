@@ -32,7 +32,7 @@ from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, Output, is_array
 from stepwell.nests.reductions import COMBINERS, combiner
 from stepwell.nests.sweep import Sweep
-from stepwell.sizes import ceil_div, greatest, is_symbolic, likely, round_up
+from stepwell.sizes import ceil_div, greatest, is_symbolic, likely, minimum, round_up
 
 _LONG_SYMBOLIC_SUM = 1 << 17
 """A sum whose length has no bound gets as many levels of blocks as one of this length."""
@@ -49,6 +49,8 @@ class Span(NamedTuple):
 
 
 Spans = dict[int, Span]
+Bounds = dict[int, tuple[Value, Value]]
+"""Where a task starts and ends along the loops that it does not cover. The end may lie beyond the loop's."""
 Point = dict[int, Span]
 """One vector of a tile: along the lanes its spans have the vector's extent, and elsewhere 1."""
 Accumulators = dict[tuple[int, int, int], Value]
@@ -72,26 +74,51 @@ class SweepEmitter:
     def emit(self) -> None:
         lb, schedule, order = self.lb, self.schedule, self.schedule.order[: len(self.main.parallel)]
         counts = [ceil_div(self.sweep.sizes[loop], schedule.block_of(loop)) for loop in schedule.split]
+        parts = {
+            loop: minimum(count, ceil_div(self.sweep.sizes[loop], schedule.tile[loop]))
+            for loop, count in zip(order, schedule.parts, strict=False)
+            if count > 1 and schedule.block_of(loop) > schedule.tile[loop]
+        }
+        counts += parts.values()
 
         def task(number: Value) -> None:
-            blocks = zip(schedule.split, lb.digits(number, counts), strict=False)
-            self._parallel(order, {loop: lb.index({block: schedule.block_of(loop)}) for loop, block in blocks}, {})
+            digits, bounds = iter(lb.digits(number, counts)), Bounds()
+            for loop in schedule.split:
+                start = lb.index({next(digits): schedule.block_of(loop)})
+                bounds[loop] = start, lb.index({start: 1}, schedule.block_of(loop))
+            for loop, count in parts.items():
+                block = bounds.get(loop) or (lb.constant(0), lb.constant(self.sweep.sizes[loop]))
+                bounds[loop] = self._part(loop, *block, next(digits), count)
+            self._parallel(order, bounds, {})
 
         lb.tasks(math.prod(counts), schedule.threaded, task)
 
-    def _parallel(self, loops: Sequence[int], starts: dict[int, Value], spans: Spans) -> None:
+    def _part(self, loop: int, start: Value, end: Value, number: Value, count: int) -> tuple[Value, Value]:
+        """One of `count` nearly equal runs of a block's tiles. Only the last reaches the end of the block."""
+        lb, extent = self.lb, self.schedule.tile[loop]
+        end = lb.value("arith.minui", [end, lb.constant(self.sweep.sizes[loop])])
+        length = lb.index({lb.value("arith.subi", [end, start]): 1}, extent - 1)
+        tiles = lb.value("arith.divui", [length, lb.constant(extent)])
+
+        def boundary(part: Value) -> Value:
+            before = lb.value("arith.divui", [lb.value("arith.muli", [part, tiles]), lb.constant(count)])
+            return lb.index({start: 1, before: extent})
+
+        return boundary(number), boundary(lb.index({number: 1}, 1))
+
+    def _parallel(self, loops: Sequence[int], bounds: Bounds, spans: Spans) -> None:
         if not loops:
             self._tile(spans)
             return
-        lb, loop, start = self.lb, loops[0], starts.get(loops[0])
+        lb, loop, (start, end) = self.lb, loops[0], bounds.get(loops[0], (None, None))
         size, extent, block = self.sweep.sizes[loop], self.schedule.tile[loop], self.schedule.block_of(loop)
         if loop in self.ends:
 
             def run(span: Span, _: Accumulators) -> Accumulators:
-                self._parallel(loops[1:], starts, {**spans, loop: span})
+                self._parallel(loops[1:], bounds, {**spans, loop: span})
                 return {}
 
-            stop = lb.value("arith.minui", [lb.index({start: 1}, block), self.ends[loop]]) if start else self.ends[loop]
+            stop = lb.value("arith.minui", [end, self.ends[loop]]) if end else self.ends[loop]
             self._dynamic_loop(loop, start or lb.constant(0), stop, run, {})
             return
         is_shifted = loop in self.schedule.shift and size > extent
@@ -100,12 +127,12 @@ class SweepEmitter:
         def step(index: Value | None) -> None:
             if is_shifted and index is not None:
                 index = lb.value("arith.minui", [index, lb.constant(size - extent)])
-            self._parallel(loops[1:], starts, {**spans, loop: Span(index, 0, extent)})
+            self._parallel(loops[1:], bounds, {**spans, loop: Span(index, 0, extent)})
 
         def remainder() -> None:
-            self._parallel(loops[1:], starts, {**spans, loop: Span(None, whole, size - whole)})
+            self._parallel(loops[1:], bounds, {**spans, loop: Span(None, whole, size - whole)})
 
-        if start is None:
+        if start is None or end is None:
             if whole == extent:
                 step(None)
             elif whole:
@@ -115,7 +142,6 @@ class SweepEmitter:
         elif block == extent and whole >= size:
             step(start)
         else:
-            end = lb.index({start: 1}, block)
             lb.loop(start, lb.value("arith.minui", [end, lb.constant(whole)]), extent, step)
             if whole < size:
                 lb.when(lb.value("arith.cmpi", [end, lb.constant(size)], i1, predicate="uge"), remainder)

@@ -58,6 +58,8 @@ def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
     split, block = schedule.split, schedule.block
     require(len(parallel.intersection(split)) == len(split), "'split' must name parallel loops, once each")
     require(len(block) == len(split) and 0 not in block, "'block' must have a positive size for each split loop")
+    is_cut_well = len(schedule.parts) <= len(parallel) * schedule.threaded and 0 not in schedule.parts
+    require(is_cut_well, "'parts' is for a threaded sweep, and has positive numbers for its first parallel loops")
     require(all(x in parallel and may_shift(sweep, x, tile[x]) for x in schedule.shift), "a loop cannot be shifted")
     require(max(schedule.prefetch, default=0) <= len(sweep.reads), "'prefetch' names an array that it does not have")
     require(schedule.rolled is None or may_roll(sweep, schedule.rolled, lanes), "the epilogue cannot be rolled")
