@@ -46,6 +46,8 @@ from stepwell.passes.quantize.pack_subwords import linalg_pack_subwords
 from stepwell.passes.quantize.reassociate import quantize_activations
 from stepwell.passes.reductions.split import linalg_split_reductions
 from stepwell.passes.reductions.widen import linalg_widen_products
+from stepwell.passes.scalable.choose import vector_choose_vscale
+from stepwell.passes.scalable.split import vector_split_scalable
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.stablehlo.flatten import stablehlo_flatten
@@ -70,6 +72,7 @@ PASSES: dict[str, list[Pass]] = {
         lower_affine,
         linalg_lower_packs,
         vector_unmask_transfers,
+        vector_choose_vscale,
         stablehlo_flatten,
         stablehlo_refine_shapes,
         refine_types,
@@ -112,6 +115,7 @@ PASSES: dict[str, list[Pass]] = {
         emit_kernels,
         linalg_to_loops,
         vector_flatten_transfers,
+        vector_split_scalable,
         vector_lower,
         expand_math,
     ],
@@ -155,13 +159,12 @@ def build(
     *,
     after: Observer | None = None,
     profile: bool = False,
-    prefix: str = "stepwell_",
 ) -> abi.Artifact:
     lower(module, context, "linalg", after)
-    return assemble(module, context, profile=profile, prefix=prefix)
+    return assemble(module, context, profile=profile)
 
 
-def assemble(module: Operation, context: Context, *, profile: bool = False, prefix: str = "stepwell_") -> abi.Artifact:
+def assemble(module: Operation, context: Context, *, profile: bool = False) -> abi.Artifact:
     """From the end of the Linalg stage on. Each kernel goes alone, so LLVM works on one as Python makes the next."""
     kernels = [op for op in functions(module) if KERNEL in op.attributes and not is_public(op)]
     linked: dict[Operation, str] = {}
@@ -172,7 +175,7 @@ def assemble(module: Operation, context: Context, *, profile: bool = False, pref
             ):
                 linked[kernel.detach()] = symbol
         run_passes(module, PASSES["vector"], context)
-        llvm, artifact = program.translate(module, context.target, linked, profile=profile, prefix=prefix)
+        llvm, artifact = program.translate(module, context.target, linked, profile=profile)
         objects.add(llvm)
         return dataclasses.replace(artifact, code=link(objects.finish(), [entry.symbol for entry in artifact.entries]))
 
@@ -185,5 +188,5 @@ def text(module: Operation, context: Context, stage: str) -> str:
         lower(module, context, stage)
         return to_text(module)
     lower(module, context, "vector")
-    llvm, _ = program.translate(module, context.target, {}, profile=False, prefix="stepwell_")
+    llvm, _ = program.translate(module, context.target, {}, profile=False)
     return llvm if stage == "llvm" else machine.assembly(llvm, context.target)
