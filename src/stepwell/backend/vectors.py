@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from stepwell.backend.function import Function, intrinsic_suffix, literal, llvm_type, translates
-from stepwell.ir import Operation, VectorType
+from stepwell.backend.arithmetic import splat
+from stepwell.backend.function import (
+    Function,
+    intrinsic_suffix,
+    is_stack_of_rows,
+    literal,
+    llvm_type,
+    translates,
+)
+from stepwell.dialects.vector import is_scalable
+from stepwell.ir import Operation, Type, VectorType
 
 _REDUCTIONS = {
     "add": "add",
@@ -39,37 +48,37 @@ def _shuffle(f: Function, left: str, right: str, mask: Iterable[int]) -> str:
 @translates("vector.broadcast", "vector.splat")
 def _broadcast(f: Function, op: Operation) -> str:
     (source,), type_ = op.operands, op.result.type
-    if isinstance(source.type, VectorType):
-        if source.type.size == type_.size:
-            return f[source]
-        single = f.typed(source)
-    else:
-        held = f"<1 x {llvm_type(source.type)}>"
-        single = f"{held} {f.emit(f'insertelement {held} poison, {f.typed(source)}, i32 0')}"
-    return f.emit(f"shufflevector {single}, {single}, <{type_.size} x i32> zeroinitializer")
+    if not isinstance(source.type, VectorType):
+        return splat(f, f.typed(source), type_)
+    if source.type.size == type_.size:
+        return f[source]
+    return f.emit(f"shufflevector {f.typed(source)}, {f.typed(source)}, <{type_.size} x i32> zeroinitializer")
 
 
-def _lane(f: Function, op: Operation, lanes: int) -> str:
+def _lane(f: Function, op: Operation, vector: Type) -> str:
     (position,) = op["static_position"] or (0,)
     if position is not None:
         return f"i64 {position}"
-    return f"i64 {f.call('llvm.umin.i64', 'i64', [f.typed(op.operands[-1]), f'i64 {lanes - 1}'])}"
+    last = f.emit(f"sub i64 {f.lane_count(vector)}, 1") if is_scalable(vector) else vector.size - 1
+    return f"i64 {f.call('llvm.umin.i64', 'i64', [f.typed(op.operands[-1]), f'i64 {last}'])}"
 
 
 @translates("vector.extract")
 def _extract(f: Function, op: Operation) -> str:
     vector = op.operands[0]
     if isinstance(op.result.type, VectorType):
-        return f[vector]
-    return f.emit(f"extractelement {f.typed(vector)}, {_lane(f, op, vector.type.size)}")
+        return f.parts[vector][op["static_position"][0] if is_stack_of_rows(vector.type) else 0]
+    return f.emit(f"extractelement {f.typed(vector)}, {_lane(f, op, vector.type)}")
 
 
 @translates("vector.insert")
-def _insert(f: Function, op: Operation) -> str:
+def _insert(f: Function, op: Operation) -> str | Sequence[str]:
     value, vector = op.operands[:2]
+    if is_stack_of_rows(vector.type):
+        return [f[value] if (number,) == op["static_position"] else row for number, row in enumerate(f.parts[vector])]
     if isinstance(value.type, VectorType):
         return f[value]
-    return f.emit(f"insertelement {f.typed(vector)}, {f.typed(value)}, {_lane(f, op, vector.type.size)}")
+    return f.emit(f"insertelement {f.typed(vector)}, {f.typed(value)}, {_lane(f, op, vector.type)}")
 
 
 @translates("vector.from_elements")
@@ -97,13 +106,36 @@ def _shuffle_op(f: Function, op: Operation) -> str:
 
 @translates("vector.step")
 def _step(f: Function, op: Operation) -> str:
-    return f"<{', '.join(f'i64 {lane}' for lane in range(op.result.type.size))}>"
+    type_ = op.result.type
+    if not is_scalable(type_):
+        return f"<{', '.join(f'i64 {lane}' for lane in range(type_.size))}>"
+    return f.call(f"llvm.stepvector.{intrinsic_suffix(type_)}", llvm_type(type_), [])
+
+
+@translates("vector.vscale")
+def _vscale(f: Function, op: Operation) -> str:
+    return f.call("llvm.vscale.i64", "i64", [])
+
+
+@translates("vector.create_mask")
+def _create_mask(f: Function, op: Operation) -> str:
+    """SVE's `whilelo`."""
+    type_, count = op.result.type, f.call("llvm.smax.i64", "i64", [f.typed(op.operands[0]), "i64 0"])
+    name = f"llvm.get.active.lane.mask.{intrinsic_suffix(type_)}.i64"
+    return f.call(name, llvm_type(type_), ["i64 0", f"i64 {count}"])
 
 
 @translates("vector.reduction")
 def _reduce(f: Function, op: Operation) -> str:
     vector, scalar = op.operands[0], llvm_type(op.result.type)
     name, type_, typed = _REDUCTIONS[op["kind"]], vector.type, f.typed(vector)
+    if is_scalable(type_) and name == "mul":  # SVE has no instruction for it.
+
+        def multiply(lane: str, product: str) -> str:
+            factor = f.emit(f"extractelement {typed}, i64 {lane}")
+            return f.emit(f"{'f' * type_.is_float}mul {scalar} {product}, {factor}")
+
+        return f.over_lanes(type_, scalar, literal(1, type_.element), multiply)
     if len(op.operands) == 2:
         type_ = VectorType([type_.size + 1], type_.element)
         longer = _shuffle(f, typed, typed, range(type_.size))
@@ -119,8 +151,9 @@ def _reduce(f: Function, op: Operation) -> str:
 class _Dot:
     """`stepwell.dot`, on the best instructions that the target has for its width."""
 
-    def __init__(self, f: Function, op: Operation) -> None:
-        self.f = f
+    def __init__(self, f: Function, op: Operation, start: str | None = None) -> None:
+        """`start` is added to the result."""
+        self.f, self.start = f, start
         self.lanes, self.bits, self.unsigned = op.result.type.size, op["bits"], op["lhs_unsigned"]
         self.largest = op["largest_lhs"]
         self.words = llvm_type(op.result.type)
@@ -139,8 +172,11 @@ class _Dot:
             total = self.f.emit(f"add {type_} {total}, {term}")
         return total
 
+    def _added(self, terms: Sequence[str]) -> str:
+        return self._sum(self.words, [*terms, self.start] if self.start else terms)
+
     def _chain(self, intrinsic: str, pairs: Sequence[tuple[str, str]]) -> str:
-        total = "zeroinitializer"
+        total = self.start or "zeroinitializer"
         for pair in pairs:
             total = self.f.call(intrinsic, self.words, [f"{self.words} {total}", *pair])
         return total
@@ -174,7 +210,7 @@ class _Dot:
         sums = [self.f.call(pmaddubsw, halves, pair) for pair in (self.pairs if self.unsigned else self._move_signs())]
         batches = [self._sum(halves, sums[start : start + batch]) for start in range(0, len(sums), batch)]
         ones = f"{halves} splat (i16 1)"
-        return self._sum(self.words, [self.f.call(pmaddwd, self.words, [f"{halves} {x}", ones]) for x in batches])
+        return self._added([self.f.call(pmaddwd, self.words, [f"{halves} {x}", ones]) for x in batches])
 
     def _plain(self) -> str:
         f, count = self.f, 32 // self.bits
@@ -185,7 +221,7 @@ class _Dot:
             products.append(f.emit(f"mul {wide} {widened}, {f.emit(f'sext {right} to {wide}')}"))
         total, vector = f"{wide} {self._sum(wide, products)}", f"<{self.lanes} x i32>"
         columns = [_shuffle(f, total, total, range(part, self.lanes * count, count)) for part in range(count)]
-        return f.emit(f"bitcast {vector} {self._sum(vector, columns)} to {self.words}")
+        return self._added([f.emit(f"bitcast {vector} {self._sum(vector, columns)} to {self.words}")])
 
     def translate(self) -> str:
         features = self.f.program.target.features
@@ -194,10 +230,24 @@ class _Dot:
             return self._chain("llvm.aarch64.neon.sdot.v4i32.v16i8", self.pairs)
         feature, pmaddwd, pmaddubsw = _X86_MULTIPLY_ADD.get(self.lanes, ("", "", ""))
         if feature in features and self.bits == 16 and fits_signed:
-            return self._sum(self.words, [self.f.call(pmaddwd, self.words, pair) for pair in self.pairs])
+            return self._added([self.f.call(pmaddwd, self.words, pair) for pair in self.pairs])
         return (feature in features and self.bits == 8 and self._x86_bytes(pmaddwd, pmaddubsw)) or self._plain()
 
 
+def _added_dot(op: Operation) -> Operation | None:
+    """A dot that only this sum reads. The instructions add to an accumulator, and LLVM does not fold a sum into one."""
+    dots = (x.made_by("stepwell.dot") for x in op.operands if len(x.uses) == 1 and op.operands.count(x) == 1)
+    return next((dot for dot in dots if dot and dot.parent is op.parent), None) if op.name == "arith.addi" else None
+
+
 @translates("stepwell.dot")
-def _dot(f: Function, op: Operation) -> str:
-    return _Dot(f, op).translate()
+def _dot(f: Function, op: Operation) -> str | None:
+    return None if any(_added_dot(user) is op for user in op.result.uses) else _Dot(f, op).translate()
+
+
+@translates("arith.addi")
+def _add(f: Function, op: Operation) -> str:
+    left, right = op.operands
+    if dot := _added_dot(op):
+        return _Dot(f, dot, f[right if left is dot.result else left]).translate()
+    return f.emit(f"add {f.typed(left)}, {f[right]}")
