@@ -88,7 +88,7 @@ def start_cold(folder):
 
 
 def on_stepwell(function, dynamic=None, **options):
-    options |= {"cache": False, "strict": True, "threads": torch.get_num_threads()}
+    options |= {"cache": False, "strict": True}
     return torch.compile(function, backend="stepwell", dynamic=dynamic, options=options)
 
 

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from stepwell.api import builds as api_builds
 from stepwell.api import entry
 
 collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]
@@ -27,4 +28,17 @@ def compiles(monkeypatch):
         return compile_(source, **options)
 
     monkeypatch.setattr(entry, "compile", recording)
+    return found
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The shapes of each build of a function with dynamic shapes that has been started."""
+    found, build = [], api_builds.build
+
+    def recording(recipe, variants=None):
+        found.extend([variants] if variants else [])
+        return build(recipe, variants)
+
+    monkeypatch.setattr(api_builds, "build", recording)
     return found

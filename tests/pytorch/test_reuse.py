@@ -13,6 +13,7 @@ from stepwell import cache
 from stepwell.api import entry
 from stepwell.api.torch import graphs, weights
 from stepwell.frontends.torch import convert
+from stepwell.runtime import native
 
 
 def compiled(function, **options):
@@ -143,3 +144,43 @@ def test_a_result_shares_memory_only_where_it_does_in_eager_mode():
     torch.testing.assert_close(found, function(x))
     assert x.data_ptr() not in [each.data_ptr() for each in found]
     assert found[3].data_ptr() == found[2][0, 1:].data_ptr()
+
+
+class Decoder(nn.Module):
+    """Two heads of keys and values serve four of queries, and the cache starts as Hugging Face's does."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.project = nn.Embedding(300, 256), nn.Linear(256, 512, bias=False)
+
+    def forward(self, tokens, past):
+        x, is_first = self.project(self.table(tokens)).view(1, -1, 8, 64).transpose(1, 2), past.dim() == 1
+        past = torch.cat([past, x[:, 4:]], -2)
+        y = functional.scaled_dot_product_attention(
+            x[:, :4], past[:, :2], past[:, 2:], is_causal=is_first, enable_gqa=True
+        )
+        return y.transpose(1, 2).flatten(2)[:, -1] @ self.table.weight.T, past
+
+
+@torch.no_grad()
+def test_a_decoder_is_built_twice_for_all_lengths_and_copies_no_weight(compiles, builds):
+    model = Decoder()
+    fast = compiled(model, dynamic=True)
+    for length in (5, 40):
+        tokens, past = torch.randint(300, (1, length)), torch.empty(0)
+        for _ in range(4):
+            found, (logits, past) = fast(tokens, past), model(tokens, past)
+            torch.testing.assert_close(found, (logits, past), rtol=1e-4, atol=1e-4)
+            tokens = logits.argmax(-1, keepdim=True)
+    assert len(builds) == 2 and [bound for _, bound in compiles] == [0, 0]
+
+
+def test_kernels_run_on_as_many_of_pytorchs_threads_as_it_is_told_to_use(monkeypatch):
+    forbid(monkeypatch, native.Support, "pool")
+    fast, x, before = compiled(lambda x: (x @ x).tanh()), torch.randn(300, 300) / 20, torch.get_num_threads()
+    try:
+        for count in (1, 2, 5):
+            torch.set_num_threads(count)
+            torch.testing.assert_close(fast(x * count), (x @ x * count**2).tanh(), rtol=1e-4, atol=1e-4)
+    finally:
+        torch.set_num_threads(before)

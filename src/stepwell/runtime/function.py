@@ -24,7 +24,7 @@ from stepwell.runtime.loader import Library, check_runnable
 from stepwell.runtime.memory import Block, Bytes, Recycler, Spare, Workspaces, address_of, lay_out
 from stepwell.runtime.native import support
 from stepwell.runtime.sharing import Held
-from stepwell.runtime.threads import thread_count
+from stepwell.runtime.threads import Borrowed, thread_count
 
 _UNUSUAL, _NO_WORKSPACE = -1, -2
 _DENSE, _WRITEABLE = 0x101, 0x400
@@ -82,13 +82,16 @@ class Program:
         """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
         self._externs = [externs.resolve(symbol, callbacks) for symbol in artifact.externs]
         self._extern_table = np.array([address for address, _ in self._externs], np.uint64)
-        self._pool = support().pool(self.threads)
-        pool = self._pool.address
+        if isinstance(self.threads, Borrowed):
+            parallel, pool = self.threads.parallel, self.threads.pool
+        else:
+            self._pool = support().pool(self.threads)
+            parallel, pool = support().parallel, self._pool.address
         self.call_fields = {
             "weights": address_of(self.weights),
             "state": address_of(self.state.data) if self.state else 0,
             "externs": address_of(self._extern_table),
-            "parallel": support().parallel if pool else 0,
+            "parallel": parallel if pool else 0,
             "pool": pool,
             "timers": address_of(self.timers),
         }

@@ -12,8 +12,20 @@ from stepwell.errors import ArgumentError
 MAX_THREADS = 1024
 
 
+class Borrowed(int):
+    """Stands for a number of threads, but says that they are another library's, which also decides how many work."""
+
+    parallel: int
+    pool: int
+    """The addresses that a call has under these names."""
+    kept: object
+    """What they point into."""
+
+
 def thread_count(threads: int | None) -> int:
     """`threads`, checked; or if it is None, the number of CPUs that this process may use."""
+    if isinstance(threads, Borrowed):
+        return threads
     if threads is None:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         setting = os.environ.get("MPI_LOCALNRANKS", "")

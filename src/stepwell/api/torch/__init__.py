@@ -20,6 +20,7 @@ from stepwell.api.torch.fallback import Fallback, reason_of
 from stepwell.api.torch.graphs import Graph, Settings
 from stepwell.errors import ArgumentError
 from stepwell.frontends.torch import decompositions
+from stepwell.runtime import openmp
 
 _OPTIONS = ("threads", "cpu", "quantize_activations", "verify", "cache", "bind", "freezing", "strict")
 
@@ -33,7 +34,7 @@ def _state() -> Sequence[int]:
 def backend(
     graph: torch.fx.GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, **others: Any
 ) -> Callable[..., Any]:
-    """`options` are those of `stepwell.compile`, but for these three.
+    """`options` are those of `stepwell.compile`, but for the three below. Without `threads`, PyTorch's are used.
 
     bind: whether to bind the parameters for inference.
     freezing: whether to trust that bound parameters get no write that PyTorch does not count.
@@ -42,6 +43,8 @@ def backend(
     for name in {*(options or ()), *others} - set(_OPTIONS):
         raise ArgumentError(f"the stepwell back end has no option '{name}': it has {', '.join(_OPTIONS)}")
     options = dict(options or {})
+    if options.get("threads") is None:
+        options["threads"] = openmp.borrow(torch._C.__file__)
     binds = options.pop("bind", True)
     fallback = Fallback(options.pop("strict", False))
     settings = Settings(fallback, options.pop("freezing", torch._inductor.config.freezing), options)

@@ -72,8 +72,8 @@ def _attention(
     return y.permute(order).contiguous().permute(inverse(order)), logsumexp
 
 
-def _scale(query: torch.Tensor, given: float | None) -> float:
-    return float(query.shape[-1] ** -0.5) if given is None else given
+def _scale(query: torch.Tensor, given: float | None) -> Any:
+    return query.shape[-1] ** -0.5 if given is None else given
 
 
 def _attention_backward(

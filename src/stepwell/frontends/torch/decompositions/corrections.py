@@ -17,7 +17,7 @@ from torch._decomp import get_decompositions
 aten = torch.ops.aten
 
 _SCATTERS = (aten.scatter.src, aten.scatter.value, aten.scatter_add.default, aten.scatter_reduce.two)
-_ALONG_AN_AXIS = (aten._softmax.default, aten.cumsum.default, aten.cumprod.default)
+_ALONG_AN_AXIS = (aten._softmax.default, aten.cumsum.default)
 _LINSPACES = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 
 
@@ -182,6 +182,18 @@ def _along_axis(op: Any, x: torch.Tensor, dim: int, *more: Any, **named: Any) ->
     return NotImplemented if x.dim() else op(x.reshape(1), 0, *more, **named).reshape(())
 
 
+def _running_product(x: torch.Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    """torch-mlir takes no `dtype` here."""
+    if dtype is None:
+        return _along_axis(aten.cumprod.default, x, dim)
+    return x.to(dtype).cumprod(dim).to(dtype)
+
+
+def _bound(x: torch.Tensor, dim: Any = (), keepdim: bool = False) -> Any:
+    """torch-mlir has no `amax` or `amin` along an axis of a tensor of rank 0."""
+    return NotImplemented if x.dim() else x.clone()
+
+
 def _kth_value(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[torch.Tensor, ...]:
     if not x.dim():
         return x.clone(), torch.zeros((), dtype=torch.int64)
@@ -240,6 +252,8 @@ def table() -> dict[Any, Any]:
         aten.constant_pad_nd.default: _pad,
         **{op: partial(_scatter, op) for op in _SCATTERS},
         **{op: partial(_along_axis, op) for op in _ALONG_AN_AXIS},
+        aten.cumprod.default: _running_product,
+        **dict.fromkeys((aten.amax.default, aten.amin.default), _bound),
         aten.index_put.default: _index_put,
         aten.kthvalue.default: _kth_value,
         aten.var.correction: _variance,

@@ -14,6 +14,7 @@ aten = torch.ops.aten
 _FROM_PYTORCH = (
     *(aten.stft, aten.istft, aten.addmv, aten.addr, aten.block_diag, aten.dist, aten.logspace, aten.narrow_copy),
     *(aten.std_mean, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, aten.all.dims),
+    aten._batch_norm_with_update_functional,
 )
 
 

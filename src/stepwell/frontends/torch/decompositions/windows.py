@@ -89,6 +89,24 @@ def _max_pool_backward(rank: int, gradient: torch.Tensor, x: torch.Tensor, *more
     return zeros.scatter_add(-1, more[-1].flatten(-rank), wide).reshape(x.shape).to(x.dtype)
 
 
+def _tiled_max_pool_backward(gradient: torch.Tensor, x: torch.Tensor, *options: Any) -> Any:
+    """Where the windows tile the image, each place has one that it may be the maximum of, so nothing is scattered."""
+    kernel, stride, padding, dilation = _for_each_axis(2, options[0], options[1] or options[0], *options[2:4])
+    counts, sizes = gradient.shape[-2:], x.shape[-2:]
+    is_static = all(type(size) is int for size in sizes)
+    if (
+        not is_static
+        or kernel != stride
+        or any(padding)
+        or dilation != [1, 1]
+        or sizes != tuple(map(operator.mul, counts, kernel))
+    ):
+        return _max_pool_backward(2, gradient, x, options[-1])
+    places = torch.arange(sizes[0] * sizes[1]).view(counts[0], kernel[0], counts[1], kernel[1])
+    spread = (..., slice(None), None, slice(None), None)
+    return torch.where(options[-1][spread] == places, gradient[spread], 0).reshape(x.shape)
+
+
 def _average_pool(x: torch.Tensor, *more: Any) -> Any:
     """torch-mlir needs a batch."""
     return aten.avg_pool2d(x[None], *more)[0] if x.dim() == 3 else NotImplemented
@@ -202,6 +220,7 @@ def table() -> dict[Any, Any]:
         **dict.fromkeys((aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default), _adaptive_max_pool),
         aten.adaptive_max_pool2d_backward.default: functools.partial(_max_pool_backward, 2),
         aten.adaptive_max_pool3d_backward.default: functools.partial(_max_pool_backward, 3),
+        aten.max_pool2d_with_indices_backward.default: _tiled_max_pool_backward,
         aten.max_pool3d_with_indices_backward.default: functools.partial(_max_pool_backward, 3),
         aten.avg_pool2d.default: _average_pool,
         aten.avg_pool2d_backward.default: functools.partial(_average_pool_backward, 2),
