@@ -165,6 +165,7 @@ class Importer:
         return [results] if isinstance(results, Array | Known) else list(results)
 
     def _apply(self, rule: Rule, inputs: Sequence[Tensor | None], attributes: dict[str, Any]) -> Any:
+        self._require_numbers(rule, inputs)
         arguments: list[Any] = []
         for position in range(max(len(inputs), len(rule.inputs))):
             parameter = rule.input(position)
@@ -181,13 +182,20 @@ class Importer:
             require(name in attributes or parameter.default is not parameter.empty, f"it has no attribute {name!r}")
         return rule.function(*arguments, **attributes)
 
+    def _require_numbers(self, rule: Rule, inputs: Given) -> None:
+        """Name at once all of the model's inputs that a node needs the values of."""
+        wanted = [
+            (rule.input(at).name, x) for at, x in enumerate(inputs) if rule.input(at).annotation.startswith("Numbers")
+        ]
+        if unknown := {name: names for name, x in wanted if (names := self._depends_on([x]))}:
+            raise _NotKnown(" and ".join(unknown), frozenset[str]().union(*unknown.values()))
+
     def _survey(self, rule: Rule, node: NodeProto, inputs: Given, scope: Scope, opsets: Opsets) -> Given:
         """Find what is wrong with a node whatever the shapes of its inputs are."""
         for position, x in enumerate(inputs):
             parameter = rule.input(position)
             require(x is None or parameter.annotation != "None", f"its input {parameter.name!r} is not supported")
-            if parameter.annotation.startswith("Numbers") and (names := self._depends_on([x])):
-                raise _NotKnown(parameter.name, names)
+        self._require_numbers(rule, inputs)
         names = self._depends_on(inputs[: rule.reads])
         graphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
         if node.op_type != "If" or names:  # Otherwise the shapes may rule a branch out.

@@ -45,14 +45,20 @@ def is_movable(op: Operation) -> bool:
 
 
 def _is_stored(op: Operation, spine: dict[Operation, int]) -> bool:
-    """An update, what a product reads, and a sum of two whole arrays with several readers, such as a residual."""
+    """An update, what a product reads, and a sum of two whole arrays with several readers, such as a residual.
+
+    So is an array that is quantized by its own range, which is found from its bits before the array is read again.
+    """
     if op.name in _STORED:
         return True
     if op.name not in _ARITHMETIC:
         return False
     whole = {x for x in op.operands if x.owner in spine and not x.made_by("stablehlo.broadcast_in_dim")}
     users = op.result.uses
-    return (len(whole) > 1 and len(users) > 1) or any(user.name == "stablehlo.dot_general" for user in users)
+    is_measured = any(user.name == "stablehlo.bitcast_convert" for user in users)
+    return ((len(whole) > 1 or is_measured) and len(users) > 1) or any(
+        user.name == "stablehlo.dot_general" for user in users
+    )
 
 
 def _free_cuts(spine: dict[Operation, int]) -> list[bool]:

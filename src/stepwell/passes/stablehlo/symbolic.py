@@ -71,8 +71,18 @@ def _larger_hints(function: Operation) -> dict[Symbol, Any]:
     return {symbol: sizes.of(symbol._replace(hint=4 * symbol.hint)) for symbol in symbols}
 
 
+def _without_common_factors(size: Any) -> Any:
+    """Of a size that is to be 0. No symbol is taken for 0 to make it so."""
+    for symbol in sizes.symbols_in([size]):
+        quotient, rest = sizes.long_division(size, sizes.of(symbol))
+        if rest == 0 and sizes.is_symbolic(quotient):
+            return _without_common_factors(quotient)
+    return size // math.gcd(*size.terms.values())
+
+
 def _solved(size: Any) -> dict[Symbol, Any] | None:
     """What makes a size 0: one symbol in terms of the others, a multiple in its place, or a bound on it."""
+    size = _without_common_factors(size)
     for symbol in sorted(sizes.symbols_in([size]), reverse=True):
         a, b = sizes.split_linear(size, symbol) or (0, 0)
         if a and not sizes.is_symbolic(a) and symbol not in sizes.symbols_in([b]) and b % a == 0:

@@ -76,7 +76,9 @@ def stablehlo_to_linalg(module: Operation, context: Context) -> None:
 
 
 def _must_change(op: Operation) -> bool:
-    if is_source(op) or any(signless(result.type) is not result.type for result in op.results):
+    if is_source(op) or op.name == "stepwell.sizes":
+        return True
+    if any(signless(result.type) is not result.type for result in op.results):
         return True
     return any(signless_attribute(attribute) is not attribute for attribute in op.attributes.values())
 

@@ -11,7 +11,7 @@ from stepwell.frontends.onnx.arrays import cut, gather, minimum, pad
 from stepwell.frontends.onnx.rules import Node, Numbers, one_of, op, require
 from stepwell.frontends.onnx.shapes import axes_of, axis_of, same
 from stepwell.ir.types import i64
-from stepwell.sizes import maximum
+from stepwell.sizes import ceil_div, maximum
 
 
 @op("Reshape")
@@ -67,7 +67,7 @@ def split_up(
     size = x.shape[axis]
     if not split:
         require(num_outputs in (None, count), f"it has {count} outputs, expected {num_outputs}")
-        each = (size + count - 1) // count
+        each = size // count if num_outputs is None else ceil_div(size, count)
         split = [each] * count if num_outputs is None else [*[each] * (count - 1), size - each * (count - 1)]
     require(len(split) == count and same(sum(split), size), f"it cannot split {size} into {count} parts of {split}")
     starts = itertools.accumulate(shapes.checked(split), initial=0)
@@ -133,6 +133,7 @@ def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
 def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     one_of("mode", mode, "DCR", "CRD")
     batch, channels, height, width = x.shape
+    require(same(height % blocksize, 0) and same(width % blocksize, 0), f"its blocks do not fit {x.value.type}")
     x = x.reshape(batch, channels, height // blocksize, blocksize, width // blocksize, blocksize)
     x = x.transpose(0, 3, 5, 1, 2, 4) if mode == "DCR" else x.transpose(0, 1, 3, 5, 2, 4)
     return x.reshape(batch, channels * blocksize**2, height // blocksize, width // blocksize)

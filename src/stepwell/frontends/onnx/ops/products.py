@@ -10,6 +10,7 @@ from stepwell.frontends.onnx.ops import integers
 from stepwell.frontends.onnx.ops.integers import Quantized
 from stepwell.frontends.onnx.rules import Node, op, require
 from stepwell.frontends.onnx.shapes import same
+from stepwell.frontends.onnx.values import constant_data
 from stepwell.ir.types import i32
 
 
@@ -35,7 +36,9 @@ def integer_matmul(x: Array, x_zero: Array, w: Array, w_zero: Array) -> Array:
     (x, zero), (w, offset) = integers.signed(x, x_zero), integers.centred(w, w_zero)
     y = matmul(x.astype(i32), w.astype(i32))
     if zero is not None:
-        y -= zero * integers.sum_of(w, w.rank - 2)
+        totals = integers.sum_of(w, w.rank - 2)
+        is_fixed = constant_data(x_zero) is not None  # Otherwise the product's own kernel is to multiply the two.
+        y -= zero * (totals if is_fixed else totals.broadcast(y.shape))
     if offset is not None:
         sums = integers.sum_of(x, x.rank - 1)
         y -= (sums if zero is None else sums - zero * x.shape[-1]) * offset

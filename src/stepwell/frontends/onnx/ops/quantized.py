@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from stepwell.builders.arrays import Array, apply, constant, where
+from stepwell.dialects.constraints import shapes_agree
 from stepwell.frontends.onnx import tensors
 from stepwell.frontends.onnx.arrays import clip, cut, on_axis, repeat, widened
 from stepwell.frontends.onnx.ops import integers
@@ -30,11 +31,13 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     axis = axis_of(axis, x.rank)
     if not block_size:
         require(
-            parameter.shape == (x.shape[axis],), f"{parameter.value.type} does not fit axis {axis} of {x.value.type}"
+            shapes_agree(parameter.shape, [x.shape[axis]]),
+            f"{parameter.value.type} does not fit axis {axis} of {x.value.type}",
         )
         return on_axis(parameter, axis, x.rank)
     blocks = replaced(x.shape, axis, (x.shape[axis] + block_size - 1) // block_size)
-    require(parameter.shape == blocks, f"expected parameters for {list(blocks)} blocks, found {parameter.value.type}")
+    fits = shapes_agree(parameter.shape, blocks)
+    require(fits, f"expected parameters for {list(blocks)} blocks, found {parameter.value.type}")
     return cut(repeat(parameter, axis, block_size), axis, 0, x.shape[axis])
 
 

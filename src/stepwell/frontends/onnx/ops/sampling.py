@@ -89,7 +89,7 @@ def grid_sample(
     one_of("mode", mode, "linear", "nearest", "cubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     require(x.element.is_float, f"it cannot interpolate {x.element}")
-    fits = grid.rank == x.rank and grid.shape[-1] == rank and same(grid.shape[0], x.shape[0])
+    fits = grid.rank == x.rank and same(grid.shape[-1], rank) and same(grid.shape[0], x.shape[0])
     require(fits, f"{grid.value.type} is no grid for {x.value.type}")
     wide = move_axis(widened(x), 1, -1)
     along = [pick(grid.astype(wide.element), -1, rank - 1 - i) for i in range(rank)]
