@@ -105,7 +105,7 @@ def may_fit(extent: int, offset: int | None, size: int | None, stride: int | Non
     if extent == DYNAMIC or not size:
         return True
     first, span = offset or 0, (size - 1) * (stride or 0)
-    return max(first, first + span, abs(span)) < extent and (offset is None or first + span >= 0)
+    return all(x < extent for x in (first, first + span, abs(span))) and (offset is None or first + span >= 0)
 
 
 def check_slice(op: Operation, whole: Type, part: Type) -> None:

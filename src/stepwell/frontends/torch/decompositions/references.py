@@ -32,12 +32,16 @@ def _ignoring_nan(is_better: Any, x: torch.Tensor, y: torch.Tensor) -> torch.Ten
     return torch.where(is_better(x, y) | y.isnan(), x, y)
 
 
+def _sign_bit(x: torch.Tensor) -> torch.Tensor:
+    """It is read from the bits, so that of -0 and of a NaN counts."""
+    return (x.double().view(torch.int64) if x.is_floating_point() else x) < 0
+
+
 def _copysign(x: torch.Tensor, y: Any) -> Any:
-    """The sign is read from the bits, so that of -0 and of a NaN counts."""
     dtype = torch.result_type(x, y)
-    y = y.double() if torch.is_tensor(y) else torch.full((), y, dtype=torch.float64)
+    y = y if torch.is_tensor(y) else torch.full((), y, dtype=torch.float64)
     size = x.to(dtype if dtype.is_floating_point else torch.get_default_dtype()).abs()
-    return torch.where(y.view(torch.int64) < 0, -size, size)
+    return torch.where(_sign_bit(y), -size, size)
 
 
 def _hypot(x: torch.Tensor, y: torch.Tensor) -> Any:
@@ -84,7 +88,10 @@ def table() -> dict[Any, Any]:
         aten.fmin.default: functools.partial(_ignoring_nan, torch.lt),
         aten.hypot.default: _hypot,
         aten.index_reduce.default: _index_reduce,
+        aten.permute_copy.default: lambda x, order: x.permute(order).contiguous(),
         aten.put.default: _put,
+        aten.signbit.default: _sign_bit,
+        aten.view_copy.default: torch.reshape,
         aten.angle.default: _angle,
         aten.polar.default: _polar,
     }

@@ -57,6 +57,13 @@ for _op, _name in _OF_COMPLEX.items():
     native(_op, when=_is_complex)(functools.partial(_function, _name))
 
 
+def _is_of_integers(node: Node) -> bool:
+    return has_static_sizes(node) and value(node).dtype in (torch.int16, torch.int32, torch.int64)
+
+
+native(aten.pow.Tensor_Tensor, aten.pow.Scalar, when=_is_of_integers)(functools.partial(_function, "stablehlo.power"))
+
+
 @native(aten.add.Tensor, aten.add.Scalar, aten.sub.Tensor, aten.sub.Scalar, when=_is_complex)
 def _sum(call: Call, x: Array | complex, y: Array | complex, alpha: complex) -> Array:
     left, right = (_operand(call, each, call.types[0].element) for each in (x, y))
