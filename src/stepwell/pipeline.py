@@ -32,6 +32,7 @@ from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
 from stepwell.passes.kernels.form import form_kernels
 from stepwell.passes.kernels.outline import outline_kernels
+from stepwell.passes.kernels.tasks import loops_to_tasks
 from stepwell.passes.layers.outline import inline_layers, outline_layers
 from stepwell.passes.linalg.decompose_tensors import tensor_decompose
 from stepwell.passes.linalg.lower_packs import linalg_lower_packs
@@ -103,6 +104,7 @@ PASSES: dict[str, list[Pass]] = {
         delay_updates,
         form_kernels,
         bufferize,
+        loops_to_tasks,
         outline_kernels,
         inline_layers,
         schedule_kernels,

@@ -10,12 +10,13 @@ from stepwell import abi
 from stepwell.backend.arithmetic import Index
 from stepwell.backend.function import Function, Label, llvm_type, part_types, translates
 from stepwell.backend.memory import address
+from stepwell.backend.timers import timed
+from stepwell.dialects.stepwell import TASKS
 from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import MemRefType, Operation, Region, Value, splat_of
-from stepwell.sizes import ceil_div, is_symbolic, maximum
+from stepwell.sizes import ceil_div, greatest, is_symbolic, maximum
 
-_CLOCK_MONOTONIC = 1
 _MAY_FAIL = ("scf.while", "cf.br", "cf.cond_br", "cf.switch", "cf.assert", "stepwell.extern_call")
 
 
@@ -37,6 +38,7 @@ def _poll(f: Function) -> None:
 
 
 @translates("scf.for")
+@timed
 def _for(f: Function, op: Operation) -> Sequence[str]:
     lower, upper, step, *inits = op.operands
     less = f"icmp slt {llvm_type(lower.type)}"
@@ -142,30 +144,19 @@ def _assert(f: Function, op: Operation) -> None:
     f.return_unless(f[op.operands[0]], f.program.failure(op, op["msg"]))
 
 
-def _nanoseconds(f: Function) -> str:
-    time = f.stack("[2 x i64]")
-    f.call("clock_gettime", "i32", [f"i32 {_CLOCK_MONOTONIC}", f"ptr {time}"])
-    seconds = Index(f, f.emit(f"load i64, ptr {time}"))
-    fraction = Index(f, f.emit(f"load i64, ptr {f.emit(f'getelementptr i64, ptr {time}, i64 1')}"))
-    return (seconds * 10**9 + fraction).text
-
-
 @translates("func.call")
+@timed
 def _call(f: Function, op: Operation) -> None:
     callee = f.program.callees.get(op["callee"])
     if callee is None:
         raise op.error(f"calls @{op['callee']}, which has no body", CompileError)
-    start = _nanoseconds(f) if f.program.profile else ""
     status = f.emit(f"call i32 @{callee.symbol}({', '.join(['ptr %call', *f.typed_parts(op.operands)])})")
-    if start:
-        for slot, amount in enumerate((f.emit(f"sub i64 {_nanoseconds(f)}, {start}"), "1"), 2 * callee.number):
-            timer = f.emit(f"getelementptr i64, ptr {f.field('timers')}, i64 {slot}")
-            f.emit(f"atomicrmw add ptr {timer}, i64 {amount} monotonic")
     if callee.may_fail:
         f.return_unless(f.emit(f"icmp eq i32 {status}, 0"), status)
 
 
 @translates("stepwell.extern_call")
+@timed
 def _extern_call(f: Function, op: Operation) -> None:
     arguments = [f"ptr {address(f, x)}" if isinstance(x.type, MemRefType) else f.typed(x) for x in op.operands]
     arguments = [arguments[position] for position in op["order"] or range(len(arguments))]
@@ -209,7 +200,17 @@ def _run_task(f: Function, op: Operation, ranges: Sequence[_Range], task: str) -
     f.inline(op.body, indices[::-1])
 
 
+def _may_run_at_once(f: Function, op: Operation) -> bool:
+    """A task cannot fail, and must not share its temporaries with another."""
+    if TASKS not in op.attributes or f.is_kernel or f.task:
+        return not may_fail(op) and (f.is_kernel or not op.walk("memref.alloc", "memref.alloca", "func.call"))
+    callees = [f.program.callees.get(call["callee"]) for call in op.walk("func.call")]
+    is_sure = all(x.name == "stepwell.extern_call" and not (x["checked"] or x["packed"]) for x in op.walk(*_MAY_FAIL))
+    return is_sure and all(callee and callee.is_reentrant for callee in callees)
+
+
 @translates("scf.forall")
+@timed
 def _forall(f: Function, op: Operation) -> None:
     """The body becomes a function of a closure and an index, which the pool calls."""
     ranges = _forall_ranges(op)
@@ -218,7 +219,7 @@ def _forall(f: Function, op: Operation) -> None:
         return
     captures = op.captures()
     fits_closure = not any(is_scalable(value.type) for value in captures)
-    if may_fail(op) or not fits_closure or (not f.is_kernel and op.walk("memref.alloc", "memref.alloca", "func.call")):
+    if not fits_closure or not _may_run_at_once(f, op):
         with f.loop("0", f.size(count)) as index:
             _run_task(f, op, ranges, index)
         return
@@ -227,6 +228,7 @@ def _forall(f: Function, op: Operation) -> None:
     layout = f"{{{', '.join(types)}}}"
 
     task = Function(f.program, f.is_kernel)
+    task.task, task.is_timed = ("%index", greatest(count)), True
     task.parts = {value: f.parts[value] for value in captures}
     names = ["%call", *(task.fresh() for _ in types[1:])]
     task.bind(passed, names[1:])

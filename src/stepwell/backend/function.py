@@ -107,6 +107,10 @@ class Function:
     def __init__(self, program: Program, is_kernel: bool) -> None:
         self.program = program
         self.is_kernel = is_kernel
+        self.task: tuple[str, int] | None = None
+        """In the body of an `scf.forall`: the task's number, and the most tasks that there may be."""
+        self.is_timed = is_kernel
+        """Whether the code being written is in a timed part already, or in one that other threads run too."""
         self.parts: dict[Value, Sequence[str]] = {}
         self.labels: dict[Block, Label] = {}
         self.prologue: list[str] = []

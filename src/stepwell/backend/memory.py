@@ -14,6 +14,7 @@ from stepwell.dialects.tensor import mixed
 from stepwell.errors import CompileError
 from stepwell.ir import DYNAMIC, MemRefType, Operation, Type, Value, splat_of
 from stepwell.ir.types import ComplexType, row_major
+from stepwell.sizes import round_up
 
 _LOOPS = ("scf.for", "scf.while")
 
@@ -177,7 +178,10 @@ def _escapes(memref: Value) -> bool:
 
 @translates("memref.alloc", "memref.alloca")
 def _allocate(f: Function, op: Operation) -> Sequence[str]:
-    """Each allocation in the text has one place: on the stack in a kernel, and otherwise in the workspace."""
+    """Each allocation in the text has one place: on the stack in a kernel, and otherwise in the workspace.
+
+    There each task has its own.
+    """
     type_ = op.result.type
     assert isinstance(type_, MemRefType)
     known = [splat_of(size) for size in op.operands]
@@ -190,6 +194,10 @@ def _allocate(f: Function, op: Operation) -> Sequence[str]:
     size = type_.with_shape(shape).nbytes
     if op.name == "memref.alloca" and f.is_kernel:
         pointer = f.stack(f"[{int(size)} x i8]", abi.ALIGNMENT)
+    elif f.task and not f.is_kernel:
+        (number, count), size = f.task, round_up(size, abi.ALIGNMENT)
+        pointer = _at_byte(f, f.field("workspace"), f.program.reserve_workspace(size * count))
+        pointer = f.emit(f"getelementptr i8, ptr {pointer}, i64 {f.emit(f'mul i64 {number}, {f.size(size)}')}")
     else:
         pointer = _at_byte(f, f.field("workspace"), f.program.reserve_workspace(size))
     return _dense(f, pointer, _indices(f, shape)).parts(type_) if op.operands else [pointer]

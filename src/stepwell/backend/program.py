@@ -14,9 +14,9 @@ from stepwell.backend import arithmetic, control, machine, memory, vectors  # no
 from stepwell.backend.function import Function, part_types
 from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
-from stepwell.dialects.stepwell import CONDITIONS, RESULT, SCHEDULE, WORK
+from stepwell.dialects.stepwell import CONDITIONS, LABEL, RESULT, SCHEDULE, TASKS, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
-from stepwell.sizes import round_up
+from stepwell.sizes import likely, round_up
 from stepwell.target import Target
 
 _MANY_CALLS = 64
@@ -34,6 +34,7 @@ class Callee:
     symbol: str
     number: int
     may_fail: bool
+    is_reentrant: bool
 
 
 @dataclass
@@ -76,6 +77,8 @@ class Program:
         self.layouts = {"weights": _Layout(), "state": _Layout()}
         self.workspace = 0
         self.polls = False
+        self.timed: dict[tuple[str, str], list[Operation]] = {}
+        """What has a timer but is no kernel, by its name and how it runs. These timers come after the kernels'."""
         self._globals: dict[str, tuple[str, int, bool]] = {}
 
     def reserve_workspace(self, size: int) -> int:
@@ -104,6 +107,20 @@ class Program:
         self.failures.append(f"{op.location}: {message}" if op.location else message)
         return abi.FIRST_FAILURE + len(self.failures) - 1
 
+    def timer(self, op: Operation) -> int | None:
+        """The number of an op's timer, if it gets one."""
+        if op.name == "func.call":
+            return callee.number if (callee := self.callees.get(op["callee"])) else None
+        if op.name == "stepwell.extern_call":
+            key = op["symbol"].rstrip("_"), "a C function"
+        elif LABEL in op.attributes:
+            counts = [likely(x["staticUpperBound"][0] or 0) for x in op.walk("scf.forall") if TASKS in x.attributes]
+            key = str(op.attributes[LABEL]), f"{counts[0]} tasks" if counts else "in order"
+        else:
+            return None
+        self.timed.setdefault(key, []).append(op)
+        return len(self.callees) + list(self.timed).index(key)
+
     def _finish(self, f: Function, function: Operation, header: str) -> None:
         end = f.label()
         control.translate_region(f, function.regions[0], end)
@@ -112,13 +129,14 @@ class Program:
         self.functions.append(f.text(f"{header} #0"))
 
     def declare_kernel(self, function: Operation, symbol: str) -> None:
-        self.callees[function["sym_name"]] = Callee(symbol, len(self.callees), may_fail=False)
+        self.callees[function["sym_name"]] = Callee(symbol, len(self.callees), may_fail=False, is_reentrant=True)
         types = ["ptr", *(part for argument in function.body.arguments for part in part_types(argument.type))]
         self.declarations[symbol] = f"declare hidden i32 @{symbol}({', '.join(types)}) nounwind"
 
     def add_kernel(self, function: Operation, symbol: str | None = None) -> None:
         """With a symbol, other objects can call it. Distinct arguments never overlap, unless both are only read."""
-        callee = Callee(symbol or f"kernel{len(self.callees)}", len(self.callees), control.may_fail(function))
+        number, may_fail = len(self.callees), control.may_fail(function)
+        callee = Callee(symbol or f"kernel{number}", number, may_fail, is_self_contained(function))
         self.callees[function["sym_name"]] = callee
         f = Function(self, is_kernel=True)
         types = [part for argument in function.body.arguments for part in part_types(argument.type)]
@@ -148,14 +166,18 @@ class Program:
         return "\n\n".join(parts)
 
 
-def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
+def _places(ops: list[Operation]) -> tuple[str, ...]:
     places: dict[str, None] = {}
-    for location in (call.location for call in calls[:64] if call.location):
+    for location in (op.location for op in ops[:64] if op.location):
         origin = location.traced_from
         places[f"{origin.file}:{origin.line}" if origin else str(location)] = None
+    return tuple(places)
+
+
+def _describe(function: Operation, calls: list[Operation]) -> abi.Kernel:
     flops, traffic = function.attributes.get(WORK, (0, 0))
     kind, schedule = function["sym_name"].rstrip("0123456789_"), str(function[SCHEDULE] or "scalar loops")
-    return abi.Kernel(function["sym_name"], kind, schedule, len(calls), int(flops), int(traffic), tuple(places))
+    return abi.Kernel(function["sym_name"], kind, schedule, len(calls), int(flops), int(traffic), _places(calls))
 
 
 def is_self_contained(kernel: Operation) -> bool:
@@ -191,6 +213,8 @@ def translate(
         else:
             program.add_kernel(kernel)
     entries = tuple(program.add_entry(function, f"entry.{number}") for number, function in enumerate(public))
+    described = [_describe(kernel, calls[kernel["sym_name"]]) for kernel in kernels]
+    described += [abi.Kernel(x, x, how, len(ops), 0, 0, _places(ops)) for (x, how), ops in program.timed.items()]
     links = program.layouts["weights"].place_linked()
     return program.text(), abi.Artifact(
         target,
@@ -200,6 +224,6 @@ def translate(
         program.layouts["state"].segment(),
         tuple(program.externs),
         tuple(program.failures),
-        tuple(_describe(kernel, calls[kernel["sym_name"]]) for kernel in kernels),
+        tuple(described),
         links,
     )

@@ -5,11 +5,15 @@ One builder serves a whole nest. It is moved into a body while that is written, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from stepwell.builders.formulas import Scalar
 from stepwell.dialects import scf, views
-from stepwell.ir import Builder, Value
+from stepwell.dialects.stepwell import INDEPENDENT, LABEL
+from stepwell.ir import Builder, Operation, Value
+from stepwell.sizes import likely
 
 Body = Callable[..., Sequence[Value]]
 Number = Scalar | Value | int
@@ -56,6 +60,43 @@ def nest(b: Builder, ranges: Sequence[tuple[Number, Number]], carried: Sequence[
         return loop(b, *ranges[len(outer)], inits, lambda i, *rest: level([*outer, i], rest))
 
     return level([], carried)
+
+
+def _last(b: Builder) -> Operation | None:
+    return b.point.previous if b.point else b.block.last
+
+
+def independent(b: Builder, sizes: Sequence[int], cycles: int, carried: Sequence[Number], body: Body) -> list[Value]:
+    """As `nest`, where each iteration uses only its own part of what is carried, so that threads may share them.
+
+    `cycles` is roughly what one takes.
+    """
+
+    def row(number: Scalar, *rest: Value) -> Sequence[Value]:
+        indices: list[Scalar] = []
+        for size in reversed(sizes[1:]):
+            indices.insert(0, number.apply("arith.remui", size))
+            number = number.apply("arith.divui", size)
+        return body([number, *indices], *rest)
+
+    if math.prod(sizes) in (0, 1):
+        return nest(b, [(0, size) for size in sizes], carried, body)
+    results = loop(b, 0, math.prod(sizes), carried, row)
+    assert results[0].owner is not None
+    results[0].owner.attributes[INDEPENDENT] = max(1, min(int(likely(cycles)), 1 << 40))
+    return results
+
+
+@contextmanager
+def labelled(b: Builder, label: str) -> Iterator[None]:
+    """Name the outermost loops that are made meanwhile."""
+    before = _last(b)
+    yield
+    op = _last(b)
+    while op is not None and op is not before:
+        if op.name == "scf.for":
+            op.attributes[LABEL] = label
+        op = op.previous
 
 
 def when(b: Builder, condition: Scalar, carried: Sequence[Value], body: Body) -> list[Value]:

@@ -6,6 +6,7 @@ room for its blocked algorithms.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -13,18 +14,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stepwell.builders.formulas import Scalar, select
-from stepwell.builders.scalar_loops import load, loop, nest, offsets, store, when
+from stepwell.builders.scalar_loops import independent, labelled, load, loop, nest, offsets, store, when
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, f32, f64, i1, i8, i32
 from stepwell.passes.to_linalg.scalars import compare
 from stepwell.passes.to_linalg.scope import Scope, Unconvertible
 from stepwell.passes.to_linalg.tensors import filled, padded, transposed
+from stepwell.sizes import likely
 
 _ELEMENTS = {"s": f32, "d": f64, "c": ComplexType(f32), "z": ComplexType(f64)}
 _BLOCK = 64
 _REFLECTOR_BLOCK = (_BLOCK + 1) * _BLOCK
 """Room for the triangular factor of a block of reflectors, which gehrd and ormqr keep in their workspace."""
+_THREADED_ELEMENTS = 10_000
+"""A library may give a matrix this large threads of its own, so a batch of them runs in order."""
+_CYCLES_PER_CALL, _CYCLES_PER_ELEMENT = 500, 10
 _BAD_MATRIX = -4
 """The `info` that gesdd gives for a matrix with a NaN."""
 
@@ -361,5 +366,12 @@ def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
 
     inputs = [swapped(tensor.reshape(b, x, flat(x))) for x in operands]
     outputs = [tensor.empty(b, (count, *reversed(flat(x)[1:])), x.type.element) for x in op.results]
-    outputs = loop(b, 0, count, outputs, one_matrix)
+    longest = max(likely(size) for x in matrices for size in x.shape[-2:])
+    largest = max(likely(math.prod(x.shape[-2:])) for x in matrices)
+    with labelled(b, routine.symbol.rstrip("_")) if count != 1 else contextlib.nullcontext():
+        if largest < _THREADED_ELEMENTS:
+            cycles = _CYCLES_PER_CALL + largest * (_CYCLES_PER_ELEMENT + largest // longest // 4)
+            outputs = independent(b, [count], cycles, outputs, lambda place, *rest: one_matrix(*place, *rest))
+        else:
+            outputs = loop(b, 0, count, outputs, one_matrix)
     return [tensor.reshape(b, swapped(x), old.shape) for x, old in zip(outputs, op.results, strict=True)]

@@ -9,7 +9,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from stepwell.builders.formulas import Scalar
-from stepwell.builders.scalar_loops import load, loop, nest, offsets, store
+from stepwell.builders.scalar_loops import independent, labelled, load, loop, nest, offsets, store
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value, splat_of
@@ -17,12 +17,15 @@ from stepwell.ir.types import f32, f64
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.reducer import Reducer
 from stepwell.passes.to_linalg.tensors import filled, identity
-from stepwell.sizes import likely, surely
+from stepwell.sizes import ceil_div, is_symbolic, likely, surely
 
 _VECTOR_LENGTH = 16
 """With at least this many scans adjacent in memory, each step updates all of them in one `linalg.generic`."""
 _LONG = 256
 """A longer sum of f32 runs in f64, as its rounding errors would otherwise grow with its length."""
+_CYCLES_PER_STEP, _CYCLES_PER_ROW = 4, 20
+_MANY_BANDS, _NARROWEST_BAND = 128, 512
+"""The hardware's prefetcher would lose track of narrower bands."""
 _IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1}
 
 
@@ -61,7 +64,9 @@ def scan(b: Builder, reducer: Reducer, direction: Direction) -> list[Value]:
     if reducer.name == "stablehlo.add" and reducer.types == [f32] and not surely(_LONG, shape[1]):
         reducer.types = [f64]
     by = _by_rows if likely(shape[2]) >= _VECTOR_LENGTH else _by_elements
-    return [tensor.reshape(b, x, whole) for x in by(b, reducer, direction.backward, inputs, outputs)]
+    with labelled(b, "scan"):
+        outputs = by(b, reducer, direction.backward, inputs, outputs)
+    return [tensor.reshape(b, x, whole) for x in outputs]
 
 
 def _step(
@@ -86,19 +91,31 @@ def _by_elements(
 
         return loop(b, 0, length, [*reducer.start(b), *outputs], step)[count:]
 
-    return nest(b, [(0, outer), (0, inner)], outputs, line)
+    def plane(place: list[Scalar], *outputs: Value) -> list[Value]:
+        return nest(b, [(0, inner)], outputs, lambda rest, *carried: line(place + rest, *carried))
+
+    return independent(b, [outer], length * inner * _CYCLES_PER_STEP, outputs, plane)
+
+
+def _band_width(outer: int, inner: int) -> int:
+    """Where the planes are too few for many cores, they are cut into bands of columns."""
+    if is_symbolic(inner):
+        return inner
+    wanted = ceil_div(_MANY_BANDS, int(likely(outer)))
+    return inner // max(n for n in range(1, wanted + 1) if n == 1 or (inner % n == 0 and inner // n >= _NARROWEST_BAND))
 
 
 def _by_rows(b: Builder, reducer: Reducer, backward: bool, inputs: list[Value], outputs: list[Value]) -> list[Value]:
     (outer, length, inner), count = inputs[0].shape, len(inputs)
-    row = (1, 1, inner)
+    width = _band_width(outer, inner)
+    row = (1, 1, width)
 
     def combine(body: Builder, *arguments: Value) -> list[Value]:
         return _step(body, reducer, backward, arguments[count:], arguments[:count])
 
-    def plane(p: Scalar, *outputs: Value) -> list[Value]:
+    def band(place: list[Scalar], *outputs: Value) -> list[Value]:
         def step(i: Scalar, *carried: Value) -> list[Value]:
-            position = offsets(p, length - 1 - i if backward else i, 0)
+            position = offsets(place[0], length - 1 - i if backward else i, place[1] * width)
             rows = [tensor.extract_slice(b, x, position, row) for x in inputs]
             maps = [identity(3)] * (2 * count)
             totals = linalg.generic(b, rows, carried[:count], maps, ["parallel"] * 3, combine).results
@@ -107,4 +124,4 @@ def _by_rows(b: Builder, reducer: Reducer, backward: bool, inputs: list[Value], 
 
         return loop(b, 0, length, [*(filled(b, row, start) for start in reducer.start(b)), *outputs], step)[count:]
 
-    return loop(b, 0, outer, outputs, plane)
+    return independent(b, [outer, inner // width], length * (_CYCLES_PER_ROW + width // 4), outputs, band)

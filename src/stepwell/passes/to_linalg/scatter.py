@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 from stepwell.builders.formulas import Scalar, select
-from stepwell.builders.scalar_loops import Number, load, nest, offsets, store, when
+from stepwell.builders.scalar_loops import Number, independent, labelled, load, nest, offsets, store, when
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.ir import Builder, Operation, Value
@@ -21,6 +22,8 @@ from stepwell.sizes import likely
 
 _VECTOR_WINDOW = 16
 """A window of this many elements is updated by a `linalg.generic`."""
+_MANY_UPDATES = 1 << 13
+_CYCLES_PER_WINDOW = 6
 
 Combine = Callable[[Builder, Sequence[Value], Sequence[Value]], list[Value]]
 
@@ -39,6 +42,14 @@ class _Scatter:
         kept = [axis for axis in range(len(self.shape)) if axis not in dropped]
         self.target_of = dict(zip(self.numbers.update_window_dims, kept, strict=True))
         """For each of the updates' window axes, the axis of the inputs."""
+        first_indexed = min(self.numbers.scatter_dims_to_operand_dims, default=0)
+        self.rows = {axis: target for axis, target in self.target_of.items() if target < first_indexed}
+        """Window axes that are outside all the indexed ones, as in `x.at[:, i]`. Each row gets a scatter of its own."""
+        if likely(self.updates[0].type.size) < _MANY_UPDATES:
+            self.rows = {}
+        self.target_of = {axis: target for axis, target in self.target_of.items() if axis not in self.rows}
+        self.looped = [axis for axis in range(len(update_shape)) if axis not in self.target_of]
+        """The updates' other axes. A `place` has an index for each."""
         self.extent = [1] * len(self.shape)
         """The window's size along each axis of the inputs."""
         for axis, target in self.target_of.items():
@@ -47,12 +58,29 @@ class _Scatter:
     def build(self) -> list[Value]:
         if not self.updates[0].type.size:
             return self.inputs
-        ranges = [(0, size) for axis, size in enumerate(self.updates[0].shape) if axis not in self.target_of]
-        return nest(self.b, ranges, self.inputs, self._one_window)
+        b, shape, numbers = self.b, self.updates[0].shape, self.numbers
+        scattered = [axis for axis in self.looped if axis not in self.rows]
+        batch = [scattered[x - (x > numbers.index_vector_dim)] for x in numbers.scatter_indices_batching_dims]
+        outer = sorted([*batch, *self.rows])
+        inner = [axis for axis in self.looped if axis not in outer]
+
+        def row(first: list[Scalar], *results: Value) -> list[Value]:
+            def one_window(rest: list[Scalar], *results: Value) -> list[Value]:
+                indices = dict(zip(outer + inner, first + rest, strict=True))
+                return self._one_window([indices[axis] for axis in self.looped], *results)
+
+            return nest(b, [(0, shape[axis]) for axis in inner], results, one_window)
+
+        cycles = math.prod(shape[axis] for axis in inner) * (_CYCLES_PER_WINDOW + math.prod(self.extent) // 2)
+        with labelled(b, "scatter"):
+            return independent(b, [shape[axis] for axis in outer], cycles, self.inputs, row)
 
     def _start(self, place: list[Scalar]) -> list[Scalar]:
         b, numbers, at = self.b, self.numbers, self.numbers.index_vector_dim
         start = [Scalar.of(b, b.constant(0))] * len(self.shape)
+        for axis, target in self.rows.items():
+            start[target] = place[self.looped.index(axis)]
+        place = [index for axis, index in zip(self.looped, place, strict=True) if axis not in self.rows]
         for component, axis in enumerate(numbers.scatter_dims_to_operand_dims):
             position: list[Number] = [*place[:at], component, *place[at:]]
             found = load(b, self.scope[self.indices], *position[: self.indices.type.rank])
@@ -138,22 +166,25 @@ def select_and_scatter(op: Operation, b: Builder, scope: Scope) -> Value:
     (x, source, init), frame = scope.all(op.operands), window(op)
     narrow, wide = op.operands[0].type.element, op.result.type.element
     result = filled(b, x.shape, scalars.convert(b, only_element(b, init), narrow, wide))
+    # The leading axes that no window spans, such as the batch, make independent rows.
+    apart = len(list(itertools.takewhile(lambda size: size == 1, frame.dimensions[:-1])))
 
     def one_window(place: list[Scalar], result: Value) -> list[Value]:
         ranges: list[tuple[Scalar, Scalar]] = []
         for axis, i in enumerate(place):
             start = i * frame.strides[axis] - frame.padding[axis][0]
             ranges.append((start.at_least(0), (start + frame.dimensions[axis]).at_most(x.shape[axis])))
-        first = [start for start, _ in ranges]
+        fixed, first = ([start for start, _ in part] for part in (ranges[:apart], ranges[apart:]))
 
         def keep_better(position: list[Scalar], best: Value, *where: Value) -> list[Value]:
-            element = load(b, x, *position)
+            element = load(b, x, *fixed, *position)
             keep = Scalar.of(b, scope.call(b, op.regions[0], [best, element])[0])
             pairs = zip((best, *where), (element, *(i.value for i in position)), strict=True)
             return [select(keep, old, new).value for old, new in pairs]
 
         def update(result: Value) -> list[Value]:
-            _, *where = nest(b, ranges, [load(b, x, *first), *first], keep_better)
+            _, *found = nest(b, ranges[apart:], [load(b, x, *fixed, *first), *first], keep_better)
+            where: list[Number] = [*fixed, *found]
             addend = scalars.convert(b, load(b, source, *place), narrow, wide)
             return [store(b, scope.call(b, op.regions[1], [load(b, result, *where), addend])[0], result, *where)]
 
@@ -161,7 +192,13 @@ def select_and_scatter(op: Operation, b: Builder, scope: Scope) -> Value:
             return update(result)
         return when(b, reduce(operator.and_, (start < stop for start, stop in ranges)), [result], update)
 
-    return nest(b, [(0, size) for size in source.shape], [result], one_window)[0]
+    def row(first: list[Scalar], result: Value) -> list[Value]:
+        ranges = [(0, size) for size in source.shape[len(first) :]]
+        return nest(b, ranges, [result], lambda rest, result: one_window(first + rest, result))
+
+    cycles = math.prod(source.shape[apart:]) * (_CYCLES_PER_WINDOW + 3 * math.prod(frame.dimensions))
+    with labelled(b, "select_and_scatter"):
+        return independent(b, source.shape[:apart], cycles, [result], row)[0]
 
 
 RULES: dict[str, Rule] = {

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from stepwell.builders.formulas import Scalar, select
-from stepwell.builders.scalar_loops import load, loop, offsets, store, values, when
+from stepwell.builders.scalar_loops import independent, labelled, load, loop, offsets, store, values, when
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, Region, Type, Value
 from stepwell.ir.attributes import attribute_key
@@ -20,6 +20,7 @@ from stepwell.passes.to_linalg.scope import Rule, Scope
 from stepwell.passes.to_linalg.tensors import filled, generate, identity, pointwise, transposed, untransposed
 from stepwell.sizes import ceil_div, greatest, is_symbolic, likely
 
+_CYCLES_PER_MOVE = 10
 _RADIX_LENGTH = 96
 _WIDE_DIGIT_LENGTH = 1 << 13
 _INSERTION_COUNT = 64
@@ -78,7 +79,9 @@ def _in_halves(
     """The arrays start in half 0, and `run(*working tensors)` moves them to the other half `passes` times."""
     shape = (1, *arrays[0].shape)
     work = [tensor.insert_slice(b, x, tensor.empty(b, (2, *x.shape), x.type.element), [0, 0, 0], shape) for x in arrays]
-    return [tensor.extract_slice(b, x, offsets(passes & 1, 0, 0), shape, shape=shape[1:]) for x in run(*work)]
+    with labelled(b, "sort"):
+        moved = run(*work)
+    return [tensor.extract_slice(b, x, offsets(passes & 1, 0, 0), shape, shape=shape[1:]) for x in moved]
 
 
 def _merge_sort(b: Builder, arrays: Sequence[Value], less: Callable[[list[Value], list[Value]], Value]) -> list[Value]:
@@ -105,7 +108,9 @@ def _merge_sort(b: Builder, arrays: Sequence[Value], less: Callable[[list[Value]
 
         return loop(b, start, end, [start, middle, *work], move)[2:]
 
-    def sort_row(row: Scalar, *work: Value) -> list[Value]:
+    def sort_row(place: list[Scalar], *work: Value) -> list[Value]:
+        (row,) = place
+
         def one_pass(level: Scalar, *work: Value) -> list[Value]:
             width = Scalar.of(b, b.constant(1)) << level
             pairs = (width * 2 + (length - 1)) >> (level + 1)
@@ -113,7 +118,8 @@ def _merge_sort(b: Builder, arrays: Sequence[Value], less: Callable[[list[Value]
 
         return loop(b, 0, passes, work, one_pass)
 
-    return _in_halves(b, arrays, passes, lambda *work: loop(b, 0, rows, work, sort_row))
+    cycles = length * int(likely(length)).bit_length() * _CYCLES_PER_MOVE
+    return _in_halves(b, arrays, passes, lambda *work: independent(b, [rows], cycles, work, sort_row))
 
 
 def _radix_sort(b: Builder, keys: Value, arrays: Sequence[Value]) -> list[Value]:
@@ -122,7 +128,9 @@ def _radix_sort(b: Builder, keys: Value, arrays: Sequence[Value]) -> list[Value]
     bits = 11 if likely(length) >= _WIDE_DIGIT_LENGTH and width > 16 else 8
     passes = ceil_div(width, bits)
 
-    def sort_row(row: Scalar, *carried: Value) -> list[Value]:
+    def sort_row(place: list[Scalar], *arrays: Value) -> list[Value]:
+        (row,) = place
+
         def one_pass(level: Scalar, counts: Value, *work: Value) -> list[Value]:
             half = level & 1
 
@@ -148,10 +156,10 @@ def _radix_sort(b: Builder, keys: Value, arrays: Sequence[Value]) -> list[Value]
             _, counts = loop(b, 0, 1 << bits, [0, counts], accumulate)
             return loop(b, 0, length, [counts, *work], move)
 
-        return loop(b, 0, passes, carried, one_pass)
+        return loop(b, 0, passes, [tensor.empty(b, [1 << bits], index), *arrays], one_pass)[1:]
 
     def run(*work: Value) -> list[Value]:
-        return loop(b, 0, rows, [tensor.empty(b, [1 << bits], index), *work], sort_row)[2:]
+        return independent(b, [rows], passes * (length * _CYCLES_PER_MOVE + (2 << bits)), work, sort_row)[1:]
 
     return _in_halves(b, [keys, *arrays], passes, run)
 
@@ -189,7 +197,9 @@ def _least_by_insertion(b: Builder, keys: Value, count: int) -> Value:
     def below(x: Value, y: Value) -> Scalar:
         return Scalar.of(b, x).compare("ult", y)
 
-    def one_row(row: Scalar, *carried: Value) -> list[Value]:
+    def one_row(at: list[Scalar], places: Value) -> list[Value]:
+        (row,) = at
+
         def offer(i: Scalar, best: Value, places: Value) -> list[Value]:
             def displace(j: Scalar, found: Value, key: Value, place: Value, best: Value, places: Value) -> list[Value]:
                 old_key, old_place = load(b, best, j), load(b, places, row, j)
@@ -205,10 +215,11 @@ def _least_by_insertion(b: Builder, keys: Value, count: int) -> Value:
             key = load(b, keys, row, i)
             return when(b, below(key, load(b, best, count - 1)) | (i < count), [best, places], insert)
 
-        return loop(b, 0, length, carried, offer)
+        return loop(b, 0, length, [filled(b, [count], b.constant(0, type_)), places], offer)[1:]
 
-    inits = [filled(b, [count], b.constant(0, type_)), filled(b, [rows, count], b.constant(0, i32))]
-    return loop(b, 0, rows, inits, one_row)[1]
+    places, cycles = filled(b, [rows, count], b.constant(0, i32)), 2 * length + count * count * _CYCLES_PER_MOVE
+    with labelled(b, "top_k"):
+        return independent(b, [rows], cycles, [places], one_row)[0]
 
 
 def top_k(op: Operation, b: Builder, scope: Scope) -> list[Value]:
