@@ -1,5 +1,7 @@
 """Named dimensions. Each model is saved before any call, so a size that it takes was compiled symbolically."""
 
+import itertools
+
 import numpy as np
 import pytest
 from onnx_graphs import assert_agrees, integers, normal, parsed
@@ -64,9 +66,10 @@ def test_a_cache_grows_from_nothing_and_a_mask_covers_it(shipped):
         places = Range(first, last, three)
     }"""
     model = parsed(text, back=[-5], three=np.int64(3), **NUMBERS)
-    module = shipped(model)
-    for past, new in [(0, 3), (1, 1), (3, 1), (20, 7)]:
-        assert_agrees(model, {"cache": normal(past, 4), "x": normal(new, 4), "mask": normal(past + new, 1)}, module)
+    module = stepwell.compile(model)
+    for each, (past, new) in itertools.product([module, shipped(model)], [(0, 3), (0, 8), (1, 1), (3, 1), (20, 7)]):
+        assert_agrees(model, {"cache": normal(past, 4), "x": normal(new, 4), "mask": normal(past + new, 1)}, each)
+    assert module._builds["main"].apart == []
 
 
 def test_one_name_for_two_sizes_is_compiled_apart():
@@ -88,6 +91,8 @@ BODIES = {
     "backward slices": "y = Slice(x, rest, start, three, back)",
     "windows": """c = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w)
         y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(c)""",
+    "windows that overhang": """y = MaxPool<kernel_shape = [2, 2],
+        strides = [3, 2], pads = [1, 1, 1, 0], ceil_mode = 1>(x)""",
     "blocks": "y = SpaceToDepth<blocksize = 2>(x)",
     "nearest resize": 'y = Resize(x, "", scales)',
     "cubic resize": 'y = Resize<mode = "cubic">(x, "", scales)',

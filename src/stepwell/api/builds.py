@@ -59,6 +59,7 @@ class DynamicFunction:
         self.apart: list[Shapes] = [shapes for shapes in recipe.shapes if _fits(shapes, self.written)]
         """The shapes that have code of their own."""
         self._program: Program | None = None
+        self._empties: dict[Shapes, Program | None] = {}
         self._reason = ""
         self.symbolic = self._try([self.written, *self.apart], f"@{name} is compiled for each shape")
         entry = self.symbolic and self.symbolic.entries[0]
@@ -91,10 +92,25 @@ class DynamicFunction:
         if self._artifact and not self._program:
             self._program = load(self._artifact, self.threads, self.shared, self.recipe)
         function = self._program and self._program.function_for(self.name, shapes)
+        function = function or self._with_empty_axes(shapes)
         if function is None:
             function = load(self._build([shapes]), self.threads, self.shared, self.recipe).function(self.name)
             self.apart += [shapes] if shapes not in self.apart else []
         return function
+
+    def _with_empty_axes(self, shapes: Shapes) -> Function | None:
+        """Symbols are at least 1. So an empty cache, say, gets code of its own, in which the other sizes are free."""
+        if self.symbolic is None or not _fits(shapes, self.written):
+            return None
+        pattern = tuple(
+            tuple(free if size else 0 for size, free in zip(*pair, strict=True))
+            for pair in zip(shapes, self.written, strict=True)
+        )
+        if pattern not in (self.written, shapes, *self._empties):
+            artifact = self._try([pattern], f"@{self.name} is compiled for each shape of {pattern}")
+            self._empties[pattern] = load(artifact, self.threads, self.shared, self.recipe) if artifact else None
+        program = self._empties.get(pattern)
+        return program.function_for(self.name, shapes) if program else None
 
     def to_ship(self) -> list[Shapes]:
         """What a saved module or a library must have. Symbols are at least 1, so a size of 0 needs code of its own."""

@@ -16,7 +16,7 @@ from stepwell.frontends.onnx.ops.quantized import dequantized
 from stepwell.frontends.onnx.ops.windows import Window
 from stepwell.frontends.onnx.rules import Node, Numbers, op, require
 from stepwell.ir.types import i64
-from stepwell.sizes import surely
+from stepwell.sizes import is_symbolic, surely
 
 
 def _reduce_windows(x: Array, name: str, start: Operand, window: Window) -> Array:
@@ -45,12 +45,9 @@ def _rounded_up(x: Array, window: Window, ceil_mode: int, auto_pad: str) -> Wind
     for size, (low, high), extent, stride in zip(
         x.shape[2:], window.padding, window.extents, window.strides, strict=True
     ):
-        last = (size + low + high - extent + stride - 1) // stride * stride
-        if last >= size + low:
-            last -= stride
-        padding.append((low, max(high, last + extent - size - low)))
-        if last + stride + extent <= size + low + high:  # The given padding would hold a window that is dropped.
-            padding[-1] = (low, last + extent - size - low)
+        most = max(min(high + stride - 1, extent - 1), high - 1)
+        unread = 0 if is_symbolic(size) else (size + low + most - extent) % stride
+        padding.append((low, max(most - unread, min(high, most))))
     return window.padded(padding)
 
 
