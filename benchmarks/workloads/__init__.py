@@ -3,11 +3,11 @@
 from fnmatch import fnmatch
 
 from benchmarks.workload import Workload
-from benchmarks.workloads import arrays, loops, matmuls, networks, quantized, science
+from benchmarks.workloads import arrays, idioms, loops, matmuls, networks, quantized, science
 
 WORKLOADS = {
     workload.name: workload
-    for module in (networks, arrays, loops, quantized, science, matmuls)
+    for module in (networks, arrays, loops, quantized, science, idioms, matmuls)
     for workload in module.WORKLOADS
 }
 

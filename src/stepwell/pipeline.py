@@ -52,6 +52,8 @@ from stepwell.passes.scalable.split import vector_split_scalable
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.stablehlo.flatten import stablehlo_flatten
+from stepwell.passes.stablehlo.guarded_updates import stablehlo_guard_updates
+from stepwell.passes.stablehlo.invariants import stablehlo_hoist_invariants, stablehlo_precompute
 from stepwell.passes.stablehlo.preprocess import stablehlo_preprocess
 from stepwell.passes.stablehlo.quantized import stablehlo_dequantize
 from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
@@ -83,6 +85,9 @@ PASSES: dict[str, list[Pass]] = {
         canonicalize,
         stablehlo_restructure,
         cse,
+        stablehlo_guard_updates,
+        stablehlo_precompute,
+        stablehlo_hoist_invariants,
         stablehlo_preprocess,
     ],
     "linalg": [

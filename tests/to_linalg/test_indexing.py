@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from to_linalg.oracles import array, assert_matches_jax, assert_matches_reference, integers
+from to_linalg.oracles import array, assert_matches_jax, assert_matches_reference, assert_same, integers, native
 
 WILD_INDICES = [
     np.array([0, 4, 5, 6, -1, -7, 2**31 - 1, -(2**31), 2], "int32"),
@@ -109,3 +109,30 @@ def test_empty_tensors():
         return moved, reduced, indexed
 
     assert_matches_jax(function, array((0, 3)), array((2, 3)), array(0, "int32"))
+
+
+@pytest.mark.parametrize("width", [(), (3,), (16,), (70,)])
+@pytest.mark.parametrize("reduce", [jax.ops.segment_sum, jax.ops.segment_max])
+def test_sorted_segments_with_labels_beyond_both_ends(reduce, width):
+    labels = np.sort(integers(-2, 42, 1027))
+    assert_matches_jax(
+        lambda x, labels: reduce(x, labels, 40, indices_are_sorted=True), array((1027, *width), "int32"), labels
+    )
+
+
+def test_labels_that_are_only_said_to_be_sorted_still_add_up():
+    x, labels = array(1026, "int32"), integers(0, 5, 1026)
+    text = (
+        jax.jit(lambda x, labels: jax.ops.segment_sum(x, labels, 5, indices_are_sorted=True)).lower(x, labels).as_text()
+    )
+    assert_same(native(text, x, labels), [np.int32([x[labels == label].sum(dtype=np.int32) for label in range(5)])])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint32"])
+def test_short_rows_from_a_constant_a_strided_view_and_at_an_offset(dtype):
+    def function(x, rows, places):
+        numbers = lax.ScatterDimensionNumbers((1,), (0,), (0, 1))
+        shifted = lax.scatter_min(x, jnp.stack([places, places % 3], 1), rows[:, :3], numbers)
+        return x.at[places].add(2), x.at[places].max(rows[:, ::2]), shifted
+
+    assert_matches_jax(function, array((9, 5), dtype), array((6, 10), dtype), np.int32([3, 8, 9, -1, 0, -20]))

@@ -34,6 +34,7 @@ UPDATES = {
     "slice": lambda x, i: lax.dynamic_update_slice(x, x[i + 1][None] * 2, (i, 0)),
     "scatter": lambda x, i: x.at[jnp.stack([i, i + 2])].add(1.0),
     "swap": lambda x, i: x.at[i, 0].set(x[i + 1, 1]).at[i + 1, 1].set(x[i, 0]),
+    "row-adds": lambda x, i: x.at[i].add(x[i + 1]).at[i + 1].add(x[i]),
     "row-swap": lambda x, i: x.at[i].set(x[i + 1]).at[i + 1].set(x[i]),
 }
 

@@ -27,6 +27,7 @@ _MOST_CALLERS = 64
 """Of a C function. OpenBLAS keeps buffers for only so many threads."""
 _LONG_TASK_CYCLES = 1_000_000
 """Rows that would make tasks longer than this wait for a later round, and Ctrl-C is heard between rounds."""
+_INDEXED = ("memref.load", "memref.store", "vector.transfer_read", "vector.transfer_write")
 
 
 def _size(value: Value) -> int | None:
@@ -55,7 +56,7 @@ def _shares_a_buffer(loop: Operation) -> bool:
         if not memrefs or any(isinstance(x.type, MemRefType) for x in op.results):
             follows.update(op.results if follows.intersection(op.operands) and not op.regions else ())
             continue
-        indices = op.operands[op.operands.index(memrefs[0]) :] if op.name in ("memref.load", "memref.store") else []
+        indices = op.operands[op.operands.index(memrefs[0]) :] if op.name in _INDEXED else []
         fixed.update(memref_root(x) for x in memrefs if not follows.intersection([x, *indices]))
         written.update(memref_root(x) for x in memrefs if x in _written(op))
     return any(root.made_by("memref.alloc") not in inside for root in written & fixed)

@@ -6,7 +6,7 @@ from stepwell.dialects.func import functions
 from stepwell.ir import Block, Context, Operation, Value, register_pass
 from stepwell.nests.nest import is_static_view
 
-_UPDATES = ("tensor.insert_slice", "tensor.insert")
+_UPDATES = ("tensor.insert_slice", "tensor.insert", "vector.transfer_write")
 
 
 def _users(value: Value, block: Block) -> list[Operation]:
@@ -29,7 +29,7 @@ def delay_updates(module: Operation, context: Context) -> None:
         positions: dict[Block, dict[Operation, float]] = {}
         for op in reversed(function.walk(*_UPDATES)):
             block, destination = op.parent, op.operands[1]
-            if block is None or len(destination.uses) == 1 or destination.made_by("tensor.empty"):
+            if block is None or not op.results or len(destination.uses) == 1 or destination.made_by("tensor.empty"):
                 continue
             if block not in positions:
                 positions[block] = {each: position for position, each in enumerate(block)}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from stepwell.dialects import tensor
 from stepwell.ir import AffineMap, Builder, Operation, Type, Value, splat_of
 from stepwell.ir.affine import constant, dim
-from stepwell.ir.types import index, wrap_integer
+from stepwell.ir.types import i32, index, wrap_integer
 from stepwell.passes.to_linalg.scalars import kind_of, signless
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import filled, generate
-from stepwell.sizes import maximum, minimum
+from stepwell.sizes import is_symbolic, maximum, minimum
 
 
 def as_index(b: Builder, position: Value, element: Type) -> Value:
@@ -25,6 +25,15 @@ def clamped(b: Builder, position: Value, element: Type, least: int, greatest: in
     if kind_of(element) != "signed":
         return b.value("arith.minui", [position, b.constant(greatest)])
     return b.value("arith.minsi", [b.value("arith.maxsi", [position, b.constant(least)]), b.constant(greatest)])
+
+
+def _gather_start(b: Builder, position: Value, element: Type, greatest: int) -> Value:
+    """Clamped in 32 bits where that is enough, so that a vector holds twice as many."""
+    if position.type is not i32 or is_symbolic(greatest) or greatest >= 1 << 31:
+        return clamped(b, position, element, 0, greatest)
+    if kind_of(element) == "signed":
+        position = b.value("arith.maxsi", [position, b.constant(0, i32)])
+    return b.value("arith.index_castui", [b.value("arith.minui", [position, b.constant(greatest, i32)])], index)
 
 
 def _starts(b: Builder, scope: Scope, old: list[Value], whole: Value, part: Value) -> list[int | Value]:
@@ -77,7 +86,7 @@ def gather(op: Operation, b: Builder, scope: Scope) -> Value:
         position = {axis: inner.value("linalg.index", dim=loop) for axis, loop in loop_of.items()}
         for axis, component in zip(numbers.start_index_map, components, strict=True):
             if room := source.shape[axis] - max(sizes[axis], 1):
-                start = clamped(inner, component, op.operands[1].type.element, 0, room)
+                start = _gather_start(inner, component, op.operands[1].type.element, room)
                 position[axis] = inner.value("arith.addi", [start, position[axis]]) if axis in position else start
         return inner.value(
             "tensor.extract", [source, [position.get(a) or inner.constant(0) for a in range(len(sizes))]]

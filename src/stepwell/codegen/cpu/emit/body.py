@@ -88,7 +88,7 @@ class Body:
         def at(x: LaneValues, number: int) -> Value:
             if isinstance(x, Ramp):
                 return self.lb.index({x.start: 1}, x.offsets[number])
-            return lane(self.lb, x, number)
+            return self.memory.indices(x)[number] if isinstance(x.type, VectorType) else x
 
         loads = [self.memory.read(memref, [at(x, number) for x in indices]) for number in range(self.lanes)]
         return self.lb.value("vector.from_elements", loads, VectorType([self.lanes], op.result.type))

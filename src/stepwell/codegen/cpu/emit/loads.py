@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from stepwell.builders.loops import LoopBuilder
 from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
-from stepwell.ir import Value, VectorType
+from stepwell.ir import Block, Value, VectorType
+from stepwell.ir.types import i32, index
 from stepwell.sizes import is_symbolic
 
 _INTERLEAVED_BYTES = 16
@@ -80,6 +81,7 @@ class Memory:
 
     def __init__(self, lb: LoopBuilder, floor: int, epoch: Hashable, mask: Value | None = None) -> None:
         self.lb, self.floor, self.epoch, self.mask = lb, floor, epoch, mask
+        self._indices: dict[tuple[Value, Block], list[Value]] = {}
 
     def read(self, memref: Value, indices: Sequence[Value], lanes: int = 1) -> Value:
         element = memref.type.element
@@ -87,6 +89,20 @@ class Memory:
         if self.mask and lanes > 1:
             name, indices = "vector.maskedload", [*indices, self.mask, self.lb.constant(0, type_)]
         return self.lb.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
+
+    def indices(self, vector: Value) -> list[Value]:
+        """The lanes of a vector of indices. Going through the stack takes a third of the time of extracting each."""
+        lb, key = self.lb, (vector, self.lb.b.block)
+        if key not in self._indices:
+            cast = vector.made_by("arith.index_castui")
+            stored = cast.operands[0] if cast and cast.operands[0].type.element is i32 else vector
+            slot = lb.stack(stored.type.size, stored.type.element)
+            lb.b.op("vector.store", [stored, slot, [lb.constant(0)]])
+            lanes = [
+                lb.value("memref.load", [slot, lb.constant(at)], slot.type.element) for at in range(slot.type.size)
+            ]
+            self._indices[key] = [x if stored is vector else lb.value("arith.index_castui", [x], index) for x in lanes]
+        return self._indices[key]
 
     def _run(self, address: Address, lanes: int = 1) -> Value:
         return self.read(address.memref, [self.lb.index(address.terms, address.offset)], lanes)
