@@ -32,6 +32,7 @@ from stepwell.passes.general.parallel_loops import scf_parallel_to_for
 from stepwell.passes.general.refine_types import refine_types
 from stepwell.passes.kernels.form import form_kernels
 from stepwell.passes.kernels.outline import outline_kernels
+from stepwell.passes.kernels.tasks import loops_to_tasks
 from stepwell.passes.layers.outline import inline_layers, outline_layers
 from stepwell.passes.linalg.decompose_tensors import tensor_decompose
 from stepwell.passes.linalg.lower_packs import linalg_lower_packs
@@ -51,6 +52,8 @@ from stepwell.passes.scalable.split import vector_split_scalable
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.stablehlo.flatten import stablehlo_flatten
+from stepwell.passes.stablehlo.guarded_updates import stablehlo_guard_updates
+from stepwell.passes.stablehlo.invariants import stablehlo_hoist_invariants, stablehlo_precompute
 from stepwell.passes.stablehlo.preprocess import stablehlo_preprocess
 from stepwell.passes.stablehlo.quantized import stablehlo_dequantize
 from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
@@ -82,6 +85,9 @@ PASSES: dict[str, list[Pass]] = {
         canonicalize,
         stablehlo_restructure,
         cse,
+        stablehlo_guard_updates,
+        stablehlo_precompute,
+        stablehlo_hoist_invariants,
         stablehlo_preprocess,
     ],
     "linalg": [
@@ -103,6 +109,7 @@ PASSES: dict[str, list[Pass]] = {
         delay_updates,
         form_kernels,
         bufferize,
+        loops_to_tasks,
         outline_kernels,
         inline_layers,
         schedule_kernels,
