@@ -40,6 +40,8 @@ UNINITIALIZED = ("empty", "empty_like", "empty_permuted", "empty_strided", "new_
 """Only their shapes and types are defined."""
 ANY_SIGN = ("linalg.eigh", "linalg.svd", "svd")
 """Their vectors are defined up to a sign, which each sample's own function for gradient checks removes."""
+LOW_RANK = ("pca_lowrank", "svd_lowrank")
+"""So are theirs. They are compared by their singular values, and by the matrix that their factors make."""
 ANY_OF_EQUALS = ("kthvalue", "topk")
 """Among equal values, their indices are not defined. They are compared by the values that they select."""
 
@@ -49,6 +51,9 @@ def defined_part(name, sample, results):
         return torch.zeros_like(results)
     if name in ANY_SIGN:
         return sample.output_process_fn_grad(results)
+    if name in LOW_RANK:
+        u, values, v = results
+        return values, u * values[..., None, :] @ v.mT
     if name in ANY_OF_EQUALS and sample.input.dim():
         values, places = results
         axis = sample.args[1] if len(sample.args) > 1 else -1

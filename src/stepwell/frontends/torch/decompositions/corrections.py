@@ -153,6 +153,8 @@ def _index_put(
 ) -> Any:
     """`x[mask] = value` is done without the list of places, whose length is not known."""
     *skipped, mask = indices
+    if any(index is not None and isinstance(count := index.numel(), int) and not count for index in indices):
+        return x.clone()  # torch-mlir crashes on it.
     if accumulate and x.dtype == torch.bool:  # torch-mlir adds them modulo 2.
         return aten.index_put(x.int(), indices, values.int(), True).bool()
     if mask is None or mask.dtype != torch.bool or any(index is not None for index in skipped):

@@ -91,6 +91,7 @@ def table() -> dict[Any, Any]:
         aten.permute_copy.default: lambda x, order: x.permute(order).contiguous(),
         aten.put.default: _put,
         aten.signbit.default: _sign_bit,
+        aten.unbind_copy.int: lambda x, dim=0: [each.contiguous() for each in x.unbind(dim)],
         aten.view_copy.default: torch.reshape,
         aten.angle.default: _angle,
         aten.polar.default: _polar,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from stepwell.builders.arrays import Array, apply, constant, stack
+from stepwell.builders.arrays import Array, apply, constant, stack, zeros
 from stepwell.frontends.torch.natives.table import Call, has_static_sizes, native
 from stepwell.frontends.torch.nodes import tensors, value
 from stepwell.ir import Type
@@ -74,6 +74,21 @@ def _sum(call: Call, x: Array | complex, y: Array | complex, alpha: complex) -> 
 @native(aten.abs.default, when=_is_complex)
 def _magnitude(call: Call, x: Array) -> Array:
     return apply("abs", x)
+
+
+def _makes_complex(node: Node) -> bool:
+    return has_static_sizes(node) and value(node).is_complex()
+
+
+@native(torch.ops.prims.convert_element_type.default, when=_makes_complex)
+def _to_complex(call: Call, x: Array, dtype: Any) -> Array:
+    return x.astype(call.types[0].element)
+
+
+@native(aten.empty.memory_format, when=_makes_complex)
+@native(aten.empty_strided.default, aten.new_empty_strided.default)
+def _uninitialized(call: Call, *_: Any) -> Array:
+    return zeros(call.b, call.types[0].shape, call.types[0].element)
 
 
 @native(aten.view_as_real.default)
