@@ -8,6 +8,7 @@ from stepwell.dialects import stablehlo
 from stepwell.ir import Block, Builder, Dense, Operation, Region, TensorType
 from stepwell.ir.types import FLOATS, ComplexType, IntegerType, bf16, f16, f32, f64, i1, i4, i8, i32, i64, integer_range
 from stepwell.reference import numbers
+from stepwell.sizes import minimum
 
 u8, u32, u64, i16 = IntegerType(8, "ui"), IntegerType(32, "ui"), IntegerType(64, "ui"), IntegerType(16)
 c64 = ComplexType(f32)
@@ -183,21 +184,24 @@ class Draft:
         """`x`, cut or padded to the shape."""
         if x.type.rank != len(shape):
             return self.reshape(self.fit(self.reshape(x, [x.type.size]), [math.prod(shape)]), shape)
-        sizes = list(map(min, x.shape, shape))
+        sizes = list(map(minimum, x.shape, shape))
         x = self.slice(x, [self.between(0, n - size) for n, size in zip(x.shape, sizes, strict=True)], sizes)
         low = [self.between(0, n - size) for n, size in zip(shape, sizes, strict=True)]
         high = [n - size - start for n, size, start in zip(shape, sizes, low, strict=True)]
         return self.pad(x, low, high, [0] * len(shape)) if any(low + high) else x
 
     def indices(self, shape, limit):
-        """Integers that are mostly from 0 to `limit`."""
         element = self.choice([i32, i32, i32, i64, u32, u8, i8, u64])
+        return self.input(self.index_array(shape, limit, element), element)
+
+    def index_array(self, shape, limit, element):
+        """Integers that are mostly from 0 to `limit`."""
         least, greatest = integer_range(element)
         x = self.data.integers(0, min(limit, greatest), shape, endpoint=True).astype(element.dtype)
         if self.chance(0.3):
             wild = np.array([least, greatest, max(least, -1), min(limit + 1, greatest)], element.dtype)
             x = np.where(self.data.random(shape) < 0.3, self.data.choice(wild, shape), x)
-        return self.input(np.asarray(x), element)
+        return np.asarray(x)
 
     # Ops.
 

@@ -41,7 +41,9 @@ class Guarded:
 
 
 def run_guarded(artifact, arguments, in_place, threads, at_start):
-    program, (entry,) = Program(artifact, threads), artifact.entries
+    program = Program(artifact, threads)
+    called = program.function_for("main", [x.shape for x in arguments])
+    entry, sizes = called.entry, Guarded(called.sizes.nbytes, at_start).hold(called.sizes, False)
     inputs = [Guarded(x.nbytes, at_start).hold(x, b.written) for x, b in zip(arguments, entry.arguments, strict=True)]
     donors = {b.donated_to: x for x, b in zip(inputs, entry.arguments, strict=True)}
     outputs = [
@@ -52,6 +54,7 @@ def run_guarded(artifact, arguments, in_place, threads, at_start):
     weights = Guarded(artifact.weights.size, at_start, abi.ALIGNMENT).hold(program.weights, False)
     cancel = ctypes.c_int32()
     fields = {"workspace": workspace.address, "weights": weights.address, "cancel": ctypes.addressof(cancel)}
+    fields["sizes"] = sizes.address
     call = np.array([(program.call_fields | fields).get(name, 0) for name in abi.CALL_FIELDS], np.uint64)
     buffers = np.array([x.address for x in (*inputs, *outputs)], np.uint64)
 

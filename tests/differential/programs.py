@@ -47,7 +47,7 @@ def generate(random, with_linalg=True, buffers_only=False):
     erase_dead(function)
     used = [(x, array) for x, array in zip(d.entry.arguments, d.arguments, strict=True) if x.uses or d.chance(0.05)]
     d.entry.arguments = [x for x, _ in used]
-    func.set_signature(function, arg_attrs=_donations(d, results))
+    func.set_signature(function, arg_attrs=donations(d, results))
     verify(module)
     settings = Settings(
         cpu=d.choice(CPUS),
@@ -58,7 +58,7 @@ def generate(random, with_linalg=True, buffers_only=False):
     return Program(module, [array for _, array in used], Settings(interpret=True) if buffers_only else settings)
 
 
-def _donations(d, results):
+def donations(d, results):
     free, attributes = dict(enumerate(results)), []
     for argument in d.entry.arguments:
         numbers = [number for number, x in free.items() if x.type is argument.type]

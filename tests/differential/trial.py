@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from differential.guarded import run_guarded
 
-from stepwell import pipeline
+from stepwell import pipeline, sizes
 from stepwell.ir import Context, parse, to_text, verify
 from stepwell.target import resolve
 from stepwell.verification.expectation import Call, Expectation
@@ -56,7 +56,6 @@ class Settings:
 
 
 def find_fault(text, arguments, settings):
-    """Runs on one thread with guard pages after the buffers, and on three with guard pages before them."""
     call = Call(parse(text), "main", arguments)
     verify(call.module)
     try:
@@ -67,15 +66,24 @@ def find_fault(text, arguments, settings):
             verify(lowered)
             difference = expectation.difference(call.interpret(lowered))
             return difference and Fault("wrong values", f"output {difference.output}: {difference.description}")
-        artifact = settings.build(call.module.clone())
-        for threads, at_start in ((1, False), (3, True)):
-            if difference := expectation.difference(run_guarded(artifact, arguments, call.in_place, threads, at_start)):
-                return Fault(
-                    "wrong values", f"on {threads} threads, output {difference.output}: {difference.description}"
-                )
+        return wrong_values(settings.build(call.module.clone()), expectation)
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        return Fault(f"{type(error).__name__} in {frame.name}", traceback.format_exc(-4))
+        return fault_from(error)
+
+
+def fault_from(error):
+    *_, frame = (each for each in traceback.extract_tb(error.__traceback__) if each.filename != sizes.__file__)
+    return Fault(f"{type(error).__name__} in {frame.name}", "".join(traceback.format_exception(error, limit=-4)))
+
+
+def wrong_values(artifact, expectation):
+    """Runs on one thread with guard pages after the buffers, and on three with guard pages before them."""
+    call = expectation.call
+    for threads, at_start in ((1, False), (3, True)):
+        if difference := expectation.difference(
+            run_guarded(artifact, call.arguments, call.in_place, threads, at_start)
+        ):
+            return Fault("wrong values", f"on {threads} threads, output {difference.output}: {difference.description}")
     return None
 
 

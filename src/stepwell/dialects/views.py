@@ -93,7 +93,7 @@ MIXED_DIRECTIVE = {"mixed": Directive(parse_mixed, _print_mixed)}
 def check_mixed(op: Operation, dynamic: str, static: str, count: int) -> None:
     if len(op[static]) != count:
         raise op.error(f"expects {count} items in '{dynamic}', found {len(op[static])}")
-    if any(item is not None and abs(item) >= 1 << 63 for item in op[static]):
+    if any(isinstance(item, int) and abs(item) >= 1 << 63 for item in op[static]):
         raise op.error(f"has an item in '{dynamic}' that does not fit in an index")
     check_indices(op, f"the dynamic '{dynamic}'", op.group(dynamic), op[static].count(None))
 

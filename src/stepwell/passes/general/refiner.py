@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from stepwell.dialects import func, tensor
+from stepwell.dialects.constraints import sizes_agree
 from stepwell.errors import ArgumentError, VerifyError
 from stepwell.ir import DYNAMIC, Block, Builder, MemRefType, Operation, Region, Type, Value, erase_dead
 
@@ -38,10 +39,15 @@ def reshaped(type_: Type, shape: Iterable[int]) -> Type:
     return type_.with_shape(merged)
 
 
+def _are_same(first: int, others: Sequence[int]) -> bool:
+    """Of symbolic sizes, this asks that they be."""
+    return DYNAMIC not in others and all(sizes_agree(first, size) for size in others)
+
+
 def _common(declared: Type, types: Sequence[Type]) -> Type:
     """The declared type, with the sizes on which all the types agree."""
     axes = zip(*(type_.shape for type_ in types), strict=True)
-    return reshaped(declared, (sizes[0] if len(set(sizes)) == 1 else DYNAMIC for sizes in axes))
+    return reshaped(declared, (first if _are_same(first, others) else DYNAMIC for first, *others in axes))
 
 
 def sharpest(value: Value) -> Value:

@@ -74,6 +74,9 @@ def _larger_hints(function: Operation) -> dict[Symbol, Any]:
 def _solved(size: Any) -> dict[Symbol, Any] | None:
     """What makes a size 0: one symbol in terms of the others, a multiple in its place, or a bound on it."""
     for symbol in sorted(sizes.symbols_in([size]), reverse=True):
+        quotient, rest = sizes.long_division(size, sizes.of(symbol))
+        if rest == 0 and symbol.low > 0 and sizes.is_symbolic(quotient):
+            return _solved(quotient)  # A factor that is not 0 cancels.
         a, b = sizes.split_linear(size, symbol) or (0, 0)
         if a and not sizes.is_symbolic(a) and symbol not in sizes.symbols_in([b]) and b % a == 0:
             return {symbol: -b // a}

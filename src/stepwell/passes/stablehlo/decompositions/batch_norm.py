@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from stepwell.builders.arrays import Array, apply
+import math
+
+from stepwell.builders.arrays import Array, apply, constant
 from stepwell.ir import Operation
 from stepwell.ir.types import f32
 from stepwell.passes.stablehlo.decompositions import decomposition
@@ -21,7 +23,7 @@ class _Features:
         return x.sum(*(axis for axis in range(x.rank) if axis != self.axis))
 
     def mean(self, x: Array) -> Array:
-        return self.sum(x) / float(x.size // self.shape[self.axis])
+        return self.sum(x) / constant(x.b, math.prod(self.shape[: self.axis] + self.shape[self.axis + 1 :]), x.element)
 
     def inverse_deviation(self, variance: Array) -> Array:
         return apply("rsqrt", variance + float(self.op["epsilon"]))
