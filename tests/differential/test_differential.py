@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from differential.draft import Draft
+from differential.fuzz_symbolic import try_seed
 from differential.programs import generate, programs
 from differential.trial import CPUS, Settings, find_fault, xla_opinion
 from hypothesis import HealthCheck, Phase, given, settings
@@ -14,6 +15,7 @@ from stepwell.ir import parse, to_text
 from stepwell.verification.expectation import Call
 
 EXAMPLES = int(os.environ.get("STEPWELL_DIFFERENTIAL_EXAMPLES", "100"))
+SYMBOLIC_EXAMPLES = 30
 REGRESSIONS = Path(__file__).with_name("regressions.mlir").read_text().split("// -----")
 
 
@@ -43,3 +45,10 @@ def test_regressions(text, cpu):
     d.flavour = "normal"
     arguments = [d.array(x.shape, x.type.element) for x in parse(text).body.first.body.arguments]
     assert find_fault(text, arguments, Settings(cpu)) is None
+
+
+def test_symbolic_code_matches_the_reference():
+    outcomes = {seed: try_seed(seed) for seed in range(SYMBOLIC_EXAMPLES)}
+    assert {seed: each.fault for seed, each in outcomes.items() if each.fault} == {}
+    assert sum(each.is_symbolic for each in outcomes.values()) >= 0.9 * len(outcomes)
+    assert sum(each.calls["by the one compile"] for each in outcomes.values()) >= 2.5 * len(outcomes)
