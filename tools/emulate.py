@@ -31,6 +31,7 @@ CPUS = {
     "avx2": ("x86_64", "Haswell"),
     "neon": ("aarch64", "cortex-a53"),
     "dotprod": ("aarch64", "neoverse-n1"),
+    "bf16": ("aarch64", "max"),
     "sve": ("aarch64", "max"),
 }
 

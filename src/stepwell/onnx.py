@@ -73,7 +73,7 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """The keywords `threads`, `cache`, `verify`, `cpu` and `quantize_activations` go to `stepwell.compile`."""
+    """`threads`, `cache`, `verify`, `cpu`, `precision` and `quantize_activations` go to `stepwell.compile`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -93,7 +93,8 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         options = {
-            name: kwargs[name] for name in kwargs.keys() & {"threads", "cache", "verify", "cpu", "quantize_activations"}
+            name: kwargs[name]
+            for name in kwargs.keys() & {"threads", "cache", "verify", "cpu", "precision", "quantize_activations"}
         }
         return BackendRep(_read(model, device), options)
 

@@ -42,6 +42,9 @@ from stepwell.passes.memory.bufferize import bufferize
 from stepwell.passes.memory.padding import linalg_split_padding
 from stepwell.passes.memory.plan import plan_memory
 from stepwell.passes.memory.updates import delay_updates
+from stepwell.passes.precision.bf16 import linalg_pack_bf16
+from stepwell.passes.precision.products import linalg_mark_precision
+from stepwell.passes.precision.winograd import linalg_winograd
 from stepwell.passes.quantize.pack_subwords import linalg_pack_subwords
 from stepwell.passes.quantize.reassociate import quantize_activations
 from stepwell.passes.reductions.split import linalg_split_reductions
@@ -92,7 +95,10 @@ PASSES: dict[str, list[Pass]] = {
         expand_complex,
         linalg_fold_constants,
         linalg_propagate_layout,
+        linalg_mark_precision,
         linalg_fuse,
+        linalg_pack_bf16,
+        linalg_winograd,
         quantize_activations,
         linalg_split_at_seams,
         linalg_widen_products,

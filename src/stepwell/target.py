@@ -9,6 +9,8 @@ from pathlib import Path
 
 from stepwell.errors import ArgumentError
 
+PRECISIONS = ("highest", "high", "medium")
+"""How much accuracy a product may give up to be faster on its CPU."""
 MAX_VSCALE = 16
 """SVE's registers have from 128 to 2,048 bits."""
 
@@ -30,19 +32,18 @@ _CPUS = {
         **{name: (name, _X86_V3) for name in ("haswell", "broadwell", "skylake", "znver1", "znver2", "znver3")},
         "alderlake": ("alderlake", f"{_X86_V3} avxvnni"),
         "skylake-avx512": ("skylake-avx512", _X86_V4),
-        **{
-            name: (name, f"{_X86_V4} avx512vnni")
-            for name in ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5")
-        },
+        **{name: (name, f"{_X86_V4} avx512vnni") for name in ("cascadelake", "icelake-server")},
+        **{name: (name, f"{_X86_V4} avx512vnni avx512bf16") for name in ("sapphirerapids", "znver4", "znver5")},
     },
     "aarch64": {
         **{name: (name, "neon") for name in ("generic", "cortex-a53", "cortex-a57", "cortex-a72")},
         "baseline": ("generic", "neon"),
         "neon": ("generic", "neon"),
         "dotprod": ("generic", "neon dotprod"),
+        "bf16": ("generic", "neon dotprod bf16"),
         "sve": ("generic", "neon dotprod sve"),
         **{name: (name, "neon dotprod") for name in ("cortex-a55", "cortex-a76", "neoverse-n1")},
-        **{name: (name, "neon dotprod sve") for name in ("neoverse-n2", "neoverse-v1", "neoverse-v2")},
+        **{name: (name, "neon dotprod sve bf16") for name in ("neoverse-n2", "neoverse-v1", "neoverse-v2")},
     },
 }
 _ARCHITECTURES = {"x86_64": "x86_64", "x86-64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
@@ -83,6 +84,11 @@ class Target:
     @property
     def has_scalable_vectors(self) -> bool:
         return "sve" in self.features
+
+    @property
+    def has_bf16_dot(self) -> bool:
+        """Whether one instruction adds two bf16 products to each f32 lane."""
+        return bool(self.features & {"avx512bf16", "bf16"})
 
     @property
     def has_byte_dot(self) -> bool:

@@ -90,7 +90,7 @@ class DynamicFunction:
     def function_for(self, shapes: Shapes) -> Function:
         if self._artifact and not self._program:
             self._program = load(self._artifact, self.threads, self.shared, self.recipe)
-        function = self._program and self._program.function_for(self.name, shapes)
+        function = self._program.function_for(self.name, shapes) if self._program else None
         if function is None:
             function = load(self._build([shapes]), self.threads, self.shared, self.recipe).function(self.name)
             self.apart += [shapes] if shapes not in self.apart else []

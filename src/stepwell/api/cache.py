@@ -22,7 +22,7 @@ MAX_ENTRIES = 1000
 def key(recipe: Recipe) -> str:
     source, target = recipe.source, recipe.target
     digest = xxhash.xxh3_128(compiler())
-    _add(digest, source.name, target.facts, recipe.quantize_activations, recipe.weights_file is None)
+    _add(digest, source.name, target.facts, recipe.quantize_activations, recipe.precision, recipe.weights_file is None)
     if isinstance(source, Text):
         _add(digest, source.unused, xxhash.xxh3_128_digest(source.text.encode(errors="surrogatepass")))
     else:

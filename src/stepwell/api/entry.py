@@ -30,6 +30,7 @@ def compile(
     verify: bool = False,
     cache: bool = True,
     shapes: Any = None,
+    precision: str = "highest",
 ) -> Module:
     """Compile a StableHLO, Linalg or ONNX program.
 
@@ -41,12 +42,13 @@ def compile(
     verify: hold the results of every call against the reference interpreter.
     cache: whether to look in the disk cache, and to keep the result there.
     shapes: for a program with dynamic shapes, some that also get code of their own. Each has a shape for each argument.
+    precision: for f32 products. "high" allows Winograd's convolution, and "medium" also operands rounded to bf16.
     """
     threads = thread_count(threads)
     for name, value in (("verify", verify), ("cache", cache)):
         if not isinstance(value, int | np.bool_ | None):
             raise ArgumentError(f"{name} must be True or False, found {value!r}")
-    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache), shapes)
+    recipe = Recipe.of(source, bind, target, cpu, quantize_activations, bool(cache), shapes, precision)
     return Module.compiled(recipe, threads, verify=verify)
 
 

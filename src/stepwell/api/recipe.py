@@ -17,7 +17,7 @@ from stepwell.errors import ArgumentError
 from stepwell.frontends import sources
 from stepwell.runtime.arrays import PYTHON_VALUES, UNREADABLE, as_array
 from stepwell.runtime.memory import Block
-from stepwell.target import Target, resolve
+from stepwell.target import PRECISIONS, Target, resolve
 
 if TYPE_CHECKING:
     from stepwell.api.prepare import Prepared
@@ -41,6 +41,7 @@ class Recipe:
     cache: bool = True
     shapes: tuple[Shapes, ...] = ()
     """Those that get code of their own."""
+    precision: str = "highest"
     spare: list[Operation] = dataclasses.field(default_factory=list, compare=False, repr=False)
     """The source as it was parsed to find its dynamic functions, so that building those need not parse it again."""
 
@@ -54,6 +55,7 @@ class Recipe:
         quantize_activations: str | None = None,
         cache: bool = True,
         shapes: Any = None,
+        precision: str = "highest",
     ) -> Recipe:
         """Check the parameters of `stepwell.compile`, and read the source."""
         for name, value in (("target", target), ("cpu", cpu), ("quantize_activations", quantize_activations)):
@@ -61,6 +63,8 @@ class Recipe:
                 raise ArgumentError(f"{name} must be a str or None, found {value!r}")
         if quantize_activations not in (None, *QUANTIZATIONS):
             raise ArgumentError(f"quantize_activations must be one of {QUANTIZATIONS}, found {quantize_activations!r}")
+        if not isinstance(precision, str) or precision not in PRECISIONS:
+            raise ArgumentError(f"precision must be one of {PRECISIONS}, found {precision!r}")
         paths = bind if isinstance(bind, list | tuple) else [bind]
         if all(isinstance(path, str | os.PathLike) for path in paths):
             bind = tuple(map(_absolute, paths)) or {}
@@ -81,7 +85,13 @@ class Recipe:
             source, state = torch.from_exported(source)
             bind = {**dict(_leaves(state)), **bind}
         return cls(
-            sources.read(source), bind, resolve(target, cpu), quantize_activations, cache, _checked_shapes(shapes)
+            sources.read(source),
+            bind,
+            resolve(target, cpu),
+            quantize_activations,
+            cache,
+            _checked_shapes(shapes),
+            precision,
         )
 
     def weights(self) -> Mapping[int | str, Any]:
@@ -104,7 +114,7 @@ class Recipe:
     def context(self) -> Context:
         from stepwell.ir import Context
 
-        return Context(self.target, self.quantize_activations, cache=self.cache)
+        return Context(self.target, self.quantize_activations, cache=self.cache, precision=self.precision)
 
     def prepare(self, variants: Variants | None = None, *, static: bool = True) -> Prepared:
         """A new module for the pipeline. It has the `variants` and, with `static`, the functions that need none."""

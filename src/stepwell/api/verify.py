@@ -51,7 +51,7 @@ def verified(function: Function | ByShape, recipe: Recipe, name: str) -> Callabl
             call = Call(*source(tuple(x.shape for x in given)), list(map(arrays.dense_copy, given)), state)
             outcome = native(*values)
             with _turn:
-                expectation = Expectation(call, recipe.quantize_activations)
+                expectation = Expectation(call, recipe.quantize_activations, recipe.precision)
                 if globals_:
                     _states[globals_] = expectation.state
                 if difference := certain_difference(expectation, outputs_of(outcome, given, call.in_place)):

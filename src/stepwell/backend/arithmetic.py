@@ -27,7 +27,6 @@ _INSTRUCTIONS = {
     "arith.andi": "and",
     "arith.ori": "or",
     "arith.xori": "xor",
-    "arith.addf": "fadd",
     "arith.subf": "fsub",
     "arith.mulf": "fmul",
     "arith.divf": "fdiv",
@@ -66,7 +65,7 @@ def _without_helpers(type_: Type) -> Type:
     return type_.with_element(IntegerType(_EXPANDED_WIDTH)) if 64 < type_.element.width < _EXPANDED_WIDTH else type_
 
 
-def _native(op: Operation, type_: Type) -> str:
+def native(op: Operation, type_: Type) -> str:
     if type_.is_float and type_.element not in (f32, f64):
         raise op.error(f"cannot be compiled for {type_}", CompileError)
     return llvm_type(type_)
@@ -103,12 +102,12 @@ def _poison(f: Function, op: Operation) -> Sequence[str]:
 @translates(*_INSTRUCTIONS)
 def _binary(f: Function, op: Operation) -> str:
     left, right = op.operands
-    return f.emit(f"{_INSTRUCTIONS[op.name]} {_native(op, left.type)} {f[left]}, {f[right]}")
+    return f.emit(f"{_INSTRUCTIONS[op.name]} {native(op, left.type)} {f[left]}, {f[right]}")
 
 
 @translates("arith.negf")
 def _negate(f: Function, op: Operation) -> str:
-    return f.emit(f"fneg {_native(op, op.result.type)} {f[op.operands[0]]}")
+    return f.emit(f"fneg {native(op, op.result.type)} {f[op.operands[0]]}")
 
 
 def _opaque(f: Function, value: Value) -> str:
@@ -199,13 +198,13 @@ def _add_extended(f: Function, op: Operation) -> Sequence[str]:
 def _intrinsic(f: Function, op: Operation) -> str:
     name, type_ = _INTRINSICS[op.name], op.result.type
     arguments = [f.typed(x) for x in op.operands] + (["i1 false"] if name in ("abs", "ctlz", "cttz") else [])
-    return f.call(f"llvm.{name}.{intrinsic_suffix(type_)}", _native(op, type_), arguments)
+    return f.call(f"llvm.{name}.{intrinsic_suffix(type_)}", native(op, type_), arguments)
 
 
 @translates(*_LIBM)
 def _libm(f: Function, op: Operation) -> str:
     type_ = op.result.type
-    scalar, name = _native(op, type_.element), _LIBM.get(op.name, "fmod") + ("f" if type_.element is f32 else "")
+    scalar, name = native(op, type_.element), _LIBM.get(op.name, "fmod") + ("f" if type_.element is f32 else "")
     if not isinstance(type_, VectorType):
         return f.call(name, scalar, [f.typed(x) for x in op.operands])
 
@@ -226,13 +225,13 @@ def _libm(f: Function, op: Operation) -> str:
 def _remainder(f: Function, op: Operation) -> str | Sequence[str] | None:
     """LLVM makes the calls of `fmod` itself, if it knows how many lanes there are."""
     left, right = op.operands
-    return _libm(f, op) if is_scalable(left.type) else f.emit(f"frem {_native(op, left.type)} {f[left]}, {f[right]}")
+    return _libm(f, op) if is_scalable(left.type) else f.emit(f"frem {native(op, left.type)} {f[left]}, {f[right]}")
 
 
 @translates("arith.cmpi", "arith.cmpf")
 def _compare(f: Function, op: Operation) -> str:
     left, right = op.operands
-    return f.emit(f"{op.name[-1]}cmp {op['predicate']} {_native(op, left.type)} {f[left]}, {f[right]}")
+    return f.emit(f"{op.name[-1]}cmp {op['predicate']} {native(op, left.type)} {f[left]}, {f[right]}")
 
 
 @translates("arith.select")
@@ -268,14 +267,14 @@ def _bitcast(f: Function, op: Operation) -> str:
 def _integer_to_float(f: Function, op: Operation) -> str:
     (value,), wide = op.operands, _without_helpers(op.operands[0].type)
     held = _resize(f, f[value], value.type, wide, op.name == "arith.sitofp")
-    return f.emit(f"{op.name[6:]} {llvm_type(wide)} {held} to {_native(op, op.result.type)}")
+    return f.emit(f"{op.name[6:]} {llvm_type(wide)} {held} to {native(op, op.result.type)}")
 
 
 @translates("arith.fptosi", "arith.fptoui")
 def _float_to_integer(f: Function, op: Operation) -> str:
     """Saturates, and NaN gives 0. LLVM's own intrinsic for this is not vectorised on x86."""
     (value,), type_ = op.operands, op.result.type
-    source, width, signed = _native(op, value.type), type_.element.width, op.name == "arith.fptosi"
+    source, width, signed = native(op, value.type), type_.element.width, op.name == "arith.fptosi"
     if width > 64:
         raise op.error("cannot be compiled for integers wider than 64 bits", CompileError)
     least, limit = (-(1 << (width - 1)), 1 << (width - 1)) if signed else (0, 1 << width)
@@ -301,7 +300,7 @@ def _cast_float(f: Function, op: Operation) -> str:
             f"bitcast {half} {f.emit(f'fptrunc {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}"
         )
     instruction = "fpext" if op.name == "arith.extf" else "fptrunc"
-    return f.emit(f"{instruction} {_native(op, source)} {value} to {_native(op, result)}")
+    return f.emit(f"{instruction} {native(op, source)} {value} to {native(op, result)}")
 
 
 @translates("complex.constant")

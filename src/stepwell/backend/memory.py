@@ -220,8 +220,8 @@ def _view(f: Function, op: Operation) -> Sequence[str]:
     return [pointer] if op.result.type.is_static else _dense(f, pointer, sizes).parts(op.result.type)
 
 
-@translates("stepwell.complex_parts")
-def _complex_parts(f: Function, op: Operation) -> str:
+@translates("stepwell.complex_parts", "stepwell.words")
+def _retyped(f: Function, op: Operation) -> str:
     return f[op.operands[0]]
 
 

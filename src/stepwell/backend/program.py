@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell import abi
-from stepwell.backend import arithmetic, control, machine, memory, vectors  # noqa: F401 (they fill TRANSLATORS)
+from stepwell.backend import arithmetic, control, dots, machine, memory, vectors  # noqa: F401 (they fill TRANSLATORS)
 from stepwell.backend.function import Function, part_types
 from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public

@@ -204,16 +204,21 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
     return concatenate([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in arrays], axis)
 
 
-def dot(x: Array, y: Array, numbers: DotDimensions, element: Type | None = None) -> Array:
+def dot(
+    x: Array, y: Array, numbers: DotDimensions, element: Type | None = None, precision: Sequence[str] | None = None
+) -> Array:
     left = (*numbers.lhs_batching_dimensions, *numbers.lhs_contracting_dimensions)
     right = (*numbers.rhs_batching_dimensions, *numbers.rhs_contracting_dimensions)
     shape = [x.shape[axis] for axis in numbers.lhs_batching_dimensions]
     shape += [size for z, used in ((x, left), (y, right)) for axis, size in enumerate(z.shape) if axis not in used]
     type_ = TensorType(shape, element or x.element)
-    return Array(x.b, x.b.value("stablehlo.dot_general", [x.value, y.value], type_, dot_dimension_numbers=numbers))
+    attributes = {"dot_dimension_numbers": numbers, **({"precision_config": tuple(precision)} if precision else {})}
+    return Array(x.b, x.b.value("stablehlo.dot_general", [x.value, y.value], type_, **attributes))
 
 
-def einsum(formula: str, x: Array, y: Array, element: Type | None = None) -> Array:
+def einsum(
+    formula: str, x: Array, y: Array, element: Type | None = None, precision: Sequence[str] | None = None
+) -> Array:
     """Of two operands, in which every letter comes at most once, and is in the result or in both."""
     left, right, result = formula.replace("->", ",").split(",")
     batch = [letter for letter in left if letter in right and letter in result]
@@ -225,7 +230,7 @@ def einsum(formula: str, x: Array, y: Array, element: Type | None = None) -> Arr
         rhs_contracting_dimensions=tuple(map(right.index, summed)),
     )
     order = batch + [letter for letter in left + right if letter not in batch + summed]
-    return dot(x, y, numbers, element).transpose(*map(order.index, result))
+    return dot(x, y, numbers, element, precision).transpose(*map(order.index, result))
 
 
 def for_loop(b: Builder, count: int, inits: Sequence[Array], body: Callable[..., Sequence[Array]]) -> list[Array]:

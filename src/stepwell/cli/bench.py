@@ -22,6 +22,7 @@ from stepwell.errors import printable
 @options.threads
 @options.cpu
 @options.quantize_activations
+@options.precision
 @options.cache
 @options.seconds
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in seconds.")

@@ -31,6 +31,7 @@ _SHAPE = re.compile(r"((?:[0-9]{1,18}(?:x|$))*)(?:[a-z][\w<>]*)?")
 @options.target
 @options.cpu
 @options.quantize_activations
+@options.precision
 @click.option(
     "--shapes",
     multiple=True,

@@ -18,6 +18,7 @@ from stepwell.cli import options
 @options.threads
 @options.cpu
 @options.quantize_activations
+@options.precision
 @options.seconds
 def command(
     file: str,

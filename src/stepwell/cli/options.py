@@ -11,6 +11,7 @@ import click
 
 from stepwell import files
 from stepwell.errors import ArgumentError
+from stepwell.target import PRECISIONS
 
 if TYPE_CHECKING:
     from stepwell.api.module import Module
@@ -47,6 +48,12 @@ quantize_activations = click.option(
     "--quantize-activations",
     type=click.Choice(["i8", "i16"]),
     help="Let a product with narrow integer weights round its other operand to this type.",
+)
+precision = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="highest",
+    help="For f32 products: high allows Winograd's convolution, and medium also operands rounded to bf16.",
 )
 seconds = click.option(
     "--seconds", type=click.FloatRange(0, 3600), default=1.0, help="How long to time. By default, 1."

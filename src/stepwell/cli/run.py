@@ -33,6 +33,7 @@ _TAKES_NPY = re.compile(r"(?s).*\.npy|/dev/stdout|/dev/fd/[0-9]+")
 @options.threads
 @options.cpu
 @options.quantize_activations
+@options.precision
 @click.option("--verify", is_flag=True, help="Hold the results against the reference interpreter.")
 @options.cache
 def command(

@@ -8,7 +8,7 @@ from typing import Any
 from stepwell.dialects.constraints import check_region, only_block
 from stepwell.ir import Block, Builder, MemRefType, Operation, Region, Type, kinds
 from stepwell.ir.definition import AttributeKind, define
-from stepwell.ir.types import ComplexType, i32, index
+from stepwell.ir.types import ComplexType, TensorType, bf16, f32, i32, index
 
 ENCODING = "stepwell.abi.encoding"
 """On an argument or result: the type that callers see, where lowering has changed it."""
@@ -22,6 +22,8 @@ KERNEL = "stepwell.kernel"
 """The op that holds the Linalg ops of one kernel, and the attribute of the function that it is outlined into."""
 LAYER = "stepwell.layer"
 """On a function: it is a layer that the program repeats. Its first argument says which repeat a call is."""
+PRECISION = "stepwell.precision"
+"""On the `arith.mulf` of a product: "highest", "high" or "medium". Without one, it is exact."""
 WEIGHTS = "stepwell.weights"
 """On an argument of a kernel: every call passes a constant."""
 WORK = "stepwell.work"
@@ -134,6 +136,27 @@ define(
     infer=lambda op: [op.operands[0].type],
     verify=_verify_dot,
 )
+
+
+def _words_type(op: Operation) -> list[Type]:
+    type_ = op.operands[0].type
+    is_dense = isinstance(type_, TensorType) or (isinstance(type_, MemRefType) and not type_.has_layout)
+    if not is_dense or not type_.is_static or type_.element is not bf16 or type_.size % 2:
+        raise op.error(f"expects a dense array of an even number of bf16, found {type_}")
+    return [type_.with_shape([type_.size // 2]).with_element(i32)]
+
+
+def _bf16_dot_type(op: Operation) -> list[Type]:
+    left, right = (operand.type for operand in op.operands)
+    if left is not right or left.element is not i32:
+        raise op.error("expects its operands to have one type, of i32 elements")
+    return [left.with_element(f32)]
+
+
+# The same memory as a flat array of i32, each of which holds two neighbours.
+define("stepwell.words", "source", "result", traits="pure", infer=_words_type)
+# Each i32 holds two bf16. The result is the sum of their two products, in f32. Subnormals may count as zero.
+define("stepwell.dot_bf16", "lhs rhs", "result", traits="pure elementwise", infer=_bf16_dot_type)
 
 # A call of the C function `symbol`. A tensor or memref is passed as a pointer to its dense elements, and a scalar by
 # value. The C arguments are the inputs and then the outputs, or `order` lists the operand for each; when `packed`,

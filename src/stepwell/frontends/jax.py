@@ -13,7 +13,7 @@ from stepwell.frontends import bytecode
 from stepwell.frontends.jax_callbacks import bind_callbacks
 from stepwell.frontends.sources import Text, Unused
 
-JIT_OPTIONS = frozenset({"cache", "cpu", "quantize_activations", "threads", "verify"})
+JIT_OPTIONS = frozenset({"cache", "cpu", "precision", "quantize_activations", "threads", "verify"})
 """The options of `stepwell.compile` that `stepwell.jit` and `stepwell.jax.enable` take."""
 CLOSES_OVER_TRACER = (
     "the function closes over a value that JAX is tracing, under an enclosing jax.jit, grad, vmap or loop: "

@@ -35,6 +35,7 @@ class Context:
     """Where remarks go, if anyone wants them."""
     cache: bool = False
     """Whether object files are looked for on disk, and kept there."""
+    precision: str = "highest"
 
     def remark(self, rewrite: str, op: Operation, reason: str | None = None) -> None:
         if self.remarks is not None:

@@ -30,7 +30,7 @@ def enable(strict: bool = False, **options: Any) -> Enabled:
     """From now on, and in every thread, stepwell compiles the programs that JAX runs on the CPU.
 
     strict: a program that stepwell cannot take is an error, instead of staying with XLA with a warning.
-    options: `threads`, `cpu`, `quantize_activations`, `verify` and `cache`, as for `stepwell.compile`.
+    options: `threads`, `cpu`, `precision`, `quantize_activations`, `verify` and `cache`, as for `stepwell.compile`.
     """
     return Enabled(_switch_to(Engine.checked(strict, options)))
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stepwell.ir import Dense, Operation, Type
-from stepwell.ir.types import FLOATS
+from stepwell.ir.types import FLOATS, bf16
 from stepwell.reference import functions as f
 from stepwell.reference import numbers
 from stepwell.reference.machine import MEANINGS, Machine, elementwise, meaning
@@ -251,6 +251,12 @@ def _multiply_extended(m: Machine, op: Operation, x: Array, y: Array) -> list[Ar
     type_ = op.operands[0].type
     read = functools.partial(signed if op.name == "arith.mulsi_extended" else unsigned, type_=type_)
     return [binary("arith.muli", type_, x, y), narrow(f.high_product(type_.element.width, read(x), read(y)), type_)]
+
+
+@meaning("stepwell.dot_bf16", lanewise=True)
+def _bf16_dot(m: Machine, op: Operation, *operands: Array) -> Array:
+    x, y = (np.array(words, np.int32)[..., None].view(bf16.dtype).astype(np.float64) for words in operands)
+    return narrow((x * y).sum(-1), op.result.type)
 
 
 @meaning("stepwell.dot", lanewise=True)

@@ -169,6 +169,13 @@ def _assume_alignment(m: Machine, op: Operation, view: View) -> View:
     return view
 
 
+@meaning("stepwell.words")
+def _words(m: Machine, op: Operation, source: View | Array) -> View | Array:
+    if isinstance(source, View):
+        return View.of(source.array.reshape(-1).view(np.int32))
+    return np.ascontiguousarray(source, op.operands[0].type.dtype).reshape(-1).view(np.int32)
+
+
 @meaning("stepwell.complex_parts")
 def _complex_parts(m: Machine, op: Operation, view: View) -> View:
     return View.of(view.array.reshape(-1).view(op.result.type.dtype))

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.stablehlo import Window, window
+from stepwell.dialects.stablehlo.contractions import algorithm_of
 from stepwell.ir import Operation, Type
 from stepwell.ir.types import f32
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.memref import View
-from stepwell.reference.numbers import Array, finite_size, float_info, widen
+from stepwell.reference.numbers import Array, finite_size, float_info, narrow, widen
 from stepwell.reference.stablehlo_regions import windows
 from stepwell.reference.sums import contract, sum_of_products
 
@@ -39,7 +40,10 @@ def _dot(m: Machine, op: Operation, pair: list[Array], left: list[int], right: l
 
 @meaning("stablehlo.dot_general")
 def _dot_general(m: Machine, op: Operation, x: Array, y: Array) -> Array:
-    return _dot(m, op, _wide(m, op), *_dot_axes(op["dot_dimension_numbers"], x.ndim, y.ndim))
+    pair = _wide(m, op)
+    if algorithm := algorithm_of(op):
+        pair = [widen(narrow(z, type_), type_) for z, type_ in zip(pair, algorithm.operands, strict=True)]
+    return _dot(m, op, pair, *_dot_axes(op["dot_dimension_numbers"], x.ndim, y.ndim))
 
 
 @meaning("stablehlo.dot")

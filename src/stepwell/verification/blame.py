@@ -77,14 +77,14 @@ def first_faulty_pass(expectation: Expectation, context: Context) -> tuple[str, 
 def explain(call: Call, difference: Difference, context: Context, threads: int | None = None) -> MismatchError:
     def mismatch(trial: Call) -> Difference | None:
         try:
-            expectation = Expectation(trial, context.quantize_activations)
+            expectation = Expectation(trial, context.quantize_activations, context.precision)
             return certain_difference(expectation, run_natively(trial, context, threads))
         except StepwellError:
             return None
 
     small = reduce_call(_starting_from_its_state(call), lambda trial: mismatch(trial) is not None)
     if again := mismatch(small):
-        culprit, _ = first_faulty_pass(Expectation(small, context.quantize_activations), context)
+        culprit, _ = first_faulty_pass(Expectation(small, context.quantize_activations, context.precision), context)
         cause = f"the values first differ after the pass {culprit!r}"
         if culprit == BACK_END:
             cause = "every pass keeps the values, so the fault is in the back end or the runtime"
@@ -133,6 +133,7 @@ def write_reproducer(call: Call, context: Context, threads: int | None = None) -
         "cpu": context.target.cpu if context.target != host() else None,
         "threads": threads,
         "quantize-activations": context.quantize_activations,
+        "precision": context.precision if context.precision != "highest" else None,
     }
     command = ["stepwell", "run", "reproducer.mlir", "--verify"]
     command += [f"--{name}={value}" for name, value in options.items() if value]

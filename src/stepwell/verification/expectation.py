@@ -32,6 +32,8 @@ So further runs make their errors `_BOLDNESS` times larger, and the distances th
 _LAST_PLACES = 2
 _ACTIVATION_STEPS = {None: 0.0, "i16": 2.0**-15, "i8": 2.0**-7}
 """For each choice of `quantize_activations`, the step that activations are rounded to, over the largest of them."""
+_PRECISION_STEPS = {"highest": 0.0, "high": 2.0**-16, "medium": 2.0**-7}
+"""Likewise, a step that is as coarse as what each `precision` may lose."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,15 @@ def _address(symbol: str) -> int:
 
 
 class Expectation:
-    def __init__(self, call: Call, quantize_activations: str | None = None) -> None:
+    def __init__(self, call: Call, quantize_activations: str | None = None, precision: str = "highest") -> None:
         self.call = call
         self.state = copy.deepcopy(call.state)
         """The mutable globals after the call."""
         self.outputs = call.interpret(state=self.state)
         self._spreads = [np.zeros(x.shape) for x in self.outputs]
-        self._roundings = self._other_roundings(_ACTIVATION_STEPS[quantize_activations])
+        self._roundings = self._other_roundings(
+            max(_ACTIVATION_STEPS[quantize_activations], _PRECISION_STEPS[precision])
+        )
 
     @staticmethod
     def _other_roundings(activation_step: float) -> Iterator[reference.Rounding]:

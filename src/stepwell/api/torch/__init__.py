@@ -21,7 +21,7 @@ from stepwell.api.torch.graphs import Graph, Settings
 from stepwell.errors import ArgumentError
 from stepwell.frontends.torch import decompositions
 
-_OPTIONS = ("threads", "cpu", "quantize_activations", "verify", "cache", "bind", "freezing", "strict")
+_OPTIONS = ("threads", "cpu", "precision", "quantize_activations", "verify", "cache", "bind", "freezing", "strict")
 
 
 def _state() -> Sequence[int]:
@@ -41,7 +41,7 @@ def backend(
     """
     for name in {*(options or ()), *others} - set(_OPTIONS):
         raise ArgumentError(f"the stepwell back end has no option '{name}': it has {', '.join(_OPTIONS)}")
-    options = dict(options or {})
+    options = {"precision": torch.get_float32_matmul_precision(), **(options or {})}
     binds = options.pop("bind", True)
     fallback = Fallback(options.pop("strict", False))
     settings = Settings(fallback, options.pop("freezing", torch._inductor.config.freezing), options)

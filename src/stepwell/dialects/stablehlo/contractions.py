@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stepwell.dialects.constraints import shapes_agree, sizes_agree
 from stepwell.dialects.declarations import with_attributes, with_syntax
@@ -13,7 +14,7 @@ from stepwell.dialects.stablehlo.constraints import kind_of, require
 from stepwell.dialects.stablehlo.declare import declare, infers
 from stepwell.dialects.stablehlo.windows import require_window, window
 from stepwell.ir import DYNAMIC, Operation, Type, kinds
-from stepwell.ir.types import QuantizedType
+from stepwell.ir.types import FLOATS, QuantizedType
 
 _EINSUM = re.compile(r"[A-Za-z,]*(->[A-Za-z]*)?")
 
@@ -56,6 +57,28 @@ def _verify_dot_general(op: Operation) -> None:
     if op["algorithm"] is not None:
         others = [each for each in op["precision_config"] or () if each != "DEFAULT"]
         require(op, "C21", not others, "the DEFAULT precision beside an algorithm", ", ".join(others))
+
+
+class Algorithm(NamedTuple):
+    """What a dot's `algorithm` asks for."""
+
+    operands: tuple[Type, Type]
+    """What each is rounded to. An algorithm that splits its operands into parts is met by not rounding them."""
+    accumulation: Type
+
+
+def algorithm_of(op: Operation) -> Algorithm | None:
+    given = op.attributes.get("algorithm")
+    if given is None or not all(x.type.is_float for x in (*op.operands, op.result)):
+        return None
+    fields = dict(re.findall(r"(\w+) ?= ?(\w+)", given.body))
+    left, right = (
+        FLOATS.get(fields.get(f"{side}_precision_type", ""), x.type.element)
+        if fields.get(f"{side}_component_count") == "1"
+        else x.type.element
+        for side, x in zip(("lhs", "rhs"), op.operands, strict=True)
+    )
+    return Algorithm((left, right), FLOATS.get(fields.get("accumulation_type", ""), op.result.type.element))
 
 
 def _require_quantized_together(op: Operation, label: str) -> None:

@@ -44,6 +44,8 @@ def _identity(root: Value) -> Hashable | None:
         holder = root.home.parent_op
         is_parameter = holder is not None and holder.name == "func.func" and root.home is holder.body
         return root if is_parameter else None
+    if root.owner.name == "stepwell.words":
+        return _identity(memref_root(root.owner.operands[0]))
     if root.owner.name == "memref.get_global":
         return str(root.owner["name"])
     return root if root.owner.name in (*MAKES_BUFFER, "stepwell.choose") else None
@@ -104,6 +106,8 @@ def _work(nests: list[Nest], arguments: Collection[Value]) -> tuple[int, int]:
 def _arithmetic(op: Operation) -> int:
     if op.name == "stepwell.dot":
         return len(op.operands) * 32 // int(op["bits"])
+    if op.name == "stepwell.dot_bf16":
+        return 3
     is_cast = len(op.operands) == 1 and op.results[0].type is not op.operands[0].type
     return int(op_cost(op) > 0 and not is_cast and all(result.type is not index for result in op.results))
 

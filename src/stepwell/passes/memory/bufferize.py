@@ -309,6 +309,16 @@ def _extern_call(state: Bufferizer, op: Operation, b: Builder) -> None:
     op.results = []
 
 
+@_handles("stepwell.words")
+def _words(state: Bufferizer, op: Operation, b: Builder) -> None:
+    """Nothing follows the words' uses back to the buffer that they are in, so no later op may write into that."""
+    source = state.view(b, op.operands[0])
+    if not source.is_leading or source.buffer.reserved or any(x.buffer is source.buffer for x in state.slots.values()):
+        source = state.duplicate(b, source)
+    source.buffer.writable = False
+    state.place(op.result, View.whole(Buffer(b.value(op.name, [source.memref(b)]), writable=False)))
+
+
 @_handles("stepwell.fft", erase=False)
 def _fft(state: Bufferizer, op: Operation, b: Builder) -> None:
     source = state.view(b, op.operands[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepwell.builders.arrays import Array
 from stepwell.dialects.stablehlo import ConvDimensions
+from stepwell.dialects.stablehlo.contractions import algorithm_of
 from stepwell.ir import Builder, Context, Declined, Operation, Outcome, Value, apply_rewrites, register_pass, rewrite
 from stepwell.ir.types import i1
 from stepwell.passes.stablehlo.canonicalize import preserves_values
@@ -32,6 +33,17 @@ def fold_convert_into_dot(op: Operation, b: Builder) -> Outcome:
     if not any(isinstance(outcome, Value) for outcome in outcomes):
         return outcomes[0] or outcomes[1]
     op.set_operands(new if isinstance(new, Value) else old for new, old in zip(outcomes, op.operands, strict=True))
+    return op
+
+
+@rewrite("stablehlo.dot_general")
+def round_as_the_algorithm_says(op: Operation, b: Builder) -> Outcome:
+    """dot(x, y) with bf16 precision types -> dot(convert(x), convert(y))"""
+    algorithm = algorithm_of(op)
+    pairs = list(zip(op.operands, algorithm.operands, strict=True)) if algorithm else []
+    if all(preserves_values(x.type.element, type_) for x, type_ in pairs):
+        return None
+    op.set_operands(x if preserves_values(x.type.element, t) else Array(b, x).astype(t).value for x, t in pairs)
     return op
 
 
@@ -66,7 +78,7 @@ def put_features_last(op: Operation, b: Builder) -> Outcome:
 
 @register_pass("stablehlo-preprocess")
 def stablehlo_preprocess(module: Operation, context: Context) -> None:
-    """Fold widening converts into contractions, and give all convolutions one layout.
+    """Honour each dot's algorithm, fold widening converts into contractions, and give convolutions one layout.
 
     %wide = stablehlo.convert %x : (tensor<4x8xbf16>) -> tensor<4x8xf32>
     %d = stablehlo.dot %wide, %y
@@ -78,4 +90,8 @@ def stablehlo_preprocess(module: Operation, context: Context) -> None:
     %t = stablehlo.convolution(transpose(%i), transpose(%k)) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f]
     %c = stablehlo.transpose %t, dims = [0, 2, 1]
     """
-    apply_rewrites(module, [fold_convert_into_dot, fold_converts_into_convolution, put_features_last], context)
+    apply_rewrites(
+        module,
+        [round_as_the_algorithm_says, fold_convert_into_dot, fold_converts_into_convolution, put_features_last],
+        context,
+    )

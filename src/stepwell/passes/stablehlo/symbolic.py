@@ -172,7 +172,7 @@ def _ask_signs(op: Operation | None) -> None:
     """A quotient folds only once its dividend is known not to be negative, so ask that of those that the op needs."""
     for division in filter(None, (x.made_by("stablehlo.divide", "stablehlo.remainder") for x in _sources(op))):
         dividends = sizes_of(division.operands[0])
-        for size in dividends.flat if dividends is not None else ():
+        for size in dividends.ravel().tolist() if dividends is not None else ():
             if not sizes.surely(size, 0) and likely(size) >= 0:
                 raise Undecided(f"whether {size} >= 0", size)
 

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from stepwell.dialects import linalg, tensor
 from stepwell.dialects.stablehlo import window
 from stepwell.dialects.stablehlo.constraints import real_part
+from stepwell.dialects.stablehlo.contractions import algorithm_of
+from stepwell.dialects.stepwell import PRECISION
 from stepwell.ir import Affine, AffineMap, Builder, Operation, Type, Value
 from stepwell.ir.affine import dim
-from stepwell.ir.types import ComplexType, FloatType, f32, f64
+from stepwell.ir.types import ComplexType, FloatType, bf16, f32, f64
 from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.scalars import is_narrow_float, signless
 from stepwell.passes.to_linalg.scope import Rule, Scope
@@ -19,9 +21,17 @@ from stepwell.passes.to_linalg.tensors import converted, filled, flipped, padded
 def _accumulator(op: Operation) -> Type:
     """The result's element type, or a wider one: at least f32, and never narrower than a float operand."""
     element = op.result.type.element
-    if not element.is_integer and any(real_part(x.type.element) is f64 for x in op.operands):
+    wanted = [algorithm.accumulation] if (algorithm := algorithm_of(op)) else []
+    if not element.is_integer and f64 in (*wanted, *(real_part(x.type.element) for x in op.operands)):
         return ComplexType(f64) if element.is_complex else f64
     return f32 if is_narrow_float(element) else element
+
+
+def _own_precision(op: Operation) -> str | None:
+    """An op that asks for more than DEFAULT is exact, whatever the options allow."""
+    if algorithm := algorithm_of(op):
+        return "medium" if algorithm.operands == (bf16, bf16) else "highest"
+    return "highest" if {"HIGH", "HIGHEST"} & set(op["precision_config"] or ()) else None
 
 
 def _factor(b: Builder, x: Value, source: Type, result: Type, total: Type) -> Value:
@@ -41,6 +51,8 @@ def _contract(
     def body(inner: Builder, x: Value, y: Value, total: Value) -> list[Value]:
         x, y = (_factor(inner, z, old.type.element, element, wide) for z, old in zip((x, y), op.operands, strict=True))
         product = scalars.apply(inner, "stablehlo.multiply", wide, x, y)
+        if wide is f32 and product.owner and (precision := _own_precision(op)):
+            product.owner.attributes[PRECISION] = precision
         return [scalars.apply(inner, "stablehlo.add", wide, total, product)]
 
     maps = [*(AffineMap(loops, tuple(each)) for each in indices), AffineMap.select(loops, range(len(shape)))]

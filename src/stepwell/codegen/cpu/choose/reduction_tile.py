@@ -151,13 +151,13 @@ class _Reduction:
 
     def _arithmetic(self, lanes: _LaneChoice, op: Operation) -> float:
         is_sum = op in self.combiners and op.name == "arith.addf"
-        if is_sum and self.target.has_fma and any(x.made_by("arith.mulf") for x in op.operands):
+        if is_sum and self.target.has_fma and any(x.made_by("arith.mulf", "stepwell.dot_bf16") for x in op.operands):
             return 0
         if self.target.has_byte_dot and _adds_byte_dot(op):
             return 0
         if self.target.has_byte_dot and op.name == "stepwell.dot" and op["bits"] == 8:
             return len(op.group("lhs")) * lanes.shares[op.result]
-        return op_cost(op) * lanes.shares[op.result] * (1 if "mul" in op.name else _LIGHT_OP_SHARE)
+        return op_cost(op) * lanes.shares[op.result] * (1 if "mul" in op.name or "bf16" in op.name else _LIGHT_OP_SHARE)
 
     def _finish(self, lanes: _LaneChoice) -> float:
         if lanes.loop in self.reductions:

@@ -11,6 +11,8 @@ from stepwell.ir import Operation
 from stepwell.ir.types import f32, i32
 from stepwell.passes.stablehlo.decompositions import decomposition
 
+_EXACT = ("HIGHEST", "HIGHEST")
+
 
 def _matrices(x: Array) -> Array:
     """With one batch axis, and at least the precision of f32."""
@@ -23,7 +25,7 @@ def cholesky(op: Operation, operand: Array) -> Array:
     a = _matrices(operand).swap_axes(1, 2) if op["lower"] else _matrices(operand)
 
     def next_row(j: Array, u: Array) -> list[Array]:
-        row = a.take(1, j) - einsum("bki,bkn->bin", u.take(2, j).conjugate(), u)
+        row = a.take(1, j) - einsum("bki,bkn->bin", u.take(2, j).conjugate(), u, precision=_EXACT)
         pivot = apply("sqrt", row.take(2, j).real).astype(a.element)
         column = iota(a.b, row.shape, 2)
         return [u.put(1, j, where(column > j, row / pivot, where(column.equals(j), pivot, 0)))]
@@ -49,7 +51,9 @@ def triangular_solve(op: Operation, triangle: Array, sides: Array) -> Array:
         i = step if lower else a.shape[1] - 1 - step
         row = a.take(1, i)
         column = iota(a.b, row.shape, 2)
-        rest = y.take(1, i) - einsum("bik,bkn->bin", where(column < i if lower else column > i, row, 0), x)
+        rest = y.take(1, i) - einsum(
+            "bik,bkn->bin", where(column < i if lower else column > i, row, 0), x, precision=_EXACT
+        )
         return [x.put(1, i, rest if op["unit_diagonal"] else rest / row.take(2, i))]
 
     (x,) = for_loop(a.b, a.shape[1], [zeros(a.b, y.shape, y.element)], next_row)
@@ -73,7 +77,7 @@ def ragged_dot(op: Operation, x: Array, y: Array, group_sizes: Array) -> Array:
         rhs_contracting_dimensions=without_group(given.rhs_contracting_dimensions),
     )
     if ragged in batch:
-        return dot(x, y, numbers, element)
+        return dot(x, y, numbers, element, op["precision_config"])
     if not group_sizes.size:
         return zeros(x.b, shape, element)
     sizes = group_sizes.astype(i32)
@@ -91,10 +95,16 @@ def ragged_dot(op: Operation, x: Array, y: Array, group_sizes: Array) -> Array:
         if ragged in summed:
             left = masked(x, (*batch, *summed), start, end, 0)
             right = masked(y, (*numbers.rhs_batching_dimensions, *numbers.rhs_contracting_dimensions), start, end, 0)
-            return [end, result.put(0, group, dot(left, right, numbers, element).reshape(1, *shape[1:]))]
+            return [
+                end,
+                result.put(0, group, dot(left, right, numbers, element, op["precision_config"]).reshape(1, *shape[1:])),
+            ]
         (axis,) = given.rhs_group_dimensions
         right = y.take(axis, group).reshape(*y.shape[:axis], *y.shape[axis + 1 :])
-        return [end, masked(dot(x, right, numbers, element), range(len(shape)), start, end, result)]
+        return [
+            end,
+            masked(dot(x, right, numbers, element, op["precision_config"]), range(len(shape)), start, end, result),
+        ]
 
     return for_loop(x.b, sizes.shape[-1], [zeros(x.b, sizes.shape[:-1], i32), zeros(x.b, shape, element)], one_group)[1]
 

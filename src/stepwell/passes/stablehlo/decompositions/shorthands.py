@@ -22,7 +22,7 @@ def broadcast(op: Operation, x: Array) -> Array:
 @decomposition("stablehlo.dot")
 def dot(op: Operation, x: Array, y: Array) -> Array:
     rows, columns = "m" * (x.rank - 1), "n" * (y.rank - 1)
-    return einsum(f"{rows}k,k{columns}->{rows}{columns}", x, y, op.result.type.element)
+    return einsum(f"{rows}k,k{columns}->{rows}{columns}", x, y, op.result.type.element, op["precision_config"])
 
 
 def _only(x: Array, letters: str, wanted: str) -> tuple[Array, str]:
