@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,8 @@ class _Convolution:
     """`y[n, h, w, k] += x[n, h + r, w + s, c] * g[r, s, c, k]`"""
 
     product: Product
+    image_loops: list[int]
+    result_loops: list[int]
     weight_loops: list[int]
     batch: int
     height: int
@@ -62,23 +65,20 @@ def _match(product: Product) -> _Convolution | Declined | None:
     nest, x, w = product.nest, product.x, product.w
     taps = [loop for loop in nest.reductions if nest.sizes[loop] == _TAPS]
     pairs = [(row, tap) for row in nest.stored_order for tap in taps if x.strides[row] == x.strides[tap] != 0]
-    if len(pairs) != 2 or len(nest.reductions) != len(pairs) + 1:
+    if len(pairs) != 2 or len({*pairs[0], *pairs[1]}) != 4 or len(nest.reductions) != 3:
         return None
-    ((h, r), (v, s)), (c,) = pairs, set(nest.reductions) - {tap for _, tap in pairs}
+    (h, r), (v, s) = sorted(pairs, key=lambda pair: -abs(likely(x.strides[pair[0]])))
+    c = next(loop for loop in nest.reductions if loop not in (r, s))
     batch = [loop for loop in nest.stored_order if x.strides[loop] and loop not in (h, v)]
     features = [loop for loop in nest.stored_order if not x.strides[loop]]
-    if [loop for loop, stride in enumerate(w.strides) if stride] != sorted([r, s, c, *features]):
+    if [loop for loop, stride in enumerate(w.strides) if stride] != sorted([r, s, c, *features]) or not x.strides[c]:
         return Declined("it has groups")
-    shape = [*(nest.sizes[loop] for loop in batch), nest.sizes[h] + 2, nest.sizes[v] + 2, nest.sizes[c]]
-    is_whole = x.source and x.source.type.size == math.prod(shape) and x.source.type.element is f32
-    if not is_whole or x.over([*batch, h, v, c]).strides != row_major(shape):
-        return Declined("its input is not a whole f32 image with its channels last")
-    if nest.stored_order != [*batch, h, v, *features] or splat_of(nest.outputs[0].start or Value(f32)) != 0:
-        return Declined("it adds to another array, or does not store its features last")
-    if not product.is_constant or (w.source and w.source.type.element is not f32):
-        return Declined("its weights are not f32 constants")
+    if splat_of(nest.outputs[0].start or Value(f32)) != 0:
+        return Declined("it adds to another array")
+    if not product.is_constant or any(each.source and each.source.type.element is not f32 for each in (x, w)):
+        return Declined("its weights are not constants, or an operand is not f32")
     sizes = [math.prod(nest.sizes[loop] for loop in loops) for loops in (batch, [h], [v], [c], features)]
-    return _Convolution(product, [r, s, c, *features], *sizes)
+    return _Convolution(product, [*batch, h, v, c], [*batch, h, v, *features], [r, s, c, *features], *sizes)
 
 
 def _cycles(conv: _Convolution, tile: tuple[int, int] | None, target: Target) -> float:
@@ -89,6 +89,17 @@ def _cycles(conv: _Convolution, tile: tuple[int, int] | None, target: Target) ->
     costs = weights * count / multiplies_per_cycle, 4 * weights / _WEIGHT_BYTES_PER_CYCLE
     passes = 2 * 4 * points * count * (conv.channels + conv.features) / _TILE_BYTES_PER_CYCLE
     return max(costs) + min(costs) / 4 + (passes if tile else 0)
+
+
+def _copied(op: Operation, sizes: Sequence[int], access: Access, order: Sequence[int]) -> Value:
+    """What an access reads, with an axis for each loop of `order`. It is the source itself if that is so already."""
+    kept = [loop for loop in order if sizes[loop] != 1]
+    shape, source = [sizes[loop] for loop in kept], access.source
+    if source is None or source.type.size != math.prod(shape) or access.over(kept).strides != row_major(shape):
+        draft = Draft(op, sizes)
+        source = draft.finish(draft.read(access), order).source
+    assert source is not None
+    return source
 
 
 def _enlarged(b: Builder, x: Value, shape: list[int], wanted: list[int]) -> Value:
@@ -106,8 +117,9 @@ def _enlarged(b: Builder, x: Value, shape: list[int], wanted: list[int]) -> Valu
 
 
 def _rewrite(conv: _Convolution, m: int, n: int) -> Value:
-    op, source = conv.product.nest.op, conv.product.x.source
-    assert source is not None
+    nest, op = conv.product.nest, conv.product.nest.op
+    with_halo = [size + 2 * (loop in conv.image_loops[-3:-1]) for loop, size in enumerate(nest.sizes)]
+    source = _copied(op, with_halo, conv.product.x, conv.image_loops)
     b, rows, columns = Builder.before(op), ceil_div(conv.height, m), ceil_div(conv.width, n)
     (a_h, g_h, b_h), (a_w, g_w, b_w) = transforms(m), transforms(n)
     # N is the batch, H and W number tiles, p and q are within an output tile, i and j within an input tile, a and b
@@ -145,7 +157,8 @@ def _rewrite(conv: _Convolution, m: int, n: int) -> Value:
         tensor.reshape(b, y, [conv.batch, m * rows, n * columns, conv.features]),
         [conv.batch, conv.height, conv.width, conv.features],
     )
-    return y if list(y.shape) == wanted else tensor.extract_slice(b, y, [0] * len(wanted), wanted)
+    y = y if list(y.shape) == wanted else tensor.extract_slice(b, y, [0] * len(wanted), wanted)
+    return _copied(op, nest.sizes, dense_access(y, nest.sizes, conv.result_loops), nest.stored_order)
 
 
 @register_pass("linalg-winograd")

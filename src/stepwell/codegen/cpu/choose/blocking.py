@@ -52,12 +52,16 @@ class Blocking:
     """The order in which loops are cut to make more tasks."""
     chunks: list[int]
     """How many iterations of each loop a block has."""
+    rows: Sequence[int] = ()
+    """The loops that are cut only if there would be one block otherwise, as each piece fetches the panels again."""
 
     def cut_into(self, tasks: int, sizes: Sequence[int], tile: Tile) -> None:
         """Make the blocks smaller until there are about so many. A third of them will do, but at least two."""
         chunks, tasks = self.chunks, min(tasks, _MOST_BLOCKS)
         for loop in self.cut:
             others = math.prod(ceil_div(sizes[each], chunks[each]) for each in self.cut if each != loop)
+            if loop in self.rows and others * ceil_div(sizes[loop], chunks[loop]) > 1:
+                break
             chunks[loop] = min(chunks[loop], _even_chunk(sizes[loop], tile.extents[loop], ceil_div(tasks, others)))
             if others * ceil_div(sizes[loop], chunks[loop]) >= max(tasks / 3, 2):
                 break
@@ -113,4 +117,4 @@ def contraction_blocking(sweep: Sweep, tile: Tile, rows: list[int], target: Targ
     by_columns, by_rows = batch + columns + rows, batch + rows + columns
     if is_cached:
         return Blocking(by_columns, by_rows, by_rows, chunks)
-    return Blocking(by_columns, by_columns if chunks == list(sizes) else by_rows, by_columns, chunks)
+    return Blocking(by_columns, by_columns if chunks == list(sizes) else by_rows, by_columns, chunks, rows)
