@@ -96,8 +96,8 @@ def _copied(op: Operation, sizes: Sequence[int], access: Access, order: Sequence
     kept = [loop for loop in order if sizes[loop] != 1]
     shape, source = [sizes[loop] for loop in kept], access.source
     if source is None or source.type.size != math.prod(shape) or access.over(kept).strides != row_major(shape):
-        draft = Draft(op, sizes)
-        source = draft.finish(draft.read(access), order).source
+        draft = Draft(op, shape)
+        source = draft.finish(draft.read(access.over(kept)), range(len(kept))).source
     assert source is not None
     return source
 
