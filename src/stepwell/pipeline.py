@@ -43,6 +43,9 @@ from stepwell.passes.memory.bufferize import bufferize
 from stepwell.passes.memory.padding import linalg_split_padding
 from stepwell.passes.memory.plan import plan_memory
 from stepwell.passes.memory.updates import delay_updates
+from stepwell.passes.precision.bf16 import linalg_pack_bf16
+from stepwell.passes.precision.products import linalg_mark_precision
+from stepwell.passes.precision.winograd import linalg_winograd
 from stepwell.passes.quantize.pack_subwords import linalg_pack_subwords
 from stepwell.passes.quantize.reassociate import quantize_activations
 from stepwell.passes.reductions.split import linalg_split_reductions
@@ -52,6 +55,8 @@ from stepwell.passes.scalable.split import vector_split_scalable
 from stepwell.passes.stablehlo.collectives import stablehlo_collectives
 from stepwell.passes.stablehlo.decompose import stablehlo_decompose
 from stepwell.passes.stablehlo.flatten import stablehlo_flatten
+from stepwell.passes.stablehlo.guarded_updates import stablehlo_guard_updates
+from stepwell.passes.stablehlo.invariants import stablehlo_hoist_invariants, stablehlo_precompute
 from stepwell.passes.stablehlo.preprocess import stablehlo_preprocess
 from stepwell.passes.stablehlo.quantized import stablehlo_dequantize
 from stepwell.passes.stablehlo.refine_shapes import stablehlo_refine_shapes
@@ -83,6 +88,9 @@ PASSES: dict[str, list[Pass]] = {
         canonicalize,
         stablehlo_restructure,
         cse,
+        stablehlo_guard_updates,
+        stablehlo_precompute,
+        stablehlo_hoist_invariants,
         stablehlo_preprocess,
     ],
     "linalg": [
@@ -93,7 +101,10 @@ PASSES: dict[str, list[Pass]] = {
         expand_complex,
         linalg_fold_constants,
         linalg_propagate_layout,
+        linalg_mark_precision,
         linalg_fuse,
+        linalg_pack_bf16,
+        linalg_winograd,
         quantize_activations,
         linalg_split_at_seams,
         linalg_widen_products,
