@@ -22,7 +22,7 @@ from stepwell.errors import ArgumentError
 from stepwell.frontends.torch import decompositions
 from stepwell.runtime import openmp
 
-_OPTIONS = ("threads", "cpu", "quantize_activations", "verify", "cache", "bind", "freezing", "strict")
+_OPTIONS = ("threads", "cpu", "precision", "quantize_activations", "verify", "cache", "bind", "freezing", "strict")
 
 
 def _state() -> Sequence[int]:
@@ -42,7 +42,7 @@ def backend(
     """
     for name in {*(options or ()), *others} - set(_OPTIONS):
         raise ArgumentError(f"the stepwell back end has no option '{name}': it has {', '.join(_OPTIONS)}")
-    options = dict(options or {})
+    options = {"precision": torch.get_float32_matmul_precision(), **(options or {})}
     if options.get("threads") is None:
         options["threads"] = openmp.borrow(torch._C.__file__)
     binds = options.pop("bind", True)

@@ -85,6 +85,9 @@ def _solved(size: Any) -> dict[Symbol, Any] | None:
     """What makes a size 0: one symbol in terms of the others, a multiple in its place, or a bound on it."""
     size = _without_common_factors(size)
     for symbol in sorted(sizes.symbols_in([size]), reverse=True):
+        quotient, rest = sizes.long_division(size, sizes.of(symbol))
+        if rest == 0 and symbol.low > 0 and sizes.is_symbolic(quotient):
+            return _solved(quotient)  # A factor that is not 0 cancels.
         a, b = sizes.split_linear(size, symbol) or (0, 0)
         if a and not sizes.is_symbolic(a) and symbol not in sizes.symbols_in([b]) and b % a == 0:
             return {symbol: -b // a}
@@ -183,7 +186,7 @@ def _ask_signs(op: Operation | None) -> None:
     """A quotient folds only once its dividend is known not to be negative, so ask that of those that the op needs."""
     for division in filter(None, (x.made_by("stablehlo.divide", "stablehlo.remainder") for x in _sources(op))):
         dividends = sizes_of(division.operands[0])
-        for size in dividends.flat if dividends is not None else ():
+        for size in dividends.ravel().tolist() if dividends is not None else ():
             if not sizes.surely(size, 0) and likely(size) >= 0:
                 raise Undecided(f"whether {size} >= 0", size)
 
