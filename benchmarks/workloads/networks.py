@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.workload import PEERS, Program, Workload, integers, normal, with_counted_flops
+from benchmarks.workload import LOSSY_PEERS, PEERS, Program, Workload, integers, normal, with_counted_flops
 from examples.models import minilm, resnet
 
 MICROSOFT = "com.microsoft"
@@ -190,10 +190,27 @@ def mobilenet_program() -> Program:
     return with_counted_flops(Program(mobilenet, weights, (normal(1, 224, 224, 3),), {"NCHW": onnx_mobilenet}))
 
 
+def at(precision: str, program: Program) -> Program:
+    program.options["precision"] = precision
+    program.tolerance = LOSSY_PEERS["openvino-bf16"] if precision == "medium" else program.tolerance
+    return program
+
+
 WORKLOADS = [
     Workload("minilm", "all-MiniLM-L6-v2, 128 tokens", minilm_program, 1.2, PEERS, large=True),
     Workload("resnet18", "ResNet-18", resnet_program, 1.0, PEERS, large=True),
     Workload("resnet50", "ResNet-50", functools.partial(resnet_program, RESNET_50), 1.05, PEERS, large=True),
+    Workload(
+        "resnet50-high", 'ResNet-50, `"high"`', lambda: at("high", resnet_program(RESNET_50)), 1.3, ("ort", "openvino")
+    ),
+    Workload("minilm-medium", 'MiniLM, `"medium"`', lambda: at("medium", minilm_program()), 1.1, ("openvino-bf16",)),
+    Workload(
+        "resnet50-medium",
+        'ResNet-50, `"medium"`',
+        lambda: at("medium", resnet_program(RESNET_50)),
+        1.1,
+        ("openvino-bf16",),
+    ),
     Workload("vit", "ViT-S/16", vit_program, 1.0, PEERS, large=True),
     Workload("mobilenet", "MobileNetV1 (depthwise-separable)", mobilenet_program, 1.0, PEERS, large=True),
 ]
