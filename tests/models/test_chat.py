@@ -45,6 +45,16 @@ def model(tmp_path_factory) -> str:
     return str(folder)
 
 
+def test_a_growing_cache_gives_the_tokens_of_a_fixed_one(model):
+    script = Path(__file__).parents[2] / "examples" / "generate.py"
+    command = [sys.executable, script, "w5 w9 w70", "--model", model, "--tokens", "9", "--bits", "16"]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()[0]
+    reader, tokens = Reader(model, 16, context=64, chunk=8, cache=False), [5, 9, 70]
+    for _ in range(9):
+        tokens.append(int(reader.read(tokens[reader.position :]).argmax()))
+    assert [int(word) for word in printed.split("w")[1:]] == [token for token in tokens if token < VOCABULARY - 1]
+
+
 @functools.cache
 def all_logits(model: str, bits: int) -> np.ndarray:
     """From XLA, reading all the tokens at once."""

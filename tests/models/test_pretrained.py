@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
+import stepwell
 from examples.models import minilm, resnet
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -27,6 +29,19 @@ def test_minilm(download, matches_xla, batch, length):
     tokens = random.integers(0, 30522, (batch, length), np.int32)
     mask = np.arange(length) < np.array([length, *random.integers(1, length + 1, batch - 1)])[:, None]
     matches_xla(minilm.encode, minilm.load(), tokens, mask.astype(np.float32))
+
+
+def test_minilm_saved_for_any_size(download, tmp_path):
+    download(minilm.MODEL)
+    weights, random = minilm.load(), np.random.default_rng(0)
+    shape = jax.export.symbolic_shape("batch, length", constraints=["length <= 512"])
+    specs = [jax.ShapeDtypeStruct(shape, dtype) for dtype in (np.int32, np.float32)]
+    exported = jax.export.export(jax.jit(minilm.embed, keep_unused=True))(weights, *specs)
+    stepwell.compile(exported, bind=dict(enumerate(jax.tree.leaves(weights))), cache=False).save(tmp_path / "m.swm")
+    embed = stepwell.load(tmp_path / "m.swm")
+    for shape in ((1, 1), (32, 5), (1, 512)):
+        inputs = random.integers(0, 30522, shape, np.int32), np.ones(shape, np.float32)
+        np.testing.assert_allclose(embed(*inputs), jax.jit(minilm.embed)(weights, *inputs), atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 224, 224), (3, 65, 97), (2, 33, 31)], ids=str)

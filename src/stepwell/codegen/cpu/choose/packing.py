@@ -83,7 +83,8 @@ def choose_packing(
 
     for values in in_step(real, tile.repack):
         access = nest.inputs[values[0]]
-        is_weight = bool(access.source and packable[access.source]) and values[0].type.is_float
+        is_float = values[0].type.is_float or any(op.name == "stepwell.dot_bf16" for op in nest.ops)
+        is_weight = bool(access.source and packable[access.source]) and is_float
         is_large = access.footprint(nest.sizes) * values[0].type.item_bytes >= abi.LINKED_BYTES
         choose(values, tile.lanes[0], _panel_width(nest, tile, target, is_weight and is_large))
     for value in array_inputs(nest):  # An operand that is read a scalar at a time, and is stored transposed.
