@@ -24,6 +24,7 @@ import signal
 import sys
 import warnings
 
+import numpy as np
 import torch
 from torch._dynamo.utils import counters
 from torch.testing._internal.common_methods_invocations import op_db, wrapper_set_seed
@@ -123,7 +124,8 @@ def check(name, dtype, count=None, seed=0, dynamic=False):
     op, worst = OPS[name], ("strict", "")
     copies = []
     for _ in range(2):
-        torch.manual_seed(seed)
+        for set_seed in (torch.manual_seed, random.seed, np.random.seed):  # Samples draw from all three.
+            set_seed(seed)
         copies.append(list(op.sample_inputs("cpu", dtype, set_seed=False)))
     pairs = list(enumerate(zip(*copies, strict=True)))
     for number, samples in random.Random(f"{seed} {name} {dtype}").sample(pairs, min(count or len(pairs), len(pairs))):

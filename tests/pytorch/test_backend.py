@@ -136,7 +136,7 @@ def test_an_exported_program_with_a_dynamic_batch():
 def test_hugging_face_bert():
     import transformers
 
-    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", num_hidden_layers=2).eval()
     compiled = torch.compile(model, backend="stepwell", options=STRICT)
     for batch, length in ((1, 128), (3, 17)):
         tokens, mask = torch.randint(30000, (batch, length)), torch.ones(batch, length, dtype=torch.long)
@@ -150,6 +150,21 @@ def test_hugging_face_bert():
 def test_hugging_face_resnet():
     import transformers
 
-    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+    model = transformers.AutoModelForImageClassification.from_pretrained(
+        "microsoft/resnet-50", depths=[2, 1, 1, 1]
+    ).eval()
     image = torch.randn(1, 3, 224, 224)
     assert_close(torch.compile(model, backend="stepwell", options=STRICT)(image).logits, model(image).logits)
+
+
+def test_hugging_face_generates_with_one_build_for_prompts_and_one_for_decoding(builds):
+    import transformers
+
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=99, hidden_size=32, intermediate_size=48, num_hidden_layers=1, **heads)
+    model, prompts = transformers.LlamaForCausalLM(config).eval(), [torch.randint(3, 99, (1, n)) for n in (5, 21)]
+    options = {"min_new_tokens": 6, "max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
+    expected = [model.generate(prompt, **options).logits for prompt in prompts]
+    model.forward = torch.compile(model.forward, backend="stepwell", dynamic=True, options=STRICT)
+    torch.testing.assert_close([model.generate(prompt, **options).logits for prompt in prompts], expected)
+    assert len(builds) == 2

@@ -20,6 +20,14 @@ def test_integers_keep_their_sign_and_all_their_bits(dtype):
     compare(function, torch.tensor([1, 200, 255, 128, 2**60 + 3, -(2**60) - 5]).to(dtype))
 
 
+def test_tensors_of_rank_0_and_empty_indices():
+    def function(x, y, none):
+        along = x.softmax(0), x.cumprod(0, dtype=torch.float64), x.cumsum(-1), x.amax(0)
+        return *along, y.index_put((none,), y[:0]), y.put(none, y[:0])
+
+    compare(function, torch.tensor(2.5), torch.randn(3), torch.zeros(0, dtype=torch.int64))
+
+
 def test_booleans_add_and_convert_as_0_and_1():
     def function(flags, places):
         sums = flags.scatter_add(0, places, flags), flags.index_put((places,), flags, accumulate=True)

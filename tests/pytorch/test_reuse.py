@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from stepwell import cache
 from stepwell.api import entry
+from stepwell.api.recipe import Recipe
 from stepwell.api.torch import graphs, weights
 from stepwell.frontends.torch import convert
 from stepwell.runtime import native
@@ -184,3 +185,24 @@ def test_kernels_run_on_as_many_of_pytorchs_threads_as_it_is_told_to_use(monkeyp
             torch.testing.assert_close(fast(x * count), (x @ x * count**2).tanh(), rtol=1e-4, atol=1e-4)
     finally:
         torch.set_num_threads(before)
+
+
+@torch.no_grad()
+def test_symbolic_code_keeps_no_copy_of_the_weights_for_later_compiles(monkeypatch):
+    copies, frozen = [], Recipe.frozen
+    monkeypatch.setattr(Recipe, "frozen", lambda self: (copy := frozen(self), copies.append(weakref.ref(copy)))[0])
+    model, x = nn.Linear(6, 3), torch.randn(5, 6)
+    fast = compiled(model, dynamic=True)
+    torch.testing.assert_close(fast(x), model(x))
+    gc.collect()
+    assert [copy() for copy in copies] == [None]
+
+
+def test_arithmetic_on_symbolic_floats(compiles):
+    def function(x, gain, loss):
+        return x * (gain / loss)
+
+    fast, x = compiled(function, dynamic=True), torch.randn(4)
+    for numbers in ((3.0, 2.0), (0.5, 7.0)):
+        torch.testing.assert_close(fast(x, *numbers), function(x, *numbers))
+    assert len(compiles) == 1

@@ -49,6 +49,7 @@ def test_adaptive_max_pooling_keeps_nan():
         lambda x: functional.avg_pool2d(x, 3, 2, divisor_override=5),
         lambda x: functional.avg_pool3d(x[None], 2, 1, 1),
         lambda x: functional.max_pool2d(x, 3, 2, 1),
+        lambda x: functional.max_pool2d(x, (7, 2)) + functional.max_pool2d(x, (4, 2)),
         lambda x: functional.adaptive_max_pool2d(x, 3),
         lambda x: functional.adaptive_max_pool3d(functional.max_pool3d(x, 2, 1), 2),
         lambda x: functional.interpolate(x, scale_factor=1.7, mode="bilinear"),

@@ -182,3 +182,9 @@ class Module:
         if self._recipe is None or not self._builds:
             return self._artifact
         return whole(self._recipe, self._artifact, self._builds)
+
+    def _as_if_saved(self) -> Module:
+        """If its one function has symbolic code, that alone, without the copy of the weights for further compiles."""
+        builds = [each.symbolic for each in self._builds.values()]
+        is_enough = len(self._names) == len(builds) == 1 and not self._verify
+        return Module(builds[0], self._threads) if is_enough and builds[0] else self

@@ -47,7 +47,7 @@ class _Program:
     def __init__(self, converted: Converted, inputs: Sequence[Any], bound: Collection[int], settings: Settings) -> None:
         numbered = enumerate(converted.arguments)
         bind = {i: to_argument(inputs[each.position], each) for i, each in numbered if each.position in bound}
-        self._main = entry.compile(converted.text, bind=bind, **settings.options)["main"]
+        self._main = entry.compile(converted.text, bind=bind, **settings.options)._as_if_saved()["main"]
         """The function alone, as its module would keep the bound tensors alive."""
         self._free = [each for each in converted.arguments if each.position not in bound]
         self._results = converted.results
@@ -87,10 +87,10 @@ class _Piece:
                 return self._give_up(error, inputs)
         try:
             return program(inputs)
-        except (ArgumentError, CompileError, VerifyError) as error:  # A call with new sizes may compile.
+        except (ArgumentError, CompileError, VerifyError) as error:  # Its code may not take these sizes.
             if self._is_static:
                 raise
-            return self._give_up(error, inputs)
+            return self._traced(inputs) if isinstance(error, ArgumentError) else self._give_up(error, inputs)
 
     def _give_up(self, error: Exception, inputs: Sequence[Any]) -> Any:
         self._instead = self._cut(error) if self._is_static else self._traced
@@ -162,6 +162,7 @@ def plan(module: GraphModule, state: Collection[int], settings: Settings, *, is_
     """A function of the graph's list of inputs. A graph that `is_saving` is a forward pass with a backward one."""
     module = nodes.copied(module)
     graph = module.graph
+    decompositions.replace_aliases(graph)
     effects.drop_tokens(graph)
     sizes.settle(graph)
     sizes.measure_inputs(graph)

@@ -85,6 +85,12 @@ def for_export() -> dict[Any, Any]:
     return _table() | {op: functools.partial(_unrolled_if_symbolic, op) for op in recurrent.CELLS}
 
 
+def replace_aliases(graph: torch.fx.Graph) -> None:
+    """PyTorch turns arithmetic on symbolic floats into ops on tensors only after it has applied the tables."""
+    for node in graph.find_nodes(op="call_function", target=aten.true_divide.Tensor):
+        node.target = aten.div.Tensor
+
+
 def replace_functions(module: torch.fx.GraphModule) -> None:
     """In a graph of Python functions, replace those that PyTorch decomposes before the tables apply."""
     for each in module.modules():
