@@ -1,5 +1,6 @@
 """These tests run where the `torch` extra is installed: pytest tests/pytorch"""
 
+import gc
 from importlib.util import find_spec
 
 import pytest
@@ -8,6 +9,14 @@ from stepwell.api import builds as api_builds
 from stepwell.api import entry
 
 collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick_collections():
+    """PyTorch's import leaves millions of objects, which each full collection would go through."""
+    import torch._dynamo  # noqa: F401
+
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -91,14 +91,26 @@ def _pseudo_inverse(a: torch.Tensor, *, atol: Any = None, rtol: Any = None, herm
     return (vh.mT * torch.where(values.abs() > least, 1 / values, 0)[..., None, :]) @ u.mT
 
 
+def _lu_of_nothing(a: torch.Tensor, **_: Any) -> Any:
+    if a.numel():
+        return NotImplemented
+    return a.clone(), a.new_zeros(*a.shape[:-2], min(a.shape[-2:]), dtype=torch.int32), _no_failure(a)
+
+
+def _no_failure(a: torch.Tensor) -> torch.Tensor:
+    return a.new_zeros(a.shape[:-2], dtype=torch.int32)
+
+
 def _if_real(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The factorizations are built only for real matrices that have elements."""
-    is_built = all(x.numel() and not x.is_complex() for x in args if torch.is_tensor(x))
+    """The factorizations are built only for real matrices."""
+    is_built = not any(x.is_complex() for x in args if torch.is_tensor(x))
     return function(*args, **kwargs) if is_built else NotImplemented
 
 
 def table() -> dict[Any, Any]:
     functions: dict[Any, Callable[..., Any]] = {
+        aten.linalg_lu_factor_ex.default: _lu_of_nothing,
+        aten.linalg_cholesky_ex.default: lambda a, **_: NotImplemented if a.numel() else (a.clone(), _no_failure(a)),
         aten.linalg_lu_solve.default: _lu_solve,
         aten._linalg_solve_ex.default: _solve,
         aten.linalg_inv_ex.default: _inverse,

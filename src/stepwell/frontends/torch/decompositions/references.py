@@ -52,6 +52,19 @@ def _hypot(x: torch.Tensor, y: torch.Tensor) -> Any:
     return length.masked_fill((x.abs() == math.inf) | (y.abs() == math.inf), math.inf).to(dtype)
 
 
+def _bessel_i1(x: torch.Tensor) -> torch.Tensor:
+    return torch.special.i1e(x) * x.abs().exp()
+
+
+def _spherical_bessel_j0(x: torch.Tensor) -> torch.Tensor:
+    return (x.sin() / x).masked_fill(x == 0, 1).masked_fill(x.abs() == math.inf, 0)
+
+
+def _scatter_combining(x: torch.Tensor, axis: int, places: torch.Tensor, source: Any, *, reduce: str) -> Any:
+    source = source if torch.is_tensor(source) else x.new_full(places.shape, source)
+    return x.scatter_reduce(axis, places, source, "sum" if reduce == "add" else "prod")
+
+
 def _sum_of_products(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: Any) -> Any:
     return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
 
@@ -90,6 +103,9 @@ def table() -> dict[Any, Any]:
         aten.index_reduce.default: _index_reduce,
         aten.permute_copy.default: lambda x, order: x.permute(order).contiguous(),
         aten.put.default: _put,
+        **dict.fromkeys((aten.scatter.reduce, aten.scatter.value_reduce), _scatter_combining),
+        **dict.fromkeys((aten.special_i1.default, aten.special_modified_bessel_i1.default), _bessel_i1),
+        aten.special_spherical_bessel_j0.default: _spherical_bessel_j0,
         aten.signbit.default: _sign_bit,
         aten.unbind_copy.int: lambda x, dim=0: [each.contiguous() for each in x.unbind(dim)],
         aten.view_copy.default: torch.reshape,
