@@ -68,7 +68,7 @@ class Size:
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, Size | int):
             return NotImplemented
-        return _total([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other) if other else self
 
     def __mul__(self, other: Any) -> Any:
         return _product(self, other) if isinstance(other, Size | int) else NotImplemented
@@ -163,6 +163,11 @@ def _total(terms: Iterable[tuple[Monomial, int]]) -> Any:
         merged[monomial] = merged.get(monomial, 0) + factor
     merged = {monomial: factor for monomial, factor in merged.items() if factor}
     return Size(merged) if any(merged) else merged.get((), 0)
+
+
+@functools.lru_cache(maxsize=4096)
+def _sum(x: Any, y: Any) -> Any:
+    return _total([*_terms(x).items(), *_terms(y).items()])
 
 
 @functools.lru_cache(maxsize=4096)
