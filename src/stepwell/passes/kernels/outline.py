@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell.builders.globals import Globals
 from stepwell.builders.indices import index_value
-from stepwell.dialects import linalg
+from stepwell.dialects import linalg, memref
 from stepwell.dialects.fourier import roots
 from stepwell.dialects.func import functions, new_function, set_signature
 from stepwell.dialects.stepwell import KERNEL, WEIGHTS, WORK, dissolve
@@ -24,13 +24,14 @@ from stepwell.ir import (
     Operation,
     SymbolRef,
     TensorType,
+    Type,
     Value,
     constant_of,
     erase_dead,
     register_pass,
 )
 from stepwell.ir.attributes import attribute_key
-from stepwell.ir.types import ComplexType, index
+from stepwell.ir.types import ComplexType, index, row_major
 from stepwell.nests.access import Access
 from stepwell.nests.fingerprint import fingerprint
 from stepwell.nests.nest import MAKES_BUFFER, Nest, is_array, memref_root, op_cost, read
@@ -133,6 +134,7 @@ class _Outliner:
     def __init__(self, module: Operation) -> None:
         self.globals = Globals(module)
         self.names: dict[Hashable, str] = {}
+        self.parameters: dict[Hashable, list[Type]] = {}
         self.numbers = itertools.count()
 
     def _define(self, caller: Operation, kind: str, body: Block, work: tuple[int, int], main: Operation) -> Operation:
@@ -151,6 +153,10 @@ class _Outliner:
         nests = _with_offsets_outside(b, nests)
         offsets = {value for nest in nests for access in nest.accesses for value, _ in access.base}
         own: dict[Value, Operation] = {}
+        walked = {
+            access.source for nest in nests for access in nest.accesses if access.source and is_array(access.source)
+        }
+        walked.difference_update(*(nest.captures() for nest in nests))  # Only the size of these matters, not the shape.
 
         def is_weights(value: Value) -> bool:
             choice = value.made_by("stepwell.choose")
@@ -161,6 +167,8 @@ class _Outliner:
             if value.owner and (is_constant or (value in written and _is_private(value, ops))):
                 own[value] = value.owner
                 return value.type, value.owner.name, attribute_key(value.owner.attributes)
+            if value in walked and not is_weights(value):
+                return value.type.element, value.type.size
             return value.type, is_weights(value)
 
         key, outside = fingerprint(nests, describe)
@@ -175,8 +183,12 @@ class _Outliner:
                 write(inner, nest.remapped(nest.sizes, lambda access: access.substituted(mapping)), mapping)
             function = self._define(caller, _kind(nests, main), body, _work(nests, operands), main.op)
             set_signature(function, arg_attrs=[{WEIGHTS: UNIT} if is_weights(value) else {} for value in operands])
-            self.names[key] = function["sym_name"]
+            self.names[key], self.parameters[key] = function["sym_name"], [value.type for value in operands]
         b.location = main.op.location
+        operands = [
+            x if x.type is type_ else memref.reinterpret_cast(b, x, 0, type_.shape, row_major(type_.shape))
+            for x, type_ in zip(operands, self.parameters[key], strict=True)
+        ]
         b.op("func.call", operands, (), callee=SymbolRef(self.names[key]))
         for op in ops:
             op.erase()
