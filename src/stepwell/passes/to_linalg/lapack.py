@@ -18,6 +18,7 @@ from stepwell.builders.scalar_loops import independent, labelled, load, loop, ne
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, f32, f64, i1, i8, i32
+from stepwell.passes.to_linalg import lapack_lanes
 from stepwell.passes.to_linalg.scalars import compare
 from stepwell.passes.to_linalg.scope import Scope, Unconvertible
 from stepwell.passes.to_linalg.tensors import filled, padded, transposed
@@ -347,6 +348,10 @@ def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     matrices = [x for x in operands if x.type.rank == len(batch) + 2]
     if not matrices[-1].type.size:
         return [filled(b, result.shape, b.constant(0, result.type.element)) for result in op.results]
+    if all(x.shape[: len(batch)] == batch for x in op.results) and lapack_lanes.suits(op, name[2], batch):
+        return lapack_lanes.call(op, b, name[2], routine.option, operands, len(batch))
+    if binding.build is _eigh and not op.results[0].uses:  # JAX asks for eigenvectors even in `eigvalsh`.
+        routine.options = routine.options | {"mode": ord("N")}
     count = math.prod(batch)
 
     def flat(x: Value) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from stepwell.codegen.cpu.choose.costs import Tile, load_cost, store_cost, vector_width
-from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
+from stepwell.codegen.cpu.sweeps.lanes import MOST_ROWS, SHUFFLED_SPAN, interleaved_loop
 from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest
 from stepwell.sizes import ceil_div
@@ -16,6 +16,8 @@ _SQUARE_COST = 4
 """For each vector of a square that is transposed in registers."""
 _LIGHT_BODY, _HEAVY_BODY = 6, 40
 """A light body is unrolled four times to hide its loop's overhead, a heavy one not at all, and any other twice."""
+_UNROLLED_BODY = 200
+"""The most that a body may cost when it is repeated for each element of a short row."""
 
 
 def _square_side(access: Access, sizes: Sequence[int], loop: int, width: int) -> int | None:
@@ -38,6 +40,9 @@ def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
         if (across := _square_side(access, sizes, loop, width)) is not None:
             extents[across] = width
             cycles += _SQUARE_COST
+        elif (short := interleaved_loop(access, sizes, loop)) is not None and cost * sizes[short] <= _UNROLLED_BODY:
+            extents[short] = sizes[short]
+            cycles += sizes[short]
         else:
             cycles += load_cost(access, loop, width)
     unroll = 1 if max(extents) > 1 or cost > _HEAVY_BODY else 2 if cost > _LIGHT_BODY else 4
@@ -63,9 +68,15 @@ def elementwise_tile(nests: Sequence[Nest], lanes: int) -> Tile:
     inner = min(range(len(sizes)), key=lambda loop: written.strides[loop])
     short = sizes[inner]
     has_rows = short in written.strides and short != written.strides[inner]
-    if 2 * short > lanes or not has_rows or any(nest.has_jumps for nest in nests):
+    if not has_rows or any(nest.has_jumps for nest in nests):
         return best
     outer = written.strides.index(short)
-    width = min(sizes[outer], lanes // math.gcd(lanes, short) if short <= SHUFFLED_SPAN else lanes // short)
+    is_woven = any(x.strides[outer] == 1 and x.strides[inner] for nest in nests for x in nest.reads)
+    if is_woven and short <= min(lanes - 1, MOST_ROWS) and short * sum(x.cost for x in nests) <= _UNROLLED_BODY:
+        width = min(sizes[outer], lanes)
+    elif 2 * short <= lanes:
+        width = min(sizes[outer], lanes // math.gcd(lanes, short) if short <= SHUFFLED_SPAN else lanes // short)
+    else:
+        return best
     extents = [width if loop == outer else short if loop == inner else 1 for loop in range(len(sizes))]
     return Tile(tuple(extents), (outer, inner), width, best.cycles / 2)

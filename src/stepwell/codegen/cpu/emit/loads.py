@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.builders.loops import LoopBuilder
-from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
+from stepwell.codegen.cpu.sweeps.lanes import MOST_ROWS, SHUFFLED_SPAN
 from stepwell.ir import Block, Value, VectorType
 from stepwell.ir.types import i32, index
 from stepwell.sizes import is_symbolic
@@ -41,6 +41,23 @@ def first_lanes(lb: LoopBuilder, vector: Value, count: int) -> Value:
 def interleaved(lb: LoopBuilder, left: Value, right: Value, count: int) -> Value:
     """The first `count` lanes of each, in turns."""
     return shuffle(lb, left, right, [at + side * left.type.size for at in range(count) for side in (0, 1)])
+
+
+def woven(lb: LoopBuilder, rows: Sequence[Value]) -> Value:
+    """The first lane of each row, then the second of each, and so on."""
+    parts, length = list(rows), rows[0].type.size
+    while len(parts) > 2:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [shuffle(lb, left, right, range(2 * left.type.size)) for left, right in pairs]
+    return shuffle(lb, parts[0], parts[1], [row * length + at for at in range(length) for row in range(len(rows))])
+
+
+def _interleaved_rows(offsets: Sequence[int]) -> int | None:
+    """If the lanes take an element from each of several runs in turn, the number of runs."""
+    rows = next((at for at, offset in enumerate(offsets) if offset == offsets[0] + 1), 0)
+    if not 1 < rows <= MOST_ROWS or len(offsets) % rows or len(offsets) < 4 * rows:
+        return None
+    return rows if all(offset == offsets[at % rows] + at // rows for at, offset in enumerate(offsets)) else None
 
 
 def transposed(lb: LoopBuilder, rows: Sequence[Value]) -> list[Value]:
@@ -114,6 +131,8 @@ class Memory:
         low, span = (min(offsets), max(offsets) - min(offsets) + 1) if is_known else (0, 1 + SHUFFLED_SPAN * lanes)
         if span == 1 or list(offsets) == list(range(lanes)):
             return self._run(address, span)
+        if span > lanes and (rows := _interleaved_rows(offsets)) is not None:
+            return woven(lb, [self._run(address + start, lanes // rows) for start in offsets[:rows]])
         if span > SHUFFLED_SPAN * lanes:
             scalars = [self._run(address + offset) for offset in offsets]
             return lb.value("vector.from_elements", scalars, VectorType([lanes], scalars[0].type))
@@ -128,6 +147,11 @@ class Memory:
                 result = shuffle(lb, result, run, [i if at is None else lanes + at for i, at in enumerate(inside)])
         assert result is not None
         return result
+
+    def load_column(self, address: Address, columns: int, lanes: int, column: int) -> Value:
+        """One column of a narrow matrix. All of them share one long load, a form that LLVM knows as de-interleaving."""
+        whole = self._run(address, columns * lanes)
+        return shuffle(self.lb, whole, whole, range(column, columns * lanes, columns))
 
     def load_transposed(self, address: Address, stride: int, lanes: int) -> list[Value]:
         """The columns of a square whose rows are `stride` apart. `lanes` is a power of two."""

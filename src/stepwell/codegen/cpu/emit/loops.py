@@ -22,7 +22,7 @@ from stepwell.codegen.cpu.emit.body import Body, LaneValues, Ramp
 from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, interleaved, shuffle
 from stepwell.codegen.cpu.emit.prefetch import LINE_BYTES, Prefetch, prefetches
 from stepwell.codegen.cpu.sweeps.kernel import Kernel
-from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN, may_mask
+from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN, interleaved_loop, may_mask
 from stepwell.dialects.memref import prefetch
 from stepwell.dialects.schedule import Loops
 from stepwell.dialects.vector_reduce import neutral
@@ -254,6 +254,10 @@ class SweepEmitter:
                 if access.strides[loop] == 1 and span.extent == lanes and not (access.jumps or span.end):
                     column = point[loop].start - span.start
                     return memory.load_transposed(address + -column, offsets[1], lanes)[column]
+        if lanes > 1 and self.lane_loop is not None and len(self.schedule.lanes) == 1:
+            short = interleaved_loop(access, self.sweep.sizes, self.lane_loop)
+            if short in point and point[short].counter is None and self.schedule.tile[short] == offsets[1]:
+                return memory.load_column(address + -point[short].start, offsets[1], lanes, point[short].start)
         return memory.load(address, offsets)
 
     def _body(self, memory: Memory, nest: Nest, point: Point, spans: Spans, known: dict[Access, Value]) -> Body:

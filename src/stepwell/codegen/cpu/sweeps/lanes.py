@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from stepwell.ir import Operation, VectorType
+from stepwell.nests.access import Access
 from stepwell.nests.nest import Nest, is_array
 from stepwell.nests.sweep import Sweep
+from stepwell.sizes import is_symbolic
 
 SHUFFLED_SPAN = 4
 """Lanes that lie within this many vectors of each other are loaded whole and shuffled."""
+MOST_ROWS, _MOST_COLUMNS = 15, 7
+"""A matrix with so few rows, or columns, is read as whole vectors, which are shuffled into its transpose."""
+
+
+def interleaved_loop(access: Access, sizes: Sequence[int], loop: int) -> int | None:
+    """The short loop that fills the gaps between the steps of `loop`, as an image's colours do between its pixels."""
+    step = access.strides[loop]
+    if access.jumps or is_symbolic(step) or not 1 < step <= _MOST_COLUMNS:
+        return None
+    return next((other for other, size in enumerate(sizes) if size == step and access.strides[other] == 1), None)
 
 
 def is_vectorizable(nest: Nest) -> bool:
