@@ -25,7 +25,7 @@ _HOMES = {
     "register_custom_call": "runtime.externs",
 }
 
-if "PMI_RANK" in os.environ:  # Started by mpiexec.
+if "PMI_RANK" in os.environ:  # Started by MPICH's mpiexec. Open MPI's ends the job itself when a rank fails.
     importlib.import_module("stepwell.runtime.mpi").watch_for_failure()
 
 

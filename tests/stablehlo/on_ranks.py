@@ -1,7 +1,9 @@
 """What each rank of the tests in test_distributed.py runs: `python on_ranks.py SCENARIO`."""
 
+import ctypes
 import os
 import sys
+import tempfile
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 
@@ -83,6 +85,56 @@ def ring_and_order():
       }}) {{replica_groups = dense<[[2, 0, 1]]> : tensor<1x3xi64>}} : (!t) -> !t"""
     found = program(3, "tensor<300000xui32>", body)(np.full(300000, RANK + 1, np.uint32))
     np.testing.assert_array_equal(found, 231)
+
+
+def all_reduce(name, x, op, element, groups):
+    scalar, shape = f"tensor<{element}>", f"tensor<{len(groups)}x{len(groups[0])}xi64>"
+    return f"""%{name} = "stablehlo.all_reduce"(%{x}) ({{
+      ^bb0(%a: {scalar}, %b: {scalar}):
+        %c = stablehlo.{op} %a, %b : {scalar}
+        stablehlo.return %c : {scalar}
+      }}) {{replica_groups = dense<{groups}> : {shape}}} : (tensor<40x{element}>) -> tensor<40x{element}>"""
+
+
+def uneven_groups():
+    """MPI's own reductions and broadcast, where rank 1 is by itself or in no group. Then the same from a C library."""
+    ops = {"add": np.add, "multiply": np.multiply, "minimum": np.minimum, "maximum": np.maximum}
+    ops |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+    elements = {"i32": np.int32, "i64": np.int64, "ui32": np.uint32, "f32": np.float32}
+    cases = [(op, "i32") for op in ops] + [("add", "i64"), ("minimum", "i64"), ("maximum", "ui32"), ("add", "f32")]
+    lines = [all_reduce(f"r{n}", x, op, x, [[3, 0, 2], [1, -1, -1]]) for n, (op, x) in enumerate(cases)]
+    lines.append(
+        f'%r{len(cases)} = "stablehlo.collective_broadcast"(%f32) '
+        "{replica_groups = dense<[[2, 0, 3]]> : tensor<1x3xi64>} : (tensor<40xf32>) -> tensor<40xf32>"
+    )
+    types = ", ".join(f"tensor<40x{x}>" for _, x in [*cases, ("", "f32")])
+    module = stepwell.compile(f"""module attributes {{mhlo.num_replicas = 4 : i32}} {{
+      func.func @main({", ".join(f"%{x}: tensor<40x{x}>" for x in elements)}) -> ({types}) {{
+        {" ".join(lines)}
+        return {", ".join(f"%r{n}" for n in range(len(lines)))} : {types} }} }}""")
+
+    bits = np.random.default_rng(0).integers(-(2**63), 2**63, (4, 40))
+    data = {name: bits.astype(dtype) for name, dtype in elements.items()}
+    group, arguments = [1] if RANK == 1 else [3, 0, 2], [x[RANK] for x in data.values()]
+    expected = [ops[op].reduce(data[x][group], dtype=elements[x]) for op, x in cases]
+    expected.append(data["f32"][2] * (RANK != 1))
+    for _ in range(2):
+        np.testing.assert_equal(list(module(*arguments)), expected)
+
+    ctypes.CDLL(MPI.__file__, ctypes.RTLD_GLOBAL)  # As if the program were linked with this MPI.
+    with tempfile.TemporaryDirectory() as folder:
+        module.export(f"{folder}/model.so")
+        library = ctypes.CDLL(f"{folder}/model.so")
+    workspace, results = np.zeros(1 << 20, np.uint8), [np.ones_like(x) for x in expected]
+    context = np.array([workspace.ctypes.data, 0, 0, 0, 0])
+    assert library.model_main(*(ctypes.c_void_p(x.ctypes.data) for x in (context, *arguments, *results))) == 0
+    np.testing.assert_equal(results, expected)
+
+
+def member_ends():
+    module = program(3, "tensor<40xi32>", all_reduce("r", "x", "add", "i32", [[0, 1, 2]]))
+    for _ in range(1 + (RANK != 1)):
+        module(np.zeros(40, np.int32))
 
 
 def exchange():

@@ -1,6 +1,9 @@
-"""Collectives on real MPI ranks of this machine, and on one rank without MPI."""
+"""Collectives on real MPI ranks of this machine, and on one rank without MPI.
 
-import os
+The MPI is the one that mpi4py finds. For another, set MPIEXEC and MPI4PY_LIBMPI.
+"""
+
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 import stepwell
 from stepwell.checking.files import Options, Status, check_file
-from stepwell.checking.parallel import launcher
+from stepwell.checking.parallel import job_environment, launcher
 from stepwell.errors import CompileError
 
 ROOT = Path(__file__).parents[2]
@@ -23,16 +26,15 @@ needs_mpi = pytest.mark.skipif(launcher() is None, reason="MPI is not installed"
 
 def run(ranks, *arguments):
     command = [launcher(), "-n", str(ranks), sys.executable, *map(str, arguments)]
-    environment = {**os.environ, "MPIEXEC_TIMEOUT": "200"}
     job = subprocess.run(
-        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        command, env=job_environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
     )
-    assert "TIMED OUT" not in job.stdout + job.stderr
+    assert not re.search("TIMED OUT|time limit", job.stdout + job.stderr)
     return job
 
 
 @needs_mpi
-@pytest.mark.parametrize(("ranks", "scenario"), [(4, "shard_map"), (3, "ring_and_order")])
+@pytest.mark.parametrize(("ranks", "scenario"), [(4, "shard_map"), (4, "uneven_groups"), (3, "ring_and_order")])
 def test_ranks_get_the_right_values(ranks, scenario):
     job = run(ranks, Path(__file__).with_name("on_ranks.py"), scenario)
     assert job.returncode == 0, job.stderr
@@ -46,12 +48,13 @@ def test_ranks_get_the_right_values(ranks, scenario):
         (3, "exchange", "the program is for 2 ranks, but more are running"),
         (2, "sender_ends", "a rank that this one waits for has ended"),
         (2, "receiver_fails", "rank 1 has ended, but rank 0 still needs it"),
+        (3, "member_ends", "rank (1 has ended, but rank 0 still needs it|2 has ended in the middle of a collective)"),
     ],
 )
 def test_a_failure_ends_the_job(ranks, scenario, message):
     job = run(ranks, Path(__file__).with_name("on_ranks.py"), scenario)
     assert job.returncode != 0
-    assert message in job.stderr
+    assert re.search(message, job.stderr)
 
 
 @needs_mpi

@@ -27,10 +27,17 @@ _SECONDS = 240
 
 
 def launcher() -> str | None:
-    """The path of `mpiexec`, if MPI is installed."""
+    """The path of `mpiexec`, if MPI is installed. The variable MPIEXEC may name another."""
     if importlib.util.find_spec("mpi4py") is None:
         return None
-    return shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    return shutil.which(os.environ.get("MPIEXEC") or "mpiexec", path=folders)
+
+
+def job_environment() -> dict[str, str]:
+    """With a time limit, and with leave for Open MPI 4 and 5 to start more ranks than there are cores."""
+    crowded = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
+    return {**crowded, **os.environ, "MPIEXEC_TIMEOUT": str(_SECONDS)}
 
 
 def obstacle(module: Operation) -> str | None:
@@ -90,9 +97,8 @@ def _run(module: Operation, op: Operation, cpu: str | None) -> list[Array]:
                 pickle.dumps((_program(module, op, name), str(name), arguments, cpu))
             )
         command = [str(launcher()), "-n", str(len(names)), sys.executable, "-m", __name__, folder]
-        environment = {**os.environ, "MPIEXEC_TIMEOUT": str(_SECONDS)}
         job = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+            command, env=job_environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
         )
         if job.returncode:
             raise op.error(f"failed on its ranks: {(job.stderr + job.stdout).strip()[-1000:]}", RunError)

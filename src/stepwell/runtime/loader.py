@@ -57,10 +57,13 @@ def _unload(linked: Any, linker: Any) -> None:
 class Library:
     """Machine code, which stays in memory as long as this object does."""
 
-    def __init__(self, code: bytes, symbols: Iterable[str]) -> None:
+    def __init__(self, code: bytes, symbols: Iterable[str], imports: Iterable[tuple[str, int]] = ()) -> None:
+        """`imports` are the names and addresses of what it needs beyond the process's global symbols."""
         _initialize()
         self._linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in imports:
+            builder.import_symbol(symbol, address)
         for symbol in symbols:
             builder.export_symbol(symbol)
         try:

@@ -16,7 +16,7 @@ def thread_count(threads: int | None) -> int:
     """`threads`, checked; or if it is None, the number of CPUs that this process may use."""
     if threads is None:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        setting = os.environ.get("MPI_LOCALNRANKS", "")
+        setting = os.environ.get("MPI_LOCALNRANKS") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
         ranks = max(int(setting), 1) if setting.isdecimal() else 1
         # The ranks that mpiexec starts on one machine share its CPUs, and the quota of their control group.
         shared = math.ceil(min(os.cpu_count() or allowed, cpu_quota(Path("/"))))

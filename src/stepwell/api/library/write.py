@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from stepwell import abi, files
+from stepwell import abi, files, mpi_abi
 from stepwell.api.library.header import BAD_CONTEXT, BAD_SIZES, CFunction, Interface, c_functions, header, identifier
 from stepwell.api.library.wrappers import wrapper
 from stepwell.backend.linker import Linker
 from stepwell.backend.objects import Objects
 from stepwell.errors import ArgumentError, CompileError
-from stepwell.runtime import native
+from stepwell.runtime import mpi, native
 from stepwell.runtime.arrays import check_passable
 from stepwell.runtime.externs import refuse_callbacks
 from stepwell.runtime.memory import lay_out
@@ -55,11 +55,12 @@ def write_library(program: abi.Artifact, path: Path, name: str | None, external_
         raise CompileError(f"{size:,} bytes of weights are too many for a library to hold: use --external-weights")
     functions = c_functions(name, program.entries)
     fixed = [function.entry.workspace_bytes + abi.ALIGNMENT for function in functions if not function.variants]
+    uses_mpi = any(symbol in mpi_abi.FUNCTIONS for symbol in program.externs)
     interface = Interface(
         name,
         program.target,
         functions,
-        program.externs,
+        tuple(symbol for symbol in program.externs if symbol not in mpi_abi.FUNCTIONS) + ("MPI_Sendrecv",) * uses_mpi,
         workspace_bytes=max(fixed, default=0),
         state_bytes=program.state.size and program.state.size + abi.ALIGNMENT,
         weights_file_bytes=size * external_weights,
@@ -67,6 +68,8 @@ def write_library(program: abi.Artifact, path: Path, name: str | None, external_
     declarations, exports = header(interface), _exports(interface)
     with Objects(program.target, cache) as objects:
         objects.add(native.pool_source(program.target.architecture))
+        if uses_mpi:
+            objects.add(mpi.source())
         _check_names(interface, declarations, Linker([program.code, *objects.finish()]))
         objects.add(_library_text(program, interface, blob))
         linker = Linker([program.code, *objects.finish()])

@@ -5,19 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from stepwell.dialects import func
-from stepwell.dialects.stablehlo import applying, constant
+from stepwell.dialects.stablehlo import applying, constant, single_op
 from stepwell.dialects.stablehlo.collectives import channel_id, replica_groups
 from stepwell.errors import CompileError
 from stepwell.ir import Builder, Context, Operation, Region, TensorType, Value, erase_dead, register_pass
-from stepwell.ir.types import i32
+from stepwell.ir.types import IntegerType, i32, i64
 from stepwell.mpi_abi import NOBODY
-from stepwell.passes.stablehlo.processes import Grid, Groups, Process, reshape, row, transpose
+from stepwell.passes.stablehlo.processes import Grid, Groups, Process, are_pairs, reshape, row, transpose
 
 Lowering = Callable[[Operation, Builder, Process], Sequence[Value]]
 
 _MAX_RANKS = 4096
 _SCATTER_FROM_BYTES = 16 << 10
 """An all_reduce this large is a reduce_scatter and an all_gather, which sends less but in twice the rounds."""
+_MPI_OPS = {
+    "stablehlo.add": "op_sum",
+    "stablehlo.multiply": "op_prod",
+    "stablehlo.and": "op_band",
+    "stablehlo.or": "op_bor",
+    "stablehlo.xor": "op_bxor",
+    "stablehlo.minimum": "op_min",
+    "stablehlo.maximum": "op_max",
+}
+_UNSIGNED = IntegerType(32, "ui"), IntegerType(64, "ui")
 _SPAN_PARTITIONS = (
     "stablehlo.all_gather",
     "stablehlo.all_reduce",
@@ -73,12 +83,6 @@ def _where(b: Builder, left: Value, direction: str, right: Value, x: Value, othe
     return b.value("stablehlo.select", [holds, x, otherwise])
 
 
-def _group_size(b: Builder, process: Process, groups: Groups) -> Value:
-    """0 for a rank in no group."""
-    sizes = {rank: len(group) for group in groups for rank in group}
-    return process.own(b, [sizes.get(rank, 0) for rank in range(process.grid.size)])
-
-
 def _split(b: Builder, x: Value, axis: int, count: int) -> Value:
     """Cut `x` along an axis into rows."""
     if x.shape[axis] % count:
@@ -96,14 +100,13 @@ def _join(b: Builder, rows: Value, axis: int) -> Value:
 
 def _scatter(b: Builder, process: Process, groups: Groups, x: Value, axis: int) -> Value:
     """Send each member its part of `x`, and stack the parts received."""
-    parts = _split(b, x, axis, len(groups[0]))
-    return process.trade(b, groups, lambda position: row(b, parts, position))
+    return process.trade(b, groups, _split(b, x, axis, len(groups[0])))
 
 
 def _combine(b: Builder, process: Process, groups: Groups, rows: Value, body: Region) -> Value:
     """Reduce the rows in their order, so that all ranks get the same bits."""
     rows = b.value("stablehlo.convert", [rows], rows.type.with_element(body.entry.arguments[0].type.element))
-    total, size = row(b, rows, 0), _group_size(b, process, groups)
+    total, size = row(b, rows, 0), process.group_size(b, groups)
     axes = tuple(range(total.type.rank))
     for i in range(1, rows.shape[0]):
         combined = b.op("stablehlo.map", [total, row(b, rows, i)], regions=[body.clone()], dimensions=axes).result
@@ -111,7 +114,23 @@ def _combine(b: Builder, process: Process, groups: Groups, rows: Value, body: Re
     return total
 
 
+def _exact_reduction(x: Value, body: Region) -> tuple[str, str] | None:
+    """MPI's names for the type and the op, if no order could change the result.
+
+    MPI combines in an order of its own, which rounds floats differently. Sums of unsigned integers wrap, as ours do.
+    """
+    element, name = x.type.element, single_op(body)
+    if name not in _MPI_OPS or element is not body.entry.arguments[0].type.element:
+        return None
+    is_comparison = name in ("stablehlo.minimum", "stablehlo.maximum")
+    if element not in ((i32, i64) if is_comparison else (i32, i64, *_UNSIGNED)):
+        return None
+    return f"{'' if is_comparison else 'u'}int{element.width}_t", _MPI_OPS[name]
+
+
 def _reduced(b: Builder, process: Process, groups: Groups, x: Value, body: Region) -> Value:
+    if not are_pairs(groups) and (names := _exact_reduction(x, body)):
+        return process.reduce(b, groups, x, *names)
     count = len(groups[0])
     is_even = all(len(group) == count for group in groups) and x.type.size % count == 0
     if count <= 2 or not is_even or x.type.nbytes < _SCATTER_FROM_BYTES:
@@ -159,7 +178,9 @@ def _root(op: Operation, b: Builder, number: int) -> Value:
 
 def _collective_broadcast(op: Operation, b: Builder, process: Process) -> list[Value]:
     groups, results = _groups(op, process, covers=False), []
-    size = _group_size(b, process, groups)
+    if not op["has_dynamic_root"] and not are_pairs(groups):
+        return [process.broadcast(b, groups, x) for x in op.operands]
+    size = process.group_size(b, groups)
     for number, x in enumerate(op.operands[: len(op.results)]):
         taken = row(b, process.gather(b, groups, x), _root(op, b, number))
         results.append(_where(b, size, "GT", constant(b, 0, size.type), taken, constant(b, 0, x.type)))
@@ -273,13 +294,12 @@ def _lower(function: Operation, process: Process) -> None:
 def stablehlo_collectives(module: Operation, context: Context) -> None:
     """Make the program that each rank runs on its own shards, with calls of MPI in place of the collectives.
 
-    %r = stablehlo.all_reduce %x, replica_groups = [[0, 1]], applying add
+    %r = stablehlo.all_reduce %x, replica_groups = [[0, 1, 2]], applying add
 
     becomes
 
-    %theirs = MPI_Sendrecv(%x, to and from [1, 0][%rank])
-    %rows = %x and %theirs, stacked in the order of the ranks
-    %r = stablehlo.map(%rows[0], %rows[1]) applying add
+    %rows = MPI_Allgather(%x, among [0, 1, 2])
+    %r = stablehlo.map(stablehlo.map(%rows[0], %rows[1]), %rows[2]) applying add
 
     With one rank, nothing is sent and MPI is not needed.
     """
