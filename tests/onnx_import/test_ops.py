@@ -116,6 +116,9 @@ CASES = {
     "integer conv of an image": single(
         "ConvInteger", integers(U8, 2, 3, 9, 8), Fixed(integers(I8, 16, 3, 3, 3)), U8(99), pads=[1, 1, 1, 1]
     ),
+    "integer conv of an image by unsigned weights": single(
+        "ConvInteger", integers(U8, 1, 3, 9, 8), Fixed(integers(U8, 16, 3, 2, 3)), U8(9), Fixed(99, U8), strides=[2, 1]
+    ),
     "dynamic quantization": single("DynamicQuantizeLinear", normal(3, 5, 40), outputs=3),
     "dynamic quantization of negatives": single("DynamicQuantizeLinear", -abs(X), outputs=3),
     "dynamic quantization of positives": single("DynamicQuantizeLinear", abs(normal(50)), outputs=3),

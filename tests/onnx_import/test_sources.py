@@ -18,11 +18,12 @@ MAIN = """
 #include <stdlib.h>
 #include "model.h"
 int main(void) {
-    static float x[MODEL_MAIN_IN0_COUNT], bias[MODEL_MAIN_IN1_COUNT], y[MODEL_MAIN_OUT0_COUNT];
+    static float x[3 * 40], bias[8], y[3 * 8];
+    int64_t sizes[MODEL_MAIN_SIZES_COUNT] = {3};
     model_context context = {0};
-    context.workspace = malloc(MODEL_WORKSPACE_BYTES);
+    context.workspace = malloc(model_main_workspace_bytes(sizes));
     if (!fread(x, sizeof x, 1, stdin) || !fread(bias, sizeof bias, 1, stdin)) return 1;
-    return model_main(&context, x, bias, y) || !fwrite(y, sizeof y, 1, stdout);
+    return model_main(&context, sizes, x, bias, y) || !fwrite(y, sizeof y, 1, stdout);
 }"""
 
 
@@ -58,9 +59,7 @@ def test_the_cache_tells_weights_apart():
 
 
 def test_a_saved_module_keeps_the_names(tmp_path):
-    module = stepwell.compile(affine())
-    module(X, BIAS)
-    module.save(tmp_path / "model.swm")
+    stepwell.compile(affine()).save(tmp_path / "model.swm")
     assert_affine(stepwell.load(tmp_path / "model.swm")(bias=BIAS, x=X))
 
 
@@ -71,7 +70,7 @@ def test_the_commands_run_a_model_and_make_a_c_library(tmp_path):
     done = command("run", "model.onnx", "--input=@x.npy", "--input=@bias.npy", "--output=@y.npy", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert_affine(np.load(tmp_path / "y.npy"))
-    done = command("compile", "model.onnx", "--shapes=3x40", "-o", "model.so", cwd=tmp_path)
+    done = command("compile", "model.onnx", "-o", "model.so", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (tmp_path / "main.c").write_text(MAIN)
     subprocess.run(["cc", "main.c", "model.so", f"-Wl,-rpath,{tmp_path}", "-o", "main"], cwd=tmp_path, check=True)

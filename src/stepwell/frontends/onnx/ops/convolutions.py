@@ -10,7 +10,7 @@ import numpy as np
 from stepwell.builders.arrays import Array, apply, iota, stack, zeros
 from stepwell.dialects.stablehlo import ConvDimensions
 from stepwell.frontends.onnx import shapes
-from stepwell.frontends.onnx.arrays import move_axis, on_axis, pad, widened
+from stepwell.frontends.onnx.arrays import cut, move_axis, on_axis, pad, repeat, widened
 from stepwell.frontends.onnx.ops import integers, windows
 from stepwell.frontends.onnx.ops.indexing import scatter
 from stepwell.frontends.onnx.ops.integers import Quantized
@@ -48,24 +48,28 @@ def _biased(y: Array, bias: Array | None) -> Array:
 
 
 def _integer_conv(x: Array, x_zero: Array, w: Array, w_zero: Array, window: Window, groups: int) -> Array:
-    """The input is padded with its zero point, so that one correction serves all windows.
+    """A convolution of bytes, with corrections for the zero points that are sums over the kernel and over each window.
 
-    Dot-product instructions take whole words of channels, so an image's three get a fourth, whose weights are 0.
+    The input is padded with its zero point, so that one correction serves all windows. Dot-product instructions take
+    whole words of channels, so an image's three get a fourth, whose weights are 0.
     """
     require(x_zero.size == 1, "its input has more than one zero point")
     require(integers.are_bytes(x, w), f"it cannot convolve {x.element} with {w.element}")
     (x, zero), (w, offset) = integers.signed(x, x_zero.reshape()), integers.centred(w, w_zero)
-    data, spare = constant_data(w), 0
-    if data is not None and groups == 1 and offset is None and (spare := -w.shape[1] % _BYTES_IN_A_WORD):
-        w = Known.of(np.pad(data, [(0, spare * (axis == 1)) for axis in range(w.rank)])).to_array(w.b)
+    data, channels = constant_data(w), w.shape[1]
+    spare = -channels % _BYTES_IN_A_WORD if data is not None and groups == 1 else 0
     x = pad(x, [(0, spare), *window.padding], 0 if zero is None else zero.astype(i8))
     window = window.padded([(0, 0)] * (x.rank - 2))
-    weights = w.astype(i32) if offset is None else w.astype(i32) - offset
-    y = _convolve(x.astype(i32), weights, window, groups)
-    if zero is None:
-        return y
-    sums = integers.sum_of(w if offset is None else weights, *range(1, w.rank))
-    return y - on_axis(sums, 1, y.rank) * zero
+    if data is not None and spare:
+        w = Known.of(np.pad(data, [(0, spare * (axis == 1)) for axis in range(w.rank)])).to_array(w.b)
+    y = _convolve(x.astype(i32), w.astype(i32), window, groups)
+    if zero is not None:
+        y -= on_axis(integers.sum_of(w, *range(1, w.rank)), 1, y.rank) * zero
+    if offset is not None:
+        pixels = cut(x, 1, 0, groups * channels).astype(i32).reshape(x.shape[0], groups, channels, *x.shape[2:])
+        sums = window.sum(pixels.sum(2)) - (0 if zero is None else zero * (channels * math.prod(window.sizes)))
+        y -= (sums if groups == 1 else repeat(sums, 1, w.shape[0] // groups)) * on_axis(offset, 1, y.rank)
+    return y
 
 
 def _scale_of_sums(x: Quantized, w: Quantized) -> Array:

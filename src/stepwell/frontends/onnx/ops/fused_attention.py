@@ -56,7 +56,7 @@ def _visible(mask: Array, batch: int, length: int) -> Array:
     if mask.rank > 1:
         require(mask.rank <= 3, "a mask of rank 4 is not supported")
         return (mask > 0).reshape(mask.shape[0], 1, mask.shape[1] if mask.rank == 3 else 1, mask.shape[-1])
-    require(mask.shape[0] in (batch, 2 * batch), f"a mask of {mask.value.type} is not supported")
+    require(mask.shape[0] == 2 * batch or same(mask.shape[0], batch), f"a mask of {mask.value.type} is not supported")
     keys = iota(mask.b, (batch, 1, 1, length), 3, mask.element)
     before_end = keys < on_axis(cut(mask, 0, 0, batch), 0, 4)
     return before_end if mask.shape[0] == batch else before_end & (keys >= on_axis(cut(mask, 0, batch, batch), 0, 4))

@@ -19,7 +19,6 @@ from stepwell.frontends.onnx.arrays import (
     total,
     widened,
 )
-from stepwell.frontends.onnx.ops.pooling import sum_windows
 from stepwell.frontends.onnx.ops.reductions import position_of
 from stepwell.frontends.onnx.ops.windows import Window
 from stepwell.frontends.onnx.rules import Node, one_of, op
@@ -135,4 +134,4 @@ def local_response(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.
     wide, rest = widened(x), x.rank - 2
     ones = [1] * (rest + 1)
     window = Window([size, *[1] * rest], ones, ones, [((size - 1) // 2, size // 2), *[(0, 0)] * rest])
-    return (wide / binary("power", sum_windows(wide * wide, window) * (alpha / size) + bias, beta)).astype(x.element)
+    return (wide / binary("power", window.sum(wide * wide) * (alpha / size) + bias, beta)).astype(x.element)

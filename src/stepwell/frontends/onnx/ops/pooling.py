@@ -6,8 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from stepwell.builders.arrays import Array, Operand, apply, iota, where, zeros
-from stepwell.dialects.stablehlo import applying
+from stepwell.builders.arrays import Array, apply, iota, where, zeros
 from stepwell.frontends.onnx import shapes
 from stepwell.frontends.onnx.arrays import binary, differs, extremes, greatest, mean, total, widened
 from stepwell.frontends.onnx.ops import windows
@@ -17,24 +16,6 @@ from stepwell.frontends.onnx.ops.windows import Window
 from stepwell.frontends.onnx.rules import Node, Numbers, op, require
 from stepwell.ir.types import i64
 from stepwell.sizes import is_symbolic, surely
-
-
-def _reduce_windows(x: Array, name: str, start: Operand, window: Window) -> Array:
-    ones = (1,) * (x.rank - len(window.sizes))
-    return apply(
-        "reduce_window",
-        x,
-        x.like(start),
-        regions=[applying(x.b, f"stablehlo.{name}", x.element)],
-        window_dimensions=(*ones, *window.sizes),
-        window_strides=(*ones, *window.strides),
-        window_dilations=(*ones, *window.dilations),
-        padding=(*[(0, 0)] * len(ones), *window.padding),
-    )
-
-
-def sum_windows(x: Array, window: Window) -> Array:
-    return _reduce_windows(x, "add", 0, window)
 
 
 def _rounded_up(x: Array, window: Window, ceil_mode: int, auto_pad: str) -> Window:
@@ -72,10 +53,10 @@ def max_pool(
     window = _rounded_up(x, windows.sliding(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
     source = node.dequantized.get(x.value)
     if source and source.is_rising() and not node.wants(1) and _never_all_padding(window):
-        values = _reduce_windows(source.values, "maximum", extremes(source.values.element)[0], window)
+        values = window.reduce(source.values, "maximum", extremes(source.values.element)[0])
         return [dequantized(replace(source, values=values), node)]
     least = extremes(x.element)[0]
-    y = _reduce_windows(x, "maximum", least, window)
+    y = window.reduce(x, "maximum", least)
     if not node.wants(1):
         return [y]
     order = [0, 1, *(range(x.rank - 1, 1, -1) if storage_order else range(2, x.rank))]
@@ -109,8 +90,8 @@ def average_pool(
     counts = wide.like(math.prod(kernel_shape))
     if any(pair != (0, 0) for pair in uncounted):
         shape = [size + low + high for size, (low, high) in zip(x.shape[2:], counted, strict=True)]
-        counts = sum_windows(wide.like(1).broadcast(shape), window.padded(uncounted))
-    return (sum_windows(wide, window) / counts).astype(x.element)
+        counts = window.padded(uncounted).sum(wide.like(1).broadcast(shape))
+    return (window.sum(wide) / counts).astype(x.element)
 
 
 def _p_norm(x: Array, p: int, add_up: Callable[[Array], Array]) -> Array:
@@ -131,7 +112,7 @@ def lp_pool(
     p: int = 2,
 ) -> Array:
     window = _rounded_up(x, windows.sliding(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
-    return _p_norm(x, p, lambda powers: sum_windows(powers, window))
+    return _p_norm(x, p, window.sum)
 
 
 @op("GlobalAveragePool")

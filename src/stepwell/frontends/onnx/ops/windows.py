@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stepwell.builders.arrays import Array, Operand
+from stepwell.builders.arrays import Array, Operand, apply
+from stepwell.dialects.stablehlo import applying
 from stepwell.frontends.onnx.arrays import cut, pad
 from stepwell.frontends.onnx.rules import Numbers, one_of, require
 from stepwell.sizes import maximum
@@ -34,6 +35,22 @@ class Window:
         """How many places it takes along each axis of an input with these spatial sizes."""
         axes = zip(shape, self.padding, self.extents, self.strides, strict=True)
         return [(size + low + high - extent) // stride + 1 for size, (low, high), extent, stride in axes]
+
+    def reduce(self, x: Array, name: str, start: Operand) -> Array:
+        ones = (1,) * (x.rank - len(self.sizes))
+        return apply(
+            "reduce_window",
+            x,
+            x.like(start),
+            regions=[applying(x.b, f"stablehlo.{name}", x.element)],
+            window_dimensions=(*ones, *self.sizes),
+            window_strides=(*ones, *self.strides),
+            window_dilations=(*ones, *self.dilations),
+            padding=(*[(0, 0)] * len(ones), *self.padding),
+        )
+
+    def sum(self, x: Array) -> Array:
+        return self.reduce(x, "add", 0)
 
     def taps(self, x: Array, fill: Operand) -> Iterator[Array]:
         """For each place within the window, in row-major order, the element that every window has there."""
