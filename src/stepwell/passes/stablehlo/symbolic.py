@@ -18,6 +18,7 @@ from stepwell.dialects.stepwell import CONDITIONS, VALUE
 from stepwell.errors import StepwellError
 from stepwell.ir import DYNAMIC, Builder, Operation, TensorType, Value
 from stepwell.passes.general.refiner import CASTS, Refiner, Rule, is_dynamic, specialize_arguments
+from stepwell.passes.general.scalar_sizes import margin
 from stepwell.passes.stablehlo.refine_shapes import refuse_what_is_left, rule_for
 from stepwell.passes.stablehlo.size_arithmetic import from_sizes, margins, sizes_of
 from stepwell.sizes import Symbol, Undecided, likely
@@ -84,6 +85,9 @@ def _solved(size: Any) -> dict[Symbol, Any] | None:
     """What makes a size 0: one symbol in terms of the others, a multiple in its place, or a bound on it."""
     size = _without_common_factors(size)
     for symbol in sorted(sizes.symbols_in([size]), reverse=True):
+        quotient, rest = sizes.long_division(size, sizes.of(symbol))
+        if rest == 0 and symbol.low > 0 and sizes.is_symbolic(quotient):
+            return _solved(quotient)  # A factor that is not 0 cancels.
         a, b = sizes.split_linear(size, symbol) or (0, 0)
         if a and not sizes.is_symbolic(a) and symbol not in sizes.symbols_in([b]) and b % a == 0:
             return {symbol: -b // a}
@@ -182,7 +186,7 @@ def _ask_signs(op: Operation | None) -> None:
     """A quotient folds only once its dividend is known not to be negative, so ask that of those that the op needs."""
     for division in filter(None, (x.made_by("stablehlo.divide", "stablehlo.remainder") for x in _sources(op))):
         dividends = sizes_of(division.operands[0])
-        for size in dividends.flat if dividends is not None else ():
+        for size in dividends.ravel().tolist() if dividends is not None else ():
             if not sizes.surely(size, 0) and likely(size) >= 0:
                 raise Undecided(f"whether {size} >= 0", size)
 
@@ -206,14 +210,22 @@ class _Attempt:
         self.facts += facts
         return []
 
+    def _scalar_assertion(self, op: Operation, refiner: Refiner) -> Sequence[Value] | None:
+        if (fact := margin(op.operands[0])) is None:
+            return (rule_for(op) or (lambda *_: None))(op, refiner)
+        self.facts.append(fact)
+        return []
+
     def _build_facts_in(self) -> None:
         if self._built_in < len(self.facts) and (narrower := _narrowed(self.shapes, self.facts)) != self.shapes:
             raise _Narrow([narrower])
         self._built_in = len(self.facts)
 
     def _rule_for(self, op: Operation) -> Rule | None:
+        is_certain = op.parent_op is not None and op.parent_op.name == "func.func"
+        if op.name == "cf.assert" and is_certain:
+            return self._scalar_assertion
         if op.name == "stablehlo.custom_call" and op["call_target_name"] == "shape_assertion":
-            is_certain = op.parent_op is not None and op.parent_op.name == "func.func"
             return self._assertion if is_certain else rule_for(op)
         if not all(result.type.is_integer and result.type.is_static for result in op.results):
             self._build_facts_in()  # Exporters put their assertions first, so they are all learnt at once.
