@@ -34,7 +34,7 @@ def compile(
 ) -> Module:
     """Compile a StableHLO, Linalg or ONNX program.
 
-    source: MLIR text, a Path, StableHLO bytecode, an onnx.ModelProto, or JAX's Lowered or Exported.
+    source: MLIR text, a Path, StableHLO bytecode, an onnx.ModelProto, JAX's Lowered or Exported, or an ExportedProgram.
     bind: `{position or name: array}`, or the path of a checkpoint, or a list of paths. These leave the signature.
     target, cpu: a triple and a CPU to compile for, instead of this machine.
     threads: how many threads a call may use. By default, one for each CPU that the process may use.
