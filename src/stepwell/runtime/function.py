@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import threading
@@ -23,7 +24,7 @@ from stepwell.runtime.loader import Library, check_runnable
 from stepwell.runtime.memory import Block, Bytes, Recycler, Spare, Workspaces, address_of, lay_out
 from stepwell.runtime.native import support
 from stepwell.runtime.sharing import Held
-from stepwell.runtime.threads import thread_count
+from stepwell.runtime.threads import Borrowed, thread_count
 
 _UNUSUAL, _NO_WORKSPACE = -1, -2
 _DENSE, _WRITEABLE = 0x101, 0x400
@@ -81,13 +82,16 @@ class Program:
         """In a profiling build, the nanoseconds that each kernel has taken, and how many times it has run."""
         self._externs = [externs.resolve(symbol, callbacks) for symbol in artifact.externs]
         self._extern_table = np.array([address for address, _ in self._externs], np.uint64)
-        self._pool = support().pool(self.threads)
-        pool = self._pool.address
+        if isinstance(self.threads, Borrowed):
+            parallel, pool = self.threads.parallel, self.threads.pool
+        else:
+            self._pool = support().pool(self.threads)
+            parallel, pool = support().parallel, self._pool.address
         self.call_fields = {
             "weights": address_of(self.weights),
             "state": address_of(self.state.data) if self.state else 0,
             "externs": address_of(self._extern_table),
-            "parallel": support().parallel if pool else 0,
+            "parallel": parallel if pool else 0,
             "pool": pool,
             "timers": address_of(self.timers),
         }
@@ -136,14 +140,14 @@ class Function:
             entry.polls * (1 + entry.resumes),
         ]
         for number, buffer in enumerate((*entry.arguments, *entry.results), -len(entry.arguments)):
-            dtype, shape = dtype_named(buffer.dtype), np.array(buffer.shape, np.int64)
+            dtype, (shape, shape_address) = dtype_named(buffer.dtype), _laid_out(buffer.shape)
             size = math.prod(buffer.shape) * dtype.itemsize
             if size >= 1 << 62:
                 raise RunError(f"there is not enough memory for {size:,} bytes")
             shared = program.spare_results if self.sizes.size else None
             maker = Recycler(buffer.shape, dtype, shared) if number >= 0 and size >= _RECYCLED_FROM else None
             self._kept += [shape, maker]
-            words += [id(dtype), len(shape), address_of(shape), size, _DENSE | _WRITEABLE * buffer.written]
+            words += [id(dtype), len(shape), shape_address, size, _DENSE | _WRITEABLE * buffer.written]
             words += [self._donors.get(number, -1), id(maker) if maker else 0]
         return np.array(words, np.int64)
 
@@ -225,6 +229,13 @@ class Function:
         for r in self._recast:
             results[r] = np.ndarray(*_kind(self.entry.results[r]), results[r])
         return results[0] if len(results) == 1 else tuple(results)
+
+
+@functools.lru_cache(maxsize=1024)
+def _laid_out(shape: tuple[int, ...]) -> tuple[NDArray[np.int64], int]:
+    """A shape in memory, and its address. Each new set of symbolic sizes lays out every buffer again."""
+    array = np.array(shape, np.int64)
+    return array, address_of(array)
 
 
 def refuse_pickling() -> NoReturn:
