@@ -3,7 +3,7 @@
 ; XLA calls it without the GIL, from any number of threads at once. The structs are those of xla/ffi/api/c_api.h, in
 ; version 0.3. Each starts with its size and an extension, and later versions only add fields at the end.
 ;
-; `@keep_subnormals` and `@restore_mode` are appended for each architecture.
+; ffi.py adds `%call`, the `struct call` of abi.py, and this architecture's `@keep_subnormals` and `@restore_mode`.
 
 %list = type { i64, ptr, i64, ptr, ptr }                  ; XLA_FFI_Args and _Rets. 2: how many, 4: the buffers
 %attributes = type { i64, ptr, i64, ptr, ptr, ptr }       ; XLA_FFI_Attrs. 2: how many, 5: their values
@@ -12,7 +12,6 @@
 %array = type { i32, i64, ptr }                           ; XLA_FFI_Array. 2: the data
 %extension = type { i64, i32, ptr, ptr }                  ; XLA_FFI_Metadata_Extension. 1: its kind, 3: the metadata
 %metadata = type { i64, { i64, ptr, i32, i32 }, i32 }     ; XLA_FFI_Metadata. 1: the version, 2: traits
-%call = type [9 x ptr]                                    ; `struct call` of abi.py
 
 %ticket = type {
   i64, ; 0: the process that issued it
@@ -179,7 +178,8 @@ entry:
   br i1 %none, label %no_memory, label %go
 go:
   %template = getelementptr %record, ptr %record, i32 0, i32 3
-  call void @llvm.memcpy.p0.p0.i64(ptr %call, ptr %template, i64 72, i1 false)
+  %fields = load %call, ptr %template
+  store %call %fields, ptr %call
   %workspace = getelementptr %block, ptr %block, i32 0, i32 3
   store ptr %workspace, ptr %call
   %cancel.at = getelementptr %call, ptr %call, i32 0, i32 4

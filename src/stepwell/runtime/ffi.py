@@ -73,7 +73,7 @@ class _ErrorArguments(ctypes.Structure):
 
 
 def handler_source(architecture: str) -> str:
-    return native.source("ffi.ll") + _FLOAT_MODES[architecture]
+    return f"%call = type [{len(abi.CALL_FIELDS)} x ptr]\n" + native.source("ffi.ll") + _FLOAT_MODES[architecture]
 
 
 class Ticket:
