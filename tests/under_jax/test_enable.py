@@ -45,6 +45,18 @@ def test_only_jaxs_own_functions_outside_jit_stay_with_xla(compiled):
     assert [engine for _, engine in compiled()] == ["stepwell"] * 4
 
 
+def test_jaxs_functions_of_many_ops_go_to_stepwell_outside_jit_too(compiled):
+    assert_allclose(np.mean(np.asarray(jax.random.uniform(jax.random.key(0), (4096,)))), 0.5, atol=0.02)
+    assert [engine for _, engine in compiled()] == ["stepwell"]
+
+
+def test_tokens_are_made_passed_on_and_returned_twice():
+    token, y = jax.jit(lambda x: (jax.lax.create_token(), x + 1))(X)
+    z, *tokens = jax.jit(lambda token, y: (y * 2, jax.lax.after_all(token), token))(token, y)
+    assert [type(each) for each in tokens] == [type(token)] * 2
+    assert_array_equal(z, 2 * X + 2)
+
+
 def test_no_python_runs_in_a_call():
     f, x, entered = jax.jit(lambda x: x + 1), jnp.asarray(X), []
     f(x)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,8 @@ from stepwell.runtime.threads import thread_count
 from stepwell.target import host
 
 SINGLE_OP = "it is a single op outside jit"
+_OPS_IN_A_SINGLE_OP = 16
+"""With its broadcasts, casts and constants. XLA compiles that much as fast as stepwell does, and more of it slower."""
 
 
 class FallbackWarning(UserWarning):
@@ -82,7 +85,7 @@ class Engine:
         executable, reason = None, None
         if request.platform != "cpu":
             reason = f"it is for the platform {request.platform}"
-        elif request.is_single_op:
+        elif request.is_outside_jit and _is_single_op(request.module):
             reason = SINGLE_OP
         else:
             try:
@@ -117,6 +120,18 @@ class Engine:
         needs_python = self.options.get("verify") or function.program.state  # To check it, or to take turns.
         stand_in = _through_python(module["main"], function.entry) if needs_python else None
         return _handler(self.options.get("cache", True)).issue(function, stand_in)
+
+
+def _is_single_op(module: Any) -> bool:
+    """As `jnp.add` is, and `jax.random.normal` and `lax.scan` are not."""
+    names = list(itertools.islice(_op_names(module.operation), _OPS_IN_A_SINGLE_OP + 1))
+    return len(names) <= _OPS_IN_A_SINGLE_OP and "stablehlo.while" not in names
+
+
+def _op_names(parent: Any) -> Iterator[str]:
+    for op in (op.operation for region in parent.regions for block in region for op in block):
+        yield op.name
+        yield from _op_names(op)
 
 
 def _through_python(function: Callable[..., Any], entry: abi.Entry) -> Callback:

@@ -23,8 +23,6 @@ _PARAMETERS = {
     "compile_or_get_cached": {"backend", "computation", "compile_options", "host_callbacks", "executable_devices"},
     "backend_compile_and_load": {"backend", "module", "executable_devices", "options", "host_callbacks"},
 }
-_LOOPS = ("scan", "while", "custom_linear_solve")
-"""Primitives that run the user's code many times, so that a compile can pay even outside `jit`."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Request:
     platform: str
     devices: int
     callbacks: Sequence[Callable[..., Any]]
-    is_single_op: bool
+    is_outside_jit: bool
     """Whether it is one of JAX's own functions, such as `jnp.add`, called outside `jit`."""
     leave_to_xla: Callable[[], Any]
     """Returns the executable that JAX would have got."""
@@ -114,7 +112,7 @@ def _diverting(compiler: Any, original: Callable[..., Any]) -> Callable[..., Any
                 backend.platform,
                 len(devices),
                 given["host_callbacks"],
-                _is_single_op(inspect.currentframe(), os.path.dirname(compiler.__file__) + os.sep),
+                _is_outside_jit(inspect.currentframe(), os.path.dirname(compiler.__file__) + os.sep),
                 lambda: original(*args, **kwargs),
                 load,
             )
@@ -123,7 +121,7 @@ def _diverting(compiler: Any, original: Callable[..., Any]) -> Callable[..., Any
     return compile_or_get_cached
 
 
-def _is_single_op(frame: FrameType | None, sources: str) -> bool:
+def _is_outside_jit(frame: FrameType | None, sources: str) -> bool:
     """A module does not say who called `jit`, but the frame that missed JAX's cache does.
 
     If a later JAX names that frame otherwise, stepwell compiles single ops too, which costs only time.
@@ -146,5 +144,4 @@ def _is_jitted_by_jax(function: Any, sources: str) -> bool:
         and function.__code__.co_filename.startswith(sources)
         and function.__globals__.get(function.__name__) is not function
         and not hasattr(function, "__wrapped__")
-        and function.__name__ not in _LOOPS
     )

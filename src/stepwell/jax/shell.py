@@ -52,7 +52,7 @@ def _body(inputs: Sequence[str], results: Sequence[str], entry: abi.Entry, ticke
 
     def emit(op: str, operand: str, operand_type: str, type_: str) -> str:
         name = f"%{len(lines)}"
-        lines.append(f"{name} = stablehlo.{op} {operand} : ({operand_type}) -> {type_}")
+        lines.append(f'{name} = "stablehlo.{op}"({operand}) : ({operand_type}) -> {type_}')
         return name
 
     def unpack(value: str, type_: str) -> str:
@@ -67,16 +67,24 @@ def _body(inputs: Sequence[str], results: Sequence[str], entry: abi.Entry, ticke
         bits = _as_bits(type_)
         return emit("bitcast_convert", emit("convert", value, _as_bytes(type_), bits), bits, type_)
 
+    tokens = [f"%arg{i}" for i, type_ in enumerate(inputs) if type_ == _TOKEN]
+
+    def new_token() -> str:
+        """No result is ready before the whole executable has run, so a token need not pass through the call.
+
+        XLA cannot return one token twice. Each follows those before it, so that no two are merged.
+        """
+        tokens.append(emit("after_all", ", ".join(tokens), ", ".join([_TOKEN] * len(tokens)), _TOKEN))
+        return tokens[-1]
+
     operands = [unpack(f"%arg{i}", type_) for i, type_ in enumerate(inputs) if type_ != _TOKEN]
     taken, given = ([_as_bytes(type_) for type_ in types if type_ != _TOKEN] for types in (inputs, results))
     lines.append(
         f"{f'%call:{len(given)} = ' if given else ''}stablehlo.custom_call @{TARGET}({', '.join(operands)}) "
         f"{_call_attributes(entry, ticket)} : ({', '.join(taken)}) -> ({', '.join(given)})"
     )
-    # No result is ready before the whole executable has run, so a token need not pass through the call.
-    tokens = (f"%arg{i}" for i, type_ in enumerate(inputs) if type_ == _TOKEN)
     values = (f"%call#{i}" for i in range(len(given)))
-    returned = [next(tokens) if type_ == _TOKEN else pack(next(values), type_) for type_ in results]
+    returned = [new_token() if type_ == _TOKEN else pack(next(values), type_) for type_ in results]
     return [*lines, f'"func.return"({", ".join(returned)}) : ({", ".join(results)}) -> ()']
 
 
