@@ -334,6 +334,12 @@ def exact(size: Any) -> int:
     return size if isinstance(size, Size) else int(size)  # type: ignore[return-value]
 
 
+def as_inequality(size: Any) -> str:
+    """That the size is at least 0, with no negative term on either side."""
+    left = _total(term for term in _terms(size).items() if term[1] > 0)
+    return f"{left} >= {left - size}"
+
+
 def parse(text: str) -> Any:
     """The inverse of `repr`."""
     operators = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}

@@ -15,7 +15,6 @@ from stepwell.errors import ArgumentError
 from stepwell.runtime import arrays
 from stepwell.runtime.externs import UnboundCallError
 from stepwell.runtime.function import Function, Program, Shared
-from stepwell.runtime.memory import Block, lay_out
 from stepwell.runtime.sharing import held
 
 _MOST_SYMBOLS_AT_ZERO = 3
@@ -43,9 +42,7 @@ def build(recipe: Recipe, variants: Variants | None = None) -> tuple[abi.Artifac
     until this returns, the IR is still young then, and goes with its packed weights in the first, cheap collection.
     """
     prepared = recipe.prepare(variants, static=variants is None)
-    artifact = recipe.build(prepared)
-    state = Block.holding(lay_out(artifact.state))
-    return held(dataclasses.replace(artifact, state=state)), prepared.dynamic
+    return held(recipe.build(prepared)), prepared.dynamic
 
 
 class DynamicFunction:

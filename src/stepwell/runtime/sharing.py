@@ -53,7 +53,8 @@ def _twin(array: NDArray[Any]) -> _Weight | None:
 
 
 def held(artifact: abi.Artifact) -> abi.Artifact:
-    """The artifact with its weights in memory that no user holds."""
+    """The artifact with its arrays in memory that no user holds. If it borrows, it keeps no part of its old memory."""
+    artifact = dataclasses.replace(artifact, state=Block.holding(lay_out(artifact.state)))
     segment, links = artifact.weights, artifact.links
     if not links:
         return dataclasses.replace(artifact, weights=Block.of(segment))

@@ -60,6 +60,6 @@ def specialized(entry: abi.Entry, values: Sequence[Any]) -> abi.Entry:
 def describe(entry: abi.Entry) -> str:
     """The shapes that an entry takes, for a message."""
     rules = [f"{x.low} <= s{x.number}" + f" <= {x.high}" * (x.high < sizes.LARGEST // 1024) for x in entry.symbols]
-    rules += [f"{size} >= 0" for size in entry.conditions]
+    rules += map(sizes.as_inequality, entry.conditions)
     rules += [f"argument {number} == {x.value}" for number, x in enumerate(entry.arguments) if x.value is not None]
     return arrays.signature_text(entry.arguments) + (f" with {', '.join(rules)}" if rules else "")

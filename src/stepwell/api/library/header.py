@@ -243,7 +243,9 @@ def _describe_sizes(function: CFunction) -> list[str]:
                 lines.append(f"sizes[{symbol.number}]: s{symbol.number}, where {place} is {size}")
                 seen.add(symbol)
     _, margins = symbols.solve(function.variants[-1], [buffer.sizes for buffer in entry.arguments])
-    rules = [f"{x} >= 0" for x in margins if not sizes.surely(x, 0) and sizes.likely(x) < sizes.LARGEST // 1024]
+    rules = [
+        sizes.as_inequality(x) for x in margins if not sizes.surely(x, 0) and sizes.likely(x) < sizes.LARGEST // 1024
+    ]
     return lines + [f"Unless a size is 0: {', '.join(dict.fromkeys(rules))}"] * bool(rules)
 
 
