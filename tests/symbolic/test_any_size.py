@@ -99,14 +99,14 @@ def test_hot_shapes_share_the_weights():
         stepwell.compile(LAYER, bind={"w": w}, shapes=[[(1, 255)]])
 
 
-@pytest.mark.parametrize("cache", [False, True, True])
-def test_the_shapes_of_a_jit_function_share_its_weights(cache):
-    w = np.random.default_rng(0).standard_normal((256, 512), np.float32)
+@pytest.mark.parametrize(("cache", "depth"), [(False, 4096), (True, 256), (True, 256)])
+def test_the_shapes_of_a_jit_function_share_its_weights(cache, depth):
+    w = np.random.default_rng(0).standard_normal((depth, 512), np.float32) / 16
     gc.collect()
     before = len(sharing._in_use)
     function = stepwell.jit(lambda x: x @ w + np.arange(len(x), dtype=np.float32)[:, None], cache=cache)
     for rows in (1, 2, 5, 16, 40):
-        x = normal(rows, 256)
+        x = normal(rows, depth)
         assert_allclose(function(x), x @ w + np.arange(rows)[:, None], atol=1e-4)
     assert len(sharing._in_use) == before + 1
 

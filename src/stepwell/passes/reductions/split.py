@@ -43,7 +43,9 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
         rows = max(_STRIP_ROWS, _LITTLE_REUSE * nest.points // footprint) * size // steps
         if nest.points <= _LITTLE_REUSE * footprint and size >= 2 * rows > 0:
             return rows
-    if nest.is_contraction and steps > 2 * _CACHED_STEPS and nest.points > _LITTLE_REUSE * footprint:
+    # Float weights are cut alike for any number of rows, so that the code for all of them can share one copy.
+    is_weights = largest.source.type.is_float and bool(constants_of(largest.source))
+    if nest.is_contraction and steps > 2 * _CACHED_STEPS and (is_weights or nest.points > _LITTLE_REUSE * footprint):
         least = min(_MOST_PIECES, ceil_div(steps, _CACHED_STEPS))
         return ceil_div(size, next((count for count in range(least, 2 * least) if size % count == 0), least))
     return None
