@@ -18,7 +18,7 @@ from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import Dense, Operation, Type, Value, VectorType, splat_of
 from stepwell.ir.operators import Operators
-from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, tf32
+from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, index, tf32
 from stepwell.target import MAX_VSCALE
 
 _INSTRUCTIONS = {
@@ -104,6 +104,8 @@ def _poison(f: Function, op: Operation) -> Sequence[str]:
 @translates(*_INSTRUCTIONS)
 def _binary(f: Function, op: Operation) -> str:
     left, right = op.operands
+    if left.type is index and op.name == "arith.addi":  # Most go into an address, which adds the terms by itself.
+        return f.if_used(f"add i64 {f[left]}, {f[right]}")
     return f.emit(f"{_INSTRUCTIONS[op.name]} {_native(op, left.type)} {f[left]}, {f[right]}")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +28,8 @@ Translator = Callable[["Function", Operation], str | Sequence[str] | None]
 
 TRANSLATORS: dict[str, Translator] = {}
 
+_NAME = re.compile(r"%v[0-9]+")
+
 
 def translates(*names: str) -> Callable[[Translator], Translator]:
     def register(translator: Translator) -> Translator:
@@ -40,6 +44,7 @@ def vector_like(type_: Type, element: str) -> str:
     return f"<vscale x {type_.shape[-1]} x {element}>" if is_scalable(type_) else f"<{type_.size} x {element}>"
 
 
+@functools.lru_cache(maxsize=256)
 def llvm_type(type_: Type) -> str:
     """The type of a scalar or vector in a register. A narrow float is its bits."""
     if isinstance(type_, VectorType):
@@ -51,6 +56,7 @@ def lanes_suffix(type_: Type) -> str:
     return f"{'nx' * is_scalable(type_)}v{type_.size}" if isinstance(type_, VectorType) else ""
 
 
+@functools.lru_cache(maxsize=256)
 def intrinsic_suffix(type_: Type) -> str:
     scalar = type_.element.text if type_.element in (f32, f64) else f"i{type_.element.width}"
     return lanes_suffix(type_) + scalar
@@ -111,6 +117,8 @@ class Function:
         self.labels: dict[Block, Label] = {}
         self.prologue: list[str] = []
         self._lines: list[str | Label] = []
+        self._optional: dict[int, str] = {}
+        """For each line that is written only if its result is used, that result."""
         self._count = 0
         self._current = "entry"
         self._fields: set[str] = set()
@@ -145,6 +153,12 @@ class Function:
         self._count += 1
         name = f"%v{self._count}"
         self._lines.append(f"  {name} = {instruction}")
+        return name
+
+    def if_used(self, instruction: str) -> str:
+        """As `emit`, for a pure instruction that is often not needed. LLVM would analyse it before it dropped it."""
+        name = self.emit(instruction)
+        self._optional[len(self._lines) - 1] = name
         return name
 
     def once(self, instruction: str) -> str:
@@ -255,6 +269,8 @@ class Function:
             parts = translator(self, op)
             if isinstance(parts, str):
                 self.parts[op.results[0]] = (parts,)
+            elif parts is not None and len(op.results) == 1:
+                self.parts[op.results[0]] = parts
             elif parts is not None:
                 self.bind(op.results, parts)
 
@@ -266,4 +282,12 @@ class Function:
         return self.flatten(terminator.operands)
 
     def text(self, header: str) -> str:
-        return "\n".join([f"{header} {{", "entry:", *self.prologue, *map(str, self._lines), "}"])
+        lines = list(map(str, self._lines))
+        if self._optional:
+            used = set(_NAME.findall(" ".join([x for at, x in enumerate(lines) if at not in self._optional])))
+            for at, name in reversed(self._optional.items()):
+                if name in used:
+                    used.update(_NAME.findall(lines[at]))
+                else:
+                    lines[at] = ""
+        return "\n".join([f"{header} {{", "entry:", *self.prologue, *filter(None, lines), "}"])

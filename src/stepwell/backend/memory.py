@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -78,9 +79,13 @@ def _flat_address(f: Function, memref: Value, index: Value) -> str:
     return f.emit(f"getelementptr {item}, ptr {pointer}, i64 {offset}") if offset else pointer
 
 
+@functools.lru_cache(maxsize=256)
+def _is_flat(type_: MemRefType) -> bool:
+    return type_.offset == 0 and None not in type_.strides and is_contiguous(type_)
+
+
 def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
-    is_flat = len(indices) == len(f.parts[memref]) == 1 and is_contiguous(memref.type)
-    if f.is_kernel and is_flat and descriptor(f, memref).offset.text == "0":
+    if f.is_kernel and len(indices) == 1 and _is_flat(memref.type):
         return _flat_address(f, memref, indices[0])
     return _element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
 

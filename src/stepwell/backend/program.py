@@ -16,9 +16,11 @@ from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
 from stepwell.dialects.stepwell import CONDITIONS, RESULT, SCHEDULE, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
+from stepwell.ir.types import index
 from stepwell.sizes import round_up
 from stepwell.target import Target
 
+_UNOPTIMISED = " noinline optnone"
 _MANY_CALLS = 64
 _NEEDS_THE_PROGRAM = ("func.call", "memref.alloc", "memref.get_global")
 
@@ -27,6 +29,17 @@ def _only_calls(function: Operation) -> bool:
     """Whether it is a long list of calls, with no loop of its own work. Optimising one is slow, and gains nothing."""
     loops = function.walk("scf.for", "scf.while", "scf.forall", "cf.br", "cf.cond_br")
     return len(function.walk("func.call")) > _MANY_CALLS and all(loop.walk("func.call") for loop in loops)
+
+
+def _only_starts_tasks(kernel: Operation) -> bool:
+    """Whether all of its work is in parallel loops, whose bodies become functions of their own."""
+    loops = [op for op in kernel.body if op.name == "scf.forall"]
+    others = [op for op in kernel.body.ops[:-1] if op.name not in ("scf.forall", "arith.constant")]
+    only_addresses = all(
+        op.results and not op.regions and (op.result.type is index or isinstance(op.result.type, MemRefType))
+        for op in others
+    )
+    return bool(loops) and only_addresses
 
 
 @dataclass(frozen=True)
@@ -126,7 +139,8 @@ class Program:
         f.bind(function.body.arguments, names)
         parameters = [f"{t} noalias {n}" if t == "ptr" else f"{t} {n}" for t, n in zip(types, names, strict=True)]
         linkage = "hidden" if symbol else "internal"
-        self._finish(f, function, f"define {linkage} i32 @{callee.symbol}({', '.join(['ptr %call', *parameters])})")
+        header = f"define {linkage} i32 @{callee.symbol}({', '.join(['ptr %call', *parameters])})"
+        self._finish(f, function, header + _UNOPTIMISED * (not callee.may_fail and _only_starts_tasks(function)))
 
     def add_entry(self, function: Operation, symbol: str) -> abi.Entry:
         arguments, results = signature(function, self.symbols)
@@ -136,7 +150,7 @@ class Program:
             position += RESULT not in attributes
             pointer = f.emit(f"load ptr, ptr {f.emit(f'getelementptr ptr, ptr %buffers, i64 {slot}')}")
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
-        header = f"define i32 @{symbol}(ptr %buffers, ptr %call){' noinline optnone' * _only_calls(function)}"
+        header = f"define i32 @{symbol}(ptr %buffers, ptr %call){_UNOPTIMISED * _only_calls(function)}"
         self._finish(f, function, header)
         workspace, self.workspace = self.workspace, shared
         conditions = function.attributes.get(CONDITIONS, ())

@@ -15,7 +15,9 @@ from stepwell.backend.function import (
 )
 from stepwell.dialects.vector import is_scalable
 from stepwell.ir import Operation, Type, VectorType
+from stepwell.ir.types import f32
 
+_FENCED_LANES = 16
 _REDUCTIONS = {
     "add": "add",
     "mul": "mul",
@@ -89,6 +91,13 @@ def _from_elements(f: Function, op: Operation) -> str:
     return vector
 
 
+def _is_inside_transpose(shuffle: Operation) -> bool:
+    """Whether it is a step of a large transpose. A fence stops LLVM's long and fruitless search for fewer steps."""
+    type_, steps = shuffle.result.type, [shuffle, *shuffle.result.uses]
+    is_large = type_.element is f32 and type_.size == _FENCED_LANES and len(steps) == 3
+    return is_large and all(x.name == "vector.shuffle" and x.operands[0] is not x.operands[1] for x in steps)
+
+
 @translates("vector.shuffle")
 def _shuffle_op(f: Function, op: Operation) -> str:
     first, second = (x.type.size for x in op.operands)
@@ -101,7 +110,11 @@ def _shuffle_op(f: Function, op: Operation) -> str:
         return f"<{lanes} x {llvm_type(op.result.type.element)}> {padded}"
 
     mask = [max(lane, 0) if lane < first else lane - first + lanes for lane in op["mask"]]
-    return _shuffle(f, widened(f.typed(op.operands[0]), first), widened(f.typed(op.operands[1]), second), mask)
+    shuffled = _shuffle(f, widened(f.typed(op.operands[0]), first), widened(f.typed(op.operands[1]), second), mask)
+    if f.program.target.vector_bytes != op.result.type.nbytes or not _is_inside_transpose(op):
+        return shuffled
+    held = llvm_type(op.result.type)
+    return f.call(f"llvm.arithmetic.fence.{intrinsic_suffix(op.result.type)}", held, [f"{held} {shuffled}"])
 
 
 @translates("vector.step")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects import scf
-from stepwell.ir import Builder, MemRefType, Type, Value
+from stepwell.ir import Builder, MemRefType, Operation, Type, Value
 from stepwell.ir.attributes import attribute_key
 from stepwell.ir.types import i1, index
 from stepwell.sizes import is_symbolic
@@ -21,6 +21,7 @@ class LoopBuilder:
     def __init__(self, b: Builder) -> None:
         self._builders = [b]
         self._known: list[dict[Hashable, Sequence[Value]]] = [{}]
+        self._sums: list[dict[Hashable, Value | None]] = [{}]
         self._depths: dict[Value, int] = {}
         self._constants: dict[Hashable, Value] = {}
         self._floor = 0
@@ -56,15 +57,16 @@ class LoopBuilder:
         epoch: Hashable = None,
     ) -> Sequence[Value]:
         """An op without effects, no further out than the depth `floor`. Ops of different epochs are never merged."""
-        depths, depth = self._depths, max(self._floor, floor)
-        for operand in operands:
-            depth = max(depth, depths.get(operand, 0))
+        depths, depth = self._depths, floor if floor > self._floor else self._floor
+        for operand in operands:  # No code in the compiler runs more often, so this calls as little as it can.
+            if operand in depths and depths[operand] > depth:
+                depth = depths[operand]
         key = (name, *operands, *types, attribute_key(attributes) if attributes else None, epoch)
         results = self._known[depth].get(key)
         if results is None:
-            results = self._known[depth][key] = (
-                self._builders[depth].op(name, operands, types, **attributes or {}).results
-            )
+            b = self._builders[depth]
+            op = Operation(name, operands, types, dict(attributes or ()), (), (), b.location)
+            results = self._known[depth][key] = b.block.insert(op, b.point).results
             for result in results:
                 depths[result] = depth
         return results
@@ -74,24 +76,32 @@ class LoopBuilder:
 
     def index(self, terms: Mapping[Value, int], constant: int = 0) -> Value:
         """`constant + sum(value * factor)`, summed from the outermost loop inward."""
+        key, known = tuple(terms.items()), self._sums[-1]
+        if key not in known:
+            known[key] = self._sum(terms)
+        if (total := known[key]) is None:
+            return self.constant(constant)
+        return self.op("arith.addi", (total, self.constant(constant)), (total.type,))[0] if constant else total
+
+    def _sum(self, terms: Mapping[Value, int]) -> Value | None:
         total = None
         for value in sorted(terms, key=lambda value: self._depths.get(value, 0)):
             if factor := terms[value]:
                 term = value if factor == 1 else self.value("arith.muli", [value, self.constant(factor)])
                 total = term if total is None else self.value("arith.addi", [total, term])
-        if total is None:
-            return self.constant(constant)
-        return self.value("arith.addi", [total, self.constant(constant)]) if constant else total
+        return total
 
     def _nested(self, fill: Callable[..., Sequence[Value] | None], is_fence: bool) -> Callable[..., Sequence[Value]]:
         def run(b: Builder, *arguments: Value) -> Sequence[Value]:
             self._builders.append(b)
             self._known.append({})
+            self._sums.append({})
             floor, self._floor = self._floor, self.depth if is_fence else self._floor
             results = fill(*self.here(arguments))
             self._floor = floor
             self._builders.pop()
             self._known.pop()
+            self._sums.pop()
             return results or []
 
         return run

@@ -124,6 +124,8 @@ def attribute_key(value: Any) -> Hashable:
     key: Hashable = value
     if type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value))):
         return key
+    if isinstance(value, dict):
+        return tuple([(name, attribute_key(value[name])) for name in sorted(value)])
     if isinstance(value, float):
         return getattr(value, "type", None), struct.pack("d", value)
     if isinstance(value, TypedInt):
@@ -131,8 +133,6 @@ def attribute_key(value: Any) -> Hashable:
     if isinstance(value, Dense):
         small = value.data.nbytes <= _SMALL_CONSTANT_BYTES and value.data.dtype != object
         return value.type, value.data.tobytes() if small else value
-    if isinstance(value, dict):
-        return tuple([(name, attribute_key(value[name])) for name in sorted(value)])
     if isinstance(value, (tuple, list)):
         return tuple(map(attribute_key, value))
     return key

@@ -79,7 +79,7 @@ class Builder:
             attributes[SEGMENTS] = (*sizes, *[0] * (len(definition.operands.names) - len(sizes)))
         if types is None and definition.infer is not None:
             op.results = [Value(type_, op) for type_ in definition.infer(op)]
-        return self.insert(op)
+        return self.block.insert(op, self.point)
 
     def value(self, name: str, operands: Operands = (), type_: Type | None = None, /, **attributes: Any) -> Value:
         """Make an op of one result, and return the result."""
@@ -116,11 +116,13 @@ class Builder:
         A symbolic size makes a `stepwell.size`.
         """
         attribute: Any
-        if isinstance(value, Size):
+        if type_ is index and type(value) is int and abs(value) < 1 << 63:  # By far the most common.
+            attribute = TypedInt(value, index)
+        elif isinstance(value, Size):
             size = self.value("stepwell.size", (), index, value=value)
             size = size if type_.element is index else self.value("arith.index_cast", [size], type_.element)
             return size if type_.element is type_ else self.value("tensor.splat", [size, []], type_)
-        if isinstance(type_, TensorType | VectorType):
+        elif isinstance(type_, (TensorType, VectorType)):
             if isinstance(value, int) and type_.is_integer:
                 value = wrap_integer(value, type_)
             attribute = value if isinstance(value, Dense) else Dense(type_, value)
@@ -131,9 +133,8 @@ class Builder:
             attribute = _rounded(value, type_)
         else:
             attribute = bool(int(value) & 1) if type_ is i1 else TypedInt(wrap_integer(int(value), type_), type_)
-        return self.insert(
-            Operation("arith.constant", (), (type_,), {"value": attribute}, (), (), self.location)
-        ).result
+        op = Operation("arith.constant", (), (type_,), {"value": attribute}, (), (), self.location)
+        return self.block.insert(op, self.point).results[0]
 
 
 def _rounded(value: float, type_: Type) -> TypedFloat:

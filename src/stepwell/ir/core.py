@@ -122,8 +122,9 @@ class Operation:
     def group(self, name: str) -> list[Value]:
         """The operands that the definition calls `name`."""
         groups = self.definition.operands
-        sizes = self.attributes[SEGMENTS] if self.definition.segmented else groups.sizes(len(self.operands))
-        return self.operands[groups.span(name, sizes)]
+        if self.definition.segmented:
+            return self.operands[groups.span(name, self.attributes[SEGMENTS])]
+        return self.operands[groups.even_span(name, len(self.operands))]
 
     def operand(self, name: str) -> Value:
         return self.group(name)[0]
@@ -213,13 +214,15 @@ class Operation:
         """The values from outside that the ops in its regions use."""
         inner = self.walk()[1:]
         local = {block for op in (self, *inner) for region in op.regions for block in region.blocks}
-        return list({value: None for op in inner for value in op.operands if value.home not in local})
+        used = {value: None for op in inner for value in op.operands}
+        return [value for value in used if (value.owner.parent if value.owner else value.block) not in local]
 
     def _is_free_of_effects(self, allowed: str) -> bool:
         traits = self.definition.traits
         if "structured" in traits or "writes" in traits:
-            if any(isinstance(operand.type, MemRefType) for operand in self.operands):
-                return False
+            for operand in self.operands:
+                if isinstance(operand.type, MemRefType):
+                    return False
         elif "pure" not in traits and allowed not in traits and "terminator" not in traits:
             return False
         if not self.regions:

@@ -77,6 +77,7 @@ class Groups:
         self.names = [word.rstrip("*?") for word in words]
         self.marks = [word[-1] if word[-1] in "*?" else "" for word in words]
         self.variadic = sum(map(bool, self.marks))
+        self._spans: dict[tuple[str, int], slice] = {}
 
     def sizes(self, count: int) -> list[int]:
         """The size of each group when the variadic ones share the spare items equally."""
@@ -87,6 +88,12 @@ class Groups:
         position = self.names.index(name)
         start = sum(sizes[:position])
         return slice(start, start + sizes[position])
+
+    def even_span(self, name: str, count: int) -> slice:
+        """The span among `count` items, where no attribute gives the sizes of the groups."""
+        if (name, count) not in self._spans:
+            self._spans[name, count] = self.span(name, self.sizes(count))
+        return self._spans[name, count]
 
 
 @dataclass(eq=False)

@@ -116,7 +116,7 @@ def erase_dead(root: Operation) -> None:
     for region in root.regions:
         for block in reversed(region.blocks):
             for op in reversed(block.ops):
-                if op.is_dead:
+                if not (op.results and op.results[0].uses) and op.is_dead:
                     op.erase()
                 elif op.regions:
                     erase_dead(op)

@@ -14,6 +14,7 @@ from stepwell.ir import AffineMap, Value
 from stepwell.ir.types import row_major
 from stepwell.sizes import ceil_div, is_symbolic, likely, long_division, maximum, minimum, surely
 
+_INT = frozenset([int])
 _CACHED = 4096
 """The layers of a model ask the same questions, so the answers to this many are kept."""
 
@@ -67,6 +68,8 @@ class Access(NamedTuple):
 
     def likely(self) -> Access:
         """The same for likely sizes. It is for cost models alone."""
+        if not self.jumps and _INT.issuperset(map(type, (self.offset, *self.strides))):
+            return self
         jumps = tuple(Jump(loop, likely(period), likely(amount)) for loop, period, amount in self.jumps)
         return Access(self.source, likely(self.offset), tuple(map(likely, self.strides)), jumps, self.base)
 

@@ -11,17 +11,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from stepwell.dialects import linalg
 from stepwell.dialects.tensor import mixed
 from stepwell.ir import AffineMap, Builder, Dense, MemRefType, Operation, TensorType, Type, Value, constant_of
 from stepwell.ir.types import row_major
-from stepwell.nests.access import Access, Split, decompose, from_map
+from stepwell.nests.access import Access, Jump, Split, decompose, from_map
 from stepwell.sizes import Undecided, likely, surely
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
 MAKES_BUFFER = ("memref.alloc", "memref.alloca", "memref.get_global")
+_ARRAYS = (TensorType, MemRefType)
 _MEMREF_VIEWS = ("memref.subview", "memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _ARITHMETIC_COSTS = {"arith.divf": 6, "arith.remf": 60, "arith.maximumf": 3, "arith.minimumf": 3, "math.sqrt": 6}
 _FREE = (
@@ -72,11 +73,13 @@ class Nest:
 
     @property
     def parallel(self) -> list[int]:
-        return _loops(self.outputs[0].access)[0]
+        written = self.outputs[0].access
+        return list(_loops(written.strides, written.jumps)[0])
 
     @property
     def reductions(self) -> list[int]:
-        return _loops(self.outputs[0].access)[1]
+        written = self.outputs[0].access
+        return list(_loops(written.strides, written.jumps)[1])
 
     @property
     def stored_order(self) -> list[int]:
@@ -90,7 +93,7 @@ class Nest:
     @property
     def reads(self) -> list[Access]:
         """The inputs that are elements of arrays."""
-        return [access for access in self.inputs.values() if access.source and is_array(access.source)]
+        return [access for access in self.inputs.values() if access.source and isinstance(access.source.type, _ARRAYS)]
 
     @property
     def accesses(self) -> list[Access]:
@@ -121,7 +124,7 @@ class Nest:
     def remapped(self, sizes: Sequence[int], change: Callable[[Access], Access]) -> Nest:
         """The same body with other loops."""
         inputs = {value: change(access) for value, access in self.inputs.items()}
-        outputs = [replace(output, access=change(output.access)) for output in self.outputs]
+        outputs = [Output(change(x.access), x.value, x.accumulator, x.start) for x in self.outputs]
         return Nest(self.op, tuple(sizes), inputs, self.ops, outputs)
 
     def over(self, loops: Sequence[int]) -> Nest:
@@ -134,16 +137,15 @@ class Nest:
         return self.remapped(sizes, lambda access: access.split(loop, inner))
 
 
-def _loops(access: Access) -> tuple[list[int], list[int]]:
-    """The loops that it moves with, and the others."""
-    moving, still = list[int](), list[int]()
-    for loop, stride in enumerate(access.strides):
-        (moving if stride or (access.jumps and access.depends_on(loop)) else still).append(loop)
-    return moving, still
+@functools.lru_cache(maxsize=4096)
+def _loops(strides: tuple[int, ...], jumps: tuple[Jump, ...]) -> tuple[list[int], list[int]]:
+    """The loops that an access moves with, and the others."""
+    loops, moves = range(len(strides)), Access(None, 0, strides, jumps).depends_on
+    return [loop for loop in loops if moves(loop)], [loop for loop in loops if not moves(loop)]
 
 
 def is_array(value: Value) -> bool:
-    return isinstance(value.type, TensorType | MemRefType)
+    return isinstance(value.type, _ARRAYS)
 
 
 @functools.cache

@@ -48,11 +48,21 @@ def save(artifact: abi.Artifact, path: files.AnyPath) -> None:
 def write(artifact: abi.Artifact, path: files.AnyPath) -> None:
     manifest = _Manifest(*(getattr(artifact, field.name) for field in dataclasses.fields(_Manifest)))
     text = json.dumps(dataclasses.asdict(manifest), default=_to_json, separators=(",", ":")).encode()
-    sections: list[Any] = [text, artifact.code, Block.of(artifact.state).data, Block.of(artifact.weights).data]
-    header = _HEADER.pack(MAGIC, VERSION, *map(len, sections))
-    body = [piece for section in sections for piece in (section, bytes(-len(section) % abi.ALIGNMENT))]
+    sections: list[list[Any]] = [[text], [artifact.code], _pieces(artifact.state), _pieces(artifact.weights)]
+    sizes = [sum(map(len, pieces)) for pieces in sections]
+    header = _HEADER.pack(MAGIC, VERSION, *sizes)
+    body = [x for pieces, size in zip(sections, sizes, strict=True) for x in (*pieces, bytes(-size % abi.ALIGNMENT))]
     with files.replacing(path) as temporary, temporary.open("wb") as file:
         file.writelines([header, _checksum(header, *body), *body])
+
+
+def _pieces(segment: abi.Segment) -> list[Any]:
+    """Its bytes, in order. Arrays that are laid out already are not copied."""
+    pieces, end = list[Any](), 0
+    for offset, array in sorted(segment.arrays, key=lambda pair: (pair[0], pair[1].nbytes)):
+        pieces += [bytes(offset - end), np.ascontiguousarray(array).reshape(-1).view(np.uint8)]
+        end = offset + array.nbytes
+    return [*pieces, bytes(segment.size - end)]
 
 
 def _to_json(value: Any) -> Any:

@@ -43,7 +43,7 @@ def linalg_to_loops(module: Operation, context: Context) -> None:
     linalg.copy ins(%x) outs(%y)    ->    scf.for %i { memref.store (memref.load %x[%i]), %y[%i] }
     """
     for op in module.walk():
-        if linalg.is_structured(op) and not op.results:
+        if op.regions and not op.results and linalg.is_structured(op):
             b = Builder.before(op)
             if 0 not in (sizes := linalg.loop_bounds(b, op)):
                 _loops(b, op, sizes)

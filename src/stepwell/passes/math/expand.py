@@ -163,6 +163,8 @@ def expand_math(module: Operation, context: Context) -> None:
                                                 %y = arith.bitcast %c : i32 to f32
     """
     has_fma, has_half = context.target.has_fma, bool(context.target.features & {"f16c", "neon"})
-    for op, emitter in with_emitters(filter(_is_wanted, module.walk()), has_fma=has_fma, has_half=has_half):
+    has_narrow = any(map(narrow.is_narrow, module.types()))
+    ops = module.walk() if has_narrow else module.walk(*_FORMULAS, "math.isnormal")
+    for op, emitter in with_emitters(filter(_is_wanted, ops), has_fma=has_fma, has_half=has_half):
         if (result := _expand(op, emitter)) is not None:
             op.replace([result.value])

@@ -16,6 +16,8 @@ _SQUARE_COST = 4
 """For each vector of a square that is transposed in registers."""
 _LIGHT_BODY, _HEAVY_BODY = 6, 40
 """A light body is unrolled four times to hide its loop's overhead, a heavy one not at all, and any other twice."""
+_MANY_LANES, _GATHERED_CYCLES = 8, 1.5
+"""A vector that is loaded or stored a lane at a time is unrolled enough already."""
 
 
 def _square_side(access: Access, sizes: Sequence[int], loop: int, width: int) -> int | None:
@@ -40,7 +42,8 @@ def _along(nests: Sequence[Nest], loop: int, lanes: int) -> Tile:
             cycles += _SQUARE_COST
         else:
             cycles += load_cost(access, loop, width)
-    unroll = 1 if max(extents) > 1 or cost > _HEAVY_BODY else 2 if cost > _LIGHT_BODY else 4
+    is_lane_by_lane = width >= _MANY_LANES and cycles - cost / 2 >= _GATHERED_CYCLES * width
+    unroll = 1 if max(extents) > 1 or cost > _HEAVY_BODY or is_lane_by_lane else 2 if cost > _LIGHT_BODY else 4
     extents[loop] = min(size, width * unroll)
     return Tile(tuple(extents), (loop,), width, nests[0].points / size * ceil_div(size, width) * cycles)
 

@@ -176,7 +176,11 @@ def _is_extreme_on_bits(sweep: Sweep, target: Target) -> bool:
 
 
 def _shifted(sweep: Sweep, tile: Tile) -> tuple[int, ...]:
-    """The loops whose remainder is not worth code of its own. Even one row takes about half of a tile's time."""
+    """The loops whose remainder is not worth code of its own. Even one row takes about half of a tile's time.
+
+    An elementwise remainder that has as many vectors as a whole tile costs no less than one.
+    """
+    free = tile.lanes if len(tile.lanes) == 1 and not sweep.main.reductions else ()
     return tuple(
         loop
         for loop in sweep.main.parallel
@@ -185,6 +189,7 @@ def _shifted(sweep: Sweep, tile: Tile) -> tuple[int, ...]:
         and may_shift(sweep, loop, extent)
         if not (loop in tile.lanes and any(nest.has_jumps for nest in sweep.nests))
         if extent - max(rest, extent // 2) <= _SHIFT_WASTE * sweep.sizes[loop]
+        or (loop in free and extent - rest < min(tile.width, extent // 2))
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, lane
+from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast, lane, vector_of
 from stepwell.ir import Dense, MemRefType, Operation, Type, Value, VectorType, constant_of
 from stepwell.ir.types import index, wrap_integer
 from stepwell.sizes import is_symbolic, likely
@@ -120,17 +120,17 @@ class Body:
                 return [lb.constant(_INDEX_ARITHMETIC[op.name](*known))]
         if op.name == "memref.load":
             return [self._load(op, found)]
-        if any(isinstance(x, Ramp) for x in found) and (ramp := self._on_ramps(op, found)) is not None:
+        if Ramp in map(type, found) and (ramp := self._on_ramps(op, found)) is not None:
             return [ramp]
         is_scalar_cast = op.name == "arith.index_cast" and isinstance(found[0], Value)
         if is_scalar_cast and (known := constant_of(self[op.operands[0]])) is not None:
             return [lb.constant(int(known), op.result.type)]
         operands, types = [self[x] for x in op.operands], [result.type for result in op.results]
-        if self.lanes > 1 and any(isinstance(x.type, VectorType) for x in operands):
+        if self.lanes > 1 and VectorType in [type(x.type) for x in operands]:
             if not op.has("elementwise"):
                 return [self._each_lane(op)]
             operands = [broadcast(lb, x, self.lanes) for x in operands]
-            types = [VectorType([self.lanes], type_) for type_ in types]
+            types = [vector_of(self.lanes, type_) for type_ in types]
         return lb.op(op.name, operands, types, op.attributes)
 
     def run(self, ops: Sequence[Operation]) -> None:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from stepwell.builders.loops import LoopBuilder
 from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
-from stepwell.ir import Value, VectorType
+from stepwell.ir import Type, Value, VectorType
 from stepwell.sizes import is_symbolic
 
 _INTERLEAVED_BYTES = 16
 """Every target interleaves the halves of two vectors of this size in one instruction."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Address:
     """The element `offset + sum(value * factor)` of a flat memref."""
 
@@ -23,14 +24,19 @@ class Address:
     offset: int
 
     def __add__(self, offset: int) -> Address:
-        return replace(self, offset=self.offset + offset)
+        return Address(self.memref, self.terms, self.offset + offset)
 
     def stepped(self, counter: Value, stride: int) -> Address:
-        return replace(self, terms={**self.terms, counter: self.terms.get(counter, 0) + stride})
+        return Address(self.memref, {**self.terms, counter: self.terms.get(counter, 0) + stride}, self.offset)
+
+
+@functools.lru_cache(maxsize=256)
+def vector_of(lanes: int, element: Type) -> VectorType:
+    return VectorType([lanes], element)
 
 
 def shuffle(lb: LoopBuilder, left: Value, right: Value, mask: Sequence[int]) -> Value:
-    return lb.value("vector.shuffle", [left, right], VectorType([len(mask)], left.type.element), mask=tuple(mask))
+    return lb.value("vector.shuffle", [left, right], vector_of(len(mask), left.type.element), mask=tuple(mask))
 
 
 def first_lanes(lb: LoopBuilder, vector: Value, count: int) -> Value:
@@ -69,7 +75,7 @@ def broadcast(lb: LoopBuilder, value: Value, lanes: int) -> Value:
     """The value as a vector of that many lanes. One lane is a scalar."""
     if lanes == 1 or isinstance(value.type, VectorType):
         return value
-    type_ = VectorType([lanes], value.type)
+    type_ = vector_of(lanes, value.type)
     if (constant := value.made_by("arith.constant")) is not None:
         return lb.constant(constant["value"], type_)
     return lb.value("vector.broadcast", [value], type_)
@@ -83,7 +89,7 @@ class Memory:
 
     def read(self, memref: Value, indices: Sequence[Value], lanes: int = 1) -> Value:
         element = memref.type.element
-        name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", VectorType([lanes], element))
+        name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", vector_of(lanes, element))
         if self.mask and lanes > 1:
             name, indices = "vector.maskedload", [*indices, self.mask, self.lb.constant(0, type_)]
         return self.lb.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
@@ -94,10 +100,12 @@ class Memory:
     def load(self, address: Address, offsets: Sequence[int]) -> Value:
         """Lane i is at `address + offsets[i]`. If they are all one element, the result is a scalar."""
         lb, lanes = self.lb, len(offsets)
+        if lanes == 1 or tuple(offsets) == tuple(range(lanes)):
+            return self._run(address, lanes)
         is_known = not any(map(is_symbolic, offsets))
         low, span = (min(offsets), max(offsets) - min(offsets) + 1) if is_known else (0, 1 + SHUFFLED_SPAN * lanes)
-        if span == 1 or list(offsets) == list(range(lanes)):
-            return self._run(address, span)
+        if span == 1:
+            return self._run(address)
         if span > SHUFFLED_SPAN * lanes:
             scalars = [self._run(address + offset) for offset in offsets]
             return lb.value("vector.from_elements", scalars, VectorType([lanes], scalars[0].type))

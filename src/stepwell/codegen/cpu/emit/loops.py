@@ -57,6 +57,11 @@ Accumulators = dict[tuple[int, int, int], Value]
 """By point of the parallel loops, copy along a vectorised reduction, and output."""
 
 
+@functools.lru_cache(maxsize=256)
+def _spread(starts: tuple[int, ...], stride: int, count: int) -> tuple[int, ...]:
+    return tuple(start + step * stride for start in starts for step in range(count))
+
+
 class SweepEmitter:
     def __init__(self, kernel: Kernel, sweep: Sweep, schedule: Loops, length: Value | None = None) -> None:
         """`length` is that of the loop `sweep.cut`, if it is known only at run time."""
@@ -66,7 +71,8 @@ class SweepEmitter:
         self.reduces_lanes = self.lane_loop in self.reductions
         self.combiners = [combiner(self.main, output) for output in self.main.outputs]
         self.each_step, self.each_tile = prefetches(sweep, schedule)
-        self.floor = self.lb.depth
+        self.floor, self.is_in_place = self.lb.depth, sweep.is_in_place
+        self.elementwise = sweep.nests[bool(self.main.reductions) :]
         self.ends = {loop: self.lb.constant(size) for loop, size in enumerate(sweep.sizes) if is_symbolic(size)}
         """The sizes that are known only at run time."""
         self.ends |= {sweep.cut: length} if length and sweep.cut is not None else {}
@@ -208,10 +214,11 @@ class SweepEmitter:
         return [dict(choice) for choice in itertools.product(*choices)]
 
     def _position(self, access: Access, point: Point) -> tuple[dict[Value, int], int]:
-        terms, offset = dict[Value, int](), access.offset
+        terms: dict[Value, int] = {}
+        offset = access.offset
         for value, factor in access.base:
             terms[value] = terms.get(value, 0) + factor
-        for loop, (index, start, *_) in point.items():
+        for loop, (index, start, _, _) in point.items():
             offset += start * access.strides[loop]
             if index is not None:
                 terms[index] = terms.get(index, 0) + access.strides[loop]
@@ -228,11 +235,11 @@ class SweepEmitter:
 
     def _offsets(self, access: Access, point: Point) -> tuple[int, ...]:
         """Where each lane is, from the first."""
-        offsets = [0]
+        offsets: tuple[int, ...] = (0,)
         for loop in self.schedule.lanes:
             if loop in point:
-                offsets = [at + step * access.strides[loop] for at in offsets for step in range(point[loop].extent)]
-        return tuple(offsets)
+                offsets = _spread(offsets, access.strides[loop], point[loop].extent)
+        return offsets
 
     def _lanes(self, point: Point) -> int:
         return math.prod([point[loop].extent for loop in self.schedule.lanes if loop in point])
@@ -281,14 +288,14 @@ class SweepEmitter:
     def _finish(self, memory: Memory, spans: Spans, results: list[dict[Access, Value]]) -> None:
         """Run the elementwise nests on each point's `results`, and store."""
         lb, stores = self.lb, list[tuple[dict[Access, Value], Point]]()
-        reads = Memory(lb, lb.depth, self, memory.mask) if self.sweep.is_in_place else memory
+        reads = Memory(lb, lb.depth, self, memory.mask) if self.is_in_place else memory
         for point, known in zip(self._points(spans), results, strict=True):
-            for nest in self.sweep.nests[bool(self.main.reductions) :]:
+            for nest in self.elementwise:
                 body = self._body(reads, nest, point, spans, known)
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
             stores.append(({x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point))
-            if not (self.sweep.is_in_place and self.ends):  # A row that is repeated must not read what its twin stored.
+            if not (self.is_in_place and self.ends):  # A row that is repeated must not read what its twin stored.
                 self._store(memory, *stores.pop())
         for values, point in stores:
             self._store(memory, values, point)
@@ -428,10 +435,11 @@ class SweepEmitter:
         products = [self._product(op) if reordered and op else None for op in self.combiners]
         ops = [op for op in main.ops if not reordered or op not in (*self.combiners, *products)]
         steps, loaded = self._points(spans), dict[Hashable, LaneValues]()
+        moving = {x: [loop for loop in (*points[0], *spans) if x.depends_on(loop)] for x in main.inputs.values()}
 
-        def load(access: Access, point: Point) -> LaneValues:
+        def load(access: Access, point: Point, lanes: int) -> LaneValues:
             """Most points of a tile share each load with others, and its address is worked out once."""
-            key = access, self._lanes(point), *[span for loop, span in point.items() if access.depends_on(loop)]
+            key = access, lanes, *[point[loop] for loop in moving[access]]
             if key not in loaded:
                 loaded[key] = self._input(memory, access, point, {})
             return loaded[key]
@@ -443,7 +451,8 @@ class SweepEmitter:
                 copy = (step[self.schedule.lanes[0]].start - spans[self.schedule.lanes[0]].start) // width
             for number, point in enumerate(points):
                 point = point | step
-                body = Body(memory, self._lanes(point), {x: load(access, point) for x, access in main.inputs.items()})
+                lanes = self._lanes(point)
+                body = Body(memory, lanes, {x: load(access, point, lanes) for x, access in main.inputs.items()})
                 for position, output in enumerate(main.outputs):
                     assert output.accumulator is not None
                     body.values[output.accumulator] = accumulators[number, copy, position]
