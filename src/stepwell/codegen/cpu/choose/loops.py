@@ -45,7 +45,10 @@ _ONE_FUNCTION, _MANY_FUNCTIONS = 24, 50
 """Costs of bodies. The larger a body, the fewer copies of it fit in the registers."""
 _RAGGED_ROWS = 1.15
 """What tiles lose, on the whole, to rows of unknown length."""
-_LONG_EPILOGUE = 20
+_SHORT_EPILOGUE, _LONG_EPILOGUE = 2, 20
+_STEPS_TO_ROLL = 512
+"""After this many steps, storing each accumulator and loading it again adds under 1%."""
+_MANY_LANES = 8
 _LONG_EXTREME = 256
 """Fewer steps would not repay finishing three integer accumulators in place of one float."""
 _SHIFT_WASTE = 1 / 80
@@ -194,10 +197,20 @@ def _shifted(sweep: Sweep, tile: Tile) -> tuple[int, ...]:
 
 
 def _rolled(sweep: Sweep, tile: Tile) -> int | None:
-    """A transcendental function on a whole register tile is hundreds of instructions, and spills the tile anyway."""
+    """An epilogue on a whole register tile can be most of a kernel's code. As a loop, it costs a trip to the stack.
+
+    That is little beside a transcendental function, beside storing lane by lane, or after a long sum.
+    """
     rows = (loop for loop, extent in enumerate(tile.extents) if extent > 1 and may_roll(sweep, loop, tile.lanes))
-    is_long = sum(nest.cost for nest in sweep.nests[1:]) > _LONG_EPILOGUE
-    return next(rows, None) if is_long and tile.lanes and tile.extents[tile.lanes[0]] > tile.width else None
+    if not tile.lanes or (row := next(rows, None)) is None:
+        return None
+    lanes, cost = tile.lanes[0], sum(nest.cost for nest in sweep.nests[1:])
+    if len(tile.lanes) == 1 and lanes in sweep.main.parallel and sweep.main.is_contraction:
+        steps = math.prod(likely(sweep.sizes[loop]) for loop in sweep.main.reductions)
+        is_scattered = tile.width >= _MANY_LANES and sweep.writes[-1].likely().strides[lanes] > 2
+        if is_scattered or (steps >= _STEPS_TO_ROLL and cost >= _SHORT_EPILOGUE and tile.extents[row] > 2):
+            return row
+    return row if cost > _LONG_EPILOGUE and tile.extents[lanes] > tile.width else None
 
 
 def _sum_block(sweep: Sweep, tile: Tile) -> int:

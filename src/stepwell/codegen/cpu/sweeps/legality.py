@@ -29,13 +29,8 @@ def may_shift(sweep: Sweep, loop: int, extent: int) -> bool:
 
 def may_roll(sweep: Sweep, loop: int, lanes: Sequence[int]) -> bool:
     """Whether the epilogue can take one row of a register tile at a time."""
-    jumps = (
-        jump
-        for access in sweep.writes + [x for nest in sweep.nests[1:] for x in nest.accesses]
-        for jump in access.jumps
-    )
     is_row = loop in sweep.main.parallel and loop not in lanes and len(sweep.main.outputs) == 1
-    return is_row and bool(sweep.main.reductions) and all(jump.loop != loop for jump in jumps)
+    return is_row and bool(sweep.main.reductions)
 
 
 def merged(kernel: Kernel, sweep: Sweep, schedule: Loops) -> Sweep:
