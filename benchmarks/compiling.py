@@ -27,6 +27,7 @@ from benchmarks.workloads import WORKLOADS, networks
 from examples.models import minilm
 from stepwell import cache
 from stepwell.runtime import memory as runtime_memory
+from stepwell.runtime import sharing
 
 MODELS = ("minilm", "resnet18")
 MODEL_GOAL, OTHER_GOAL, CHANGED_GOAL = 1.25, 2.0, 0.5
@@ -73,7 +74,7 @@ def timed_packing() -> Iterator[dict]:
         found["packed"] += len(block)
         return block
 
-    with mock.patch.object(runtime_memory, "lay_out", counted):
+    with mock.patch.object(runtime_memory, "lay_out", counted), mock.patch.object(sharing, "lay_out", counted):
         yield found
 
 

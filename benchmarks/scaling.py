@@ -35,6 +35,7 @@ def compile_chain(length: int) -> None:
 
 
 def chain_cost(length: int) -> tuple[float, int]:
+    compile_chain(50)  # Importing the compiler would make the short chains look slow, and so the long ones good.
     start = time.perf_counter()
     compile_chain(length)
     return time.perf_counter() - start, memory("VmHWM")
@@ -51,11 +52,15 @@ def churn(first: int, count: int) -> tuple[int, int]:
 
 
 @click.command()
-def main() -> None:
-    for length in (1_000, 10_000, 100_000):
+@click.option("--part", "parts", type=click.Choice(["chains", "modules"]), multiple=True, default=("chains", "modules"))
+def main(parts: tuple[str, ...]) -> None:
+    before = None
+    for length in (1_000, 10_000, 100_000) if "chains" in parts else ():
         seconds, peak = fresh(chain_cost, length)
-        click.echo(f"a chain of {length:,} ops: {seconds:.1f} s, peak {peak / 1e6:.0f} MB")
-    for thousands in range(4):
+        growth = f", {seconds / before:.1f} times the last" if before else ""
+        click.echo(f"a chain of {length:,} ops: {seconds:.2f} s{growth}, peak {peak / 1e6:.0f} MB")
+        before = seconds
+    for thousands in range(4) if "modules" in parts else ():
         held, threads = churn(5000 - 1000 * thousands - 1000, 1000)
         click.echo(f"after {thousands + 1},000 modules: {held / 1e6:.1f} MB, {threads} threads")
 

@@ -23,7 +23,7 @@ from stepwell.errors import ArgumentError, StepwellError
 
 DEFAULT_BYTES = 4 << 30
 OBJECTS_SHARE = 16
-"""Object files may take one part in this many of the folder's bytes, and modules the rest."""
+"""Object files may take `capacity() // OBJECTS_SHARE` bytes, and whole modules the rest."""
 _OBJECTS_ON_DISK, _OBJECTS_IN_MEMORY = 4096, 512
 _OURS = re.compile(r"[0-9a-f]{32}\.(swm|o)|\.[0-9a-f]{16}\.tmp")
 _CHECKSUM_BYTES = 16

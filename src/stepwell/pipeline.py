@@ -132,7 +132,7 @@ def lower(module: Operation, context: Context, stage: str, after: Observer | Non
 
 
 def _symbols_of(kernel: Operation) -> list[Symbol]:
-    """With their bounds, which the text of a type does not show."""
+    """The symbols in a kernel's sizes. Its key must hold them, as their bounds shape the code but are not printed."""
     memrefs = (type_ for type_ in kernel.types() if isinstance(type_, MemRefType))
     return sorted(symbols_in(x for type_ in memrefs for x in (*type_.shape, *type_.strides, type_.offset) if x))
 
@@ -167,11 +167,14 @@ def build(
 
 
 def assemble(module: Operation, context: Context, *, profile: bool = False) -> abi.Artifact:
-    """From the end of the Linalg stage on. Each kernel goes alone, so LLVM works on one as Python makes the next."""
+    """Compile a module that has been through the Linalg stage.
+
+    Each kernel becomes an object file of its own, so LLVM works on one while Python writes the next.
+    """
     kernels = [op for op in functions(module) if KERNEL in op.attributes and not is_public(op)]
     linked: dict[Operation, str] = {}
     with Objects(context.target, context.cache, thread_count(None)) as objects:
-        for kernel in sorted(kernels, key=lambda op: -len(op.walk())):  # No long one is then left for the end.
+        for kernel in sorted(kernels, key=lambda op: -len(op.walk())):  # Longest first, so threads end together.
             if not kernel.walk("func.call", "memref.get_global") and (
                 symbol := _start_kernel(kernel, context, objects)
             ):

@@ -33,7 +33,7 @@ class Objects:
             job.close()
 
     def has(self, key: str) -> bool:
-        """Whether the object of this key is among them, once the cache has been asked for it."""
+        """Whether this key needs no compiling. An object that the cache has for it becomes part of the program."""
         if key not in self._codes and (code := cache.get_object(key, self._on_disk)) is not None:
             self._codes[key] = code
         return key in self._codes
@@ -49,12 +49,12 @@ class Objects:
         self._collect()
 
     def add(self, text: str) -> None:
-        """The same for text that is its own key."""
+        """Have LLVM text compiled, unless the cache has an object that was made from the same text."""
         if not self.has(key := cache.object_key(text, self.target.facts, cache.compiler())):
             self.start(key, text)
 
     def finish(self) -> list[bytes]:
-        """Help with what is left, and return the objects in the order that they were asked for."""
+        """Compile on this thread too until nothing is left, and return the objects in the order that they were asked for."""
         while item := self._take():
             self._run(item)
         self._stop()

@@ -76,7 +76,7 @@ class _Layout:
 
 
 class Program:
-    """What the functions of a module share. No name from the program reaches LLVM."""
+    """What the functions of a module share. Symbols are made up here, so no name needs quoting for LLVM."""
 
     def __init__(self, symbols: Mapping[str, Operation], target: Target, profile: bool) -> None:
         self.target = target

@@ -20,7 +20,7 @@ class Sweep:
     nests: list[Nest]
     """All over the same loops. Only the first may reduce; the others run once its reduction is done."""
     ahead: tuple[Access, ...] = ()
-    """What it prefetches for another sweep."""
+    """What another sweep will read in the next strip, and this one prefetches."""
     cut: int | None = None
     """If the sweep is one piece of a larger one, the loop along which the last piece is shorter."""
 

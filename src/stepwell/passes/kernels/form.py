@@ -40,7 +40,7 @@ class _Former:
         self.closed: list[_Group] = []
 
     def _axes(self, nests: list[Nest], groups: list[_Group]) -> int | Declined:
-        """How many loops the nests would share as rows; 0 if they make a single sweep."""
+        """Whether the nests may be one kernel: how many parallel loops its strips would share, or 0 for one sweep."""
         if len(nests) > _MOST_NESTS:
             return Declined("the kernel would be too long")
         sweeps = into_sweeps(nests)

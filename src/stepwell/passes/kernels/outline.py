@@ -50,7 +50,7 @@ def _identity(root: Value) -> Hashable | None:
 
 
 def _independent(op: Operation) -> Nest | None:
-    """The op's nest, if its iterations may run in any order: it reads an element that it writes only as it does so."""
+    """The op's nest, if its iterations may run in any order: none reads an element that another writes."""
     nest = read(op)
     if nest is None:
         return None

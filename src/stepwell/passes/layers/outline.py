@@ -28,7 +28,7 @@ _VIEWS = ("broadcast_in_dim", "reshape", "transpose", "slice", "reverse", "const
 _CHEAP = {f"stablehlo.{name}" for name in (*_VIEWS, "compare", "select", "convert", "and", "or", "not")}
 """Ops that fusion computes again in each reader, so each layer may have its own copy."""
 _MOST_SIDE_OPS = 24
-"""For one operand. A longer chain is computed outside the layer."""
+"""The longest chain of ops that is moved into a layer to prepare one operand. A longer one stays outside."""
 
 
 class _Repeat:

@@ -16,12 +16,12 @@ LEAST_REPEATS = 3
 _LEAST_OPS = 8
 _PERIODS_TRIED = 12
 _NEIGHBOURS = 12
-"""A layer may have this many products of one shape."""
+"""How many later products of the same shape each one is paired with, to find the length of a layer."""
 _STARTS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.reduce")
 _STORED = ("stablehlo.dynamic_update_slice", "stablehlo.scatter")
 _ARITHMETIC = {f"stablehlo.{name}" for name in ("add", "subtract", "multiply", "divide", "maximum", "tanh", "logistic")}
 _CHOOSES_A_LAYOUT = ("stablehlo.convolution", "stablehlo.reduce_window")
-"""Their layouts spread through the whole program, which a function's boundary would stop."""
+"""Ops that keep a layer inline: the layout that they choose must spread to their neighbours, and a call stops it."""
 
 
 def find_spine(block: Block) -> dict[Operation, int]:
@@ -45,7 +45,7 @@ def is_movable(op: Operation) -> bool:
 
 
 def _is_stored(op: Operation, spine: dict[Operation, int]) -> bool:
-    """An update, what a product reads, and a sum of two whole arrays with several readers, such as a residual.
+    """Whether fusion will leave the result in memory: an update, a product's operand, or a residual sum.
 
     So is an array that is quantized by its own range, which is found from its bits before the array is read again.
     """

@@ -71,7 +71,7 @@ def vector_width(accesses: Sequence[Access], loop: int, size: int, lanes: int) -
 
 
 def load_cost(access: Access, loop: int, width: int) -> float:
-    """Of one vector along a loop."""
+    """The instructions that load one vector whose lanes run along `loop`."""
     stride = abs(access.strides[loop])
     if access.source is None or stride == 0:
         return 1
@@ -81,7 +81,7 @@ def load_cost(access: Access, loop: int, width: int) -> float:
 
 
 def store_cost(access: Access, writes: Sequence[Access], loop: int, width: int) -> float:
-    """Of one vector along a loop, among all that the tile `writes`."""
+    """The instructions that store one such vector. `writes` are all the accesses that the tile stores."""
     if access.strides[loop] == 2 and (access.moved(1) in writes or access.moved(-1) in writes):
         return 2  # The two are shuffled together.
     return 1 if access.strides[loop] == 1 else _SCATTER_COST * width

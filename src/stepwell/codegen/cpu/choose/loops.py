@@ -40,11 +40,11 @@ _STEP_OPS, _SMALL_STEP_OPS = 48, 8
 """The largest body made by unrolling a long loop; the second is for a nest with less than _SMALL_WORK."""
 _SMALL_WORK = 1 << 16
 _FUNCTION_COST = 8
-"""A maths op that costs more than this is a polynomial, and so a long chain."""
+"""A maths op that costs more than this is a polynomial: a long chain of dependent instructions."""
 _ONE_FUNCTION, _MANY_FUNCTIONS = 24, 50
-"""Costs of bodies. The larger a body, the fewer copies of it fit in the registers."""
+"""The cost of a body with one transcendental function, and with several. Fewer copies of a large one fit."""
 _RAGGED_ROWS = 1.15
-"""What tiles lose, on the whole, to rows of unknown length."""
+"""How much slower tiles are, on average, when rows have an unknown length and so may end in a partial tile."""
 _SHORT_EPILOGUE, _LONG_EPILOGUE = 2, 20
 _STEPS_TO_ROLL = 512
 """After this many steps, storing each accumulator and loading it again adds under 1%."""

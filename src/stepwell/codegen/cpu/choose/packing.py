@@ -21,7 +21,7 @@ from stepwell.target import Target
 _DECODED_ROWS = 20
 """From this many rows on, storing a dequantized panel is cheaper than computing it again for each tile of them."""
 _MOST_PADDING = 1 / 8
-"""Of an operand's size, to fill its last panel. Beyond this, a panel is one vector wide."""
+"""The most that filling an operand's last panel may add to its size. Otherwise panels are one vector wide."""
 _WIDENED_PANELS = 4
 """How many panels must meet a narrow operand for its conversion to be worth a pass of its own."""
 
@@ -44,7 +44,10 @@ def _worth_widening(nest: Nest, tile: Tile, packable: Packable) -> list[int]:
 
 
 def _panel_width(nest: Nest, tile: Tile, target: Target, is_large_weight: bool) -> int:
-    """That of a large weight does not depend on the number of rows, so that code for any number shares one copy."""
+    """How many columns a panel has.
+
+    For a large weight this does not depend on the number of rows, so builds for different rows can share one copy.
+    """
     loop = tile.lanes[0]
     if loop not in nest.parallel:
         return 0

@@ -41,7 +41,7 @@ _FAR_VECTOR_CYCLES, _FAR_SCALAR_CYCLES = 1.2, 0.2
 _LIGHT_OP_SHARE = 0.6
 """What an op other than a product takes of the multiplying pipes, as other pipes can run it too."""
 _FLOAT_LATENCY, _ORDERED_LATENCY = 3.6, 6
-"""Of the chain through an accumulator: before its float op's own cost, and for a body that must run in order."""
+"""Cycles from one update of an accumulator to the next: for a float op, less its own cost; for any other body."""
 _SUM_OF_LANES_CYCLES, _FINISH_CYCLES, _SCATTERED_LANE_CYCLES = 6.0, 0.5, 3
 """To finish an accumulator: across its lanes, for each contiguous access, and for each lane of any other access."""
 _MANY_VECTORS = 4

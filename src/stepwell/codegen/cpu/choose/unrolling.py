@@ -50,7 +50,7 @@ class Step:
     held: int
     """Loads that change with loop a, and that several steps of the reduction use."""
     is_ragged: bool
-    """Whether loop b is symbolic, so that its last tile is half idle on the whole."""
+    """Whether loop b has a symbolic size, so that on average half of its last tile is wasted."""
     accumulators: int
     latency: float
     count: float

@@ -40,7 +40,7 @@ def _emit_sweeps(
 
 
 def _padded(elements: int) -> int:
-    """So that no two tasks write one cache line."""
+    """The size of a task's scratch buffer, rounded up so that no two tasks write one cache line."""
     return round_up(elements, abi.ALIGNMENT)
 
 

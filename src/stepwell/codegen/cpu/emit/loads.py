@@ -82,7 +82,11 @@ def broadcast(lb: LoopBuilder, value: Value, lanes: int) -> Value:
 
 
 class Memory:
-    """Loads rise no further than the depth `floor`, and are shared within one epoch. `mask` applies to whole runs."""
+    """Makes loads and stores.
+
+    A load is hoisted out of loops, but not past the depth `floor`. Equal loads are merged only if they have the same
+    `epoch`. With a `mask`, contiguous loads and stores touch only the lanes that it has on.
+    """
 
     def __init__(self, lb: LoopBuilder, floor: int, epoch: Hashable, mask: Value | None = None) -> None:
         self.lb, self.floor, self.epoch, self.mask = lb, floor, epoch, mask

@@ -295,7 +295,7 @@ class SweepEmitter:
                 body.run(nest.ops)
                 known.update({output.access: body[output.value] for output in nest.outputs})
             stores.append(({x: value for x, value in known.items() if x.source not in self.kernel.unstored}, point))
-            if not (self.is_in_place and self.ends):  # A row that is repeated must not read what its twin stored.
+            if not (self.is_in_place and self.ends):  # A repeated last row must read before either copy stores.
                 self._store(memory, *stores.pop())
         for values, point in stores:
             self._store(memory, values, point)

@@ -37,7 +37,7 @@ def kernel_fft(function: Operation) -> Operation | None:
 
 
 class Kernel:
-    """It builds at the end of the function, so whoever only wants to look takes a copy apart."""
+    """Its methods add ops at the end of the function. So a pass that only inspects a kernel gives it a clone."""
 
     def __init__(self, function: Operation, nests: list[Nest]) -> None:
         self.function, self.b = function, Builder.before(function.body.terminator)
