@@ -54,7 +54,7 @@ class Objects:
             self.start(key, text)
 
     def finish(self) -> list[bytes]:
-        """Compile on this thread too until nothing is left, and return the objects in the order that they were asked for."""
+        """Join in compiling what is left, and return the objects in the order that they were asked for."""
         while item := self._take():
             self._run(item)
         self._stop()
