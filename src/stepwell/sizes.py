@@ -111,7 +111,7 @@ class Size:
         return not self >= other
 
     def __gt__(self, other: Any) -> bool:
-        return self >= other + 1
+        return self.__ge__(other + 1)
 
     def __le__(self, other: Any) -> bool:
         return not self >= other + 1
@@ -184,7 +184,7 @@ def of(atom: Atom) -> Any:
 def long_division(x: Any, y: Any) -> tuple[Any, Any]:
     """Some `q` and `r` with `x == q * y + r`, where `q` takes all the terms that the leading term of `y` divides."""
     if not isinstance(x, Size) and not isinstance(y, Size):
-        return divmod(x, y)
+        return x // y, x % y
     leading, factor = max(_terms(y).items(), key=_term_order)
     quotient, done = 0, set[Monomial]()
     while terms := [term for term in _terms(x).items() if term[0] not in done]:

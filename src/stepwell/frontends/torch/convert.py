@@ -146,8 +146,8 @@ def from_graph(module: GraphModule, name: str) -> Text:
     for call in program.walk("func.call"):
         if (node := importer.calls.get(call["callee"])) is not None:
             call.replace(natives.build(node, call, Builder.before(call), bodies))
-    for function in bodies.values():
-        function.attributes["sym_visibility"] = "private"
+    for body in bodies.values():
+        body.attributes["sym_visibility"] = "private"
     for declared in importer.calls.keys() & table.keys():
         table[declared].erase()
     return Text(name, to_text(program))

@@ -25,7 +25,7 @@ def with_state(source: Text, buffers: Mapping[str, NDArray[Any]]) -> Text:
         data = np.array(array, order="C").view(old.type.dtype)
         is_zero = data.size and not data.reshape(-1).view(np.uint8).any()  # As a cache is, which may be large.
         start = Dense(old.type, 0 if is_zero else data)
-        attributes = {"sym_visibility": "private", "type": old.type, "is_mutable": True, "value": start}
+        attributes: dict[str, Any] = {"sym_visibility": "private", "type": old.type, "is_mutable": True, "value": start}
         Builder.before(main).op("ml_program.global", sym_name=f"buffer.{name}", **attributes)
         symbol: dict[str, Any] = {"global": SymbolRef(f"buffer.{name}")}
         Builder.before(end).op("ml_program.global_store", [new], **symbol)

@@ -162,9 +162,9 @@ class WordPacker:
     ) -> Access:
         """The access has the nest's loops, with `loop` counted in words; the planes follow each word."""
         inputs, ops = needed_for(nest, [value])
-        if len(inputs) == 1 and (whole := _without_overlap(nest, *inputs.values(), loop, form.elements)):
-            sizes, walk, places = whole
-            nest = Nest(nest.op, sizes, dict.fromkeys(inputs, walk), ops, [])
+        if len(inputs) == 1 and (whole := _without_overlap(nest, next(iter(inputs.values())), loop, form.elements)):
+            shape, walk, places = whole
+            nest = Nest(nest.op, shape, dict.fromkeys(inputs, walk), ops, [])
             words = self._words_at_run_time(nest, value, 0, form, planes, bias)
             return words.at(places, len(places[0].strides))
         leader = max(inputs.values(), key=lambda access: access.footprint(nest.sizes))
@@ -174,7 +174,9 @@ class WordPacker:
         sizes += [size for size, _ in planes]
         axes = loops + list(range(len(nest.sizes), len(sizes)))
         walk_key = leader.over(loops), loops.index(loop), tuple(sizes[each] for each in axes)
-        key = (nest.op.parent, walk_key, _body_key(*inputs, ops), form, bias) if len(inputs) == 1 else object()
+        key = (
+            (nest.op.parent, walk_key, _body_key(next(iter(inputs)), ops), form, bias) if len(inputs) == 1 else object()
+        )
         if key not in self._activations:
 
             def part(number: int) -> Callable[[Access], Access]:

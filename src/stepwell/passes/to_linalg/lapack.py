@@ -213,7 +213,7 @@ def _schur(f: Routine, a: Value) -> list[Value]:
         raise Unconvertible("cannot sort the eigenvalues")
     n, unused = a.shape[0], 0
     values = _eigenvalues(f, n)
-    outputs = f.new(i32, 1), *values, Out(f.zeros(n, n)), n
+    outputs: list[Out | int] = [f.new(i32, 1), *values, Out(f.zeros(n, n)), n]
     found = f(f.option("mode"), "N", unused, n, Out(a), n, *outputs, *_qr_iteration_work(f, n), unused, f.info())
     form, selected, *parts, vectors = found[: 3 + len(values)]
     return [form, vectors, *parts, selected, found[-1]]
@@ -243,7 +243,7 @@ def _eig(f: Routine, a: Value) -> list[Value]:
     a, is_bad = _zeros_if_not_finite(f, a)
     n, jobs = a.shape[0], (f.option("compute_left"), f.option("compute_right"))
     values = _eigenvalues(f, n)
-    outputs = *values, Out(f.zeros(n, n)), n, Out(f.zeros(n, n)), n
+    outputs: list[Out | int] = [*values, Out(f.zeros(n, n)), n, Out(f.zeros(n, n)), n]
     found = f(*jobs, n, Out(a), n, *outputs, *_qr_iteration_work(f, n), f.info())
     *parts, left, right = found[1 : 3 + len(values)]
     if not f.element.is_complex:

@@ -31,7 +31,8 @@ def integer(like: Scalar, number: int) -> Scalar:
 
 
 def _dot(xs: Iterable[Scalar], ys: Iterable[Scalar]) -> Scalar:
-    return reduce(operator.add, map(operator.mul, xs, ys))
+    total: Scalar = reduce(operator.add, map(operator.mul, xs, ys))
+    return total
 
 
 def _minus_dot(start: Scalar, xs: Iterable[Scalar], ys: Iterable[Scalar]) -> Scalar:
@@ -103,7 +104,7 @@ def _reflect(column: list[Scalar], k: int, below: Sequence[Scalar], tau: Scalar)
 
 def qr(columns: Matrix) -> list[Scalar]:
     """Overwrites the columns with R and Householder's vectors. Returns each reflection's tau."""
-    taus = []
+    taus: list[Scalar] = []
     for k, column in enumerate(columns[: len(columns[0])]):
         if k + 1 == len(column):
             return [*taus, column[k].like(0)]
