@@ -25,6 +25,7 @@ from stepwell.passes.fusion.layout import linalg_propagate_layout
 from stepwell.passes.fusion.scalarize import linalg_scalarize
 from stepwell.passes.general.cse import cse
 from stepwell.passes.general.expand_ops import expand_ops
+from stepwell.passes.general.expand_shapes import shape_expand
 from stepwell.passes.general.guard_indices import guard_indices
 from stepwell.passes.general.inline import inline
 from stepwell.passes.general.lower_affine import lower_affine
@@ -73,6 +74,7 @@ PASSES: dict[str, list[Pass]] = {
     "stablehlo": [
         transform_apply_and_drop,
         inline,
+        shape_expand,
         expand_ops,
         scf_parallel_to_for,
         lower_affine,

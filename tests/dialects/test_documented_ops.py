@@ -19,7 +19,7 @@ TABLES = [
 ]
 BY_NAME = (
     "after_all create_token tuple get_tuple_element async_start async_done composite"
-    " uniform_quantize uniform_dequantize"
+    " uniform_quantize uniform_dequantize compute_reshape_shape cstr_reshapable"
 )
 """The ops that a pass takes without a table."""
 COMPILED = {name.removeprefix("stablehlo.") for name in (*TABLES, *BY_NAME.split())}

@@ -140,5 +140,5 @@ def generate(random):
     _finish(d, results)
     if not any(symbols_of(x.shape) for x in d.entry.arguments):
         return generate(random)
-    text = export(d.module, asserts=d.chance(0.6), like_tensorflow=False)
+    text = export(d.module, asserts=d.chance(0.6), like_tensorflow=d.chance(0.25))
     return SymbolicProgram(d.module, text, d, Settings(d.choice(CPUS), small_caches=d.chance(0.4)))

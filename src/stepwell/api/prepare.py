@@ -163,10 +163,12 @@ def prepare(
         limits.check_types(prepared.module)
     if symbolic:
         from stepwell.passes.general.cse import cse
+        from stepwell.passes.general.expand_shapes import shape_expand
         from stepwell.passes.general.inline import inline
         from stepwell.passes.stablehlo.symbolic import make_symbolic
 
         inline(prepared.module, ir.Context())
+        shape_expand(prepared.module, ir.Context())
         cse(prepared.module, ir.Context())  # Exporters work out each shape anew for each op.
         for variant, shapes in symbolic:
             make_symbolic(variant, shapes)

@@ -182,7 +182,9 @@ def _slice(g: _Guard) -> None:
         if isinstance(offset, Value) and isinstance(stride, int) and not isinstance(size, Value) and surely(size, 1):
             span = (size - 1) * stride
             g.require(abs(span) + 1, "sle", extent, _OUTSIDE)
-            offsets[axis] = g.clamped(offset, maximum(-span, 0), g.compute(dim(0) - 1 - dim(1), extent, maximum(span, 0)))
+            offsets[axis] = g.clamped(
+                offset, maximum(-span, 0), g.compute(dim(0) - 1 - dim(1), extent, maximum(span, 0))
+            )
             continue
         g.require(0, "sle", size, "has a negative size")
         if stride != 0 and (isinstance(size, Value) or isinstance(stride, Value)):  # So that no product overflows.

@@ -25,7 +25,7 @@ from stepwell.passes.general.refiner import (
     sharpen_operands,
     sharpest,
 )
-from stepwell.passes.general.scalar_sizes import as_size, fold_scalar_sizes
+from stepwell.passes.general.scalar_sizes import as_size, ask_for_a_way, fold_scalar_sizes
 from stepwell.sizes import is_symbolic, surely
 
 _MAX_SHAPE_ELEMENTS = 64
@@ -50,6 +50,7 @@ def _select(op: Operation, refiner: Refiner) -> list[Value] | None:
 
 
 def _assert(op: Operation, refiner: Refiner) -> list[Value] | None:
+    ask_for_a_way(op.operands[0])
     return [] if folded(op.operands[0]) in (1, -1) else None
 
 
@@ -108,6 +109,8 @@ def _extract(op: Operation, refiner: Refiner) -> list[Value] | None:
         return None
     if listed and len(position) < 2:
         return [listed.operands[sum(position)]]
+    if (symbolic := source.made_by("stepwell.sizes")) and len(position) < 2:
+        return [Builder.before(op).constant(symbolic["values"][sum(position)], op.result.type)]
     if isinstance(dense, Dense) and not is_symbolic(dense.type.size):
         return [Builder.before(op).constant(int(dense.array[position]), op.result.type)]
     return None

@@ -1,6 +1,6 @@
 """Follows symbolic sizes through the scalar arithmetic that Linalg programs do on them.
 
-    %n = stepwell.size s0;  %end = arith.addi %n, %c1;  %empty = arith.cmpi slt, %end, %c0    ->    s0 + 1, and false
+%n = stepwell.size s0;  %end = arith.addi %n, %c1;  %empty = arith.cmpi slt, %end, %c0    ->    s0 + 1, and false
 """
 
 from __future__ import annotations
@@ -74,6 +74,15 @@ def margin(condition: Value) -> tuple[Any, bool] | None:
     return {"eq": x - y, "ge": x - y, "gt": x - y - 1, "le": y - x, "lt": y - x - 1}[predicate[-2:]], predicate == "eq"
 
 
+def ask_for_a_way(condition: Value) -> None:
+    """An assertion of `a or b or c` holds if `a` does, so ask for the first of them that the sizes leave open."""
+    either = condition.made_by("arith.ori")
+    for way in either.operands if either else ():
+        ask_for_a_way(way)
+        if (found := margin(way)) is not None:
+            raise Undecided(f"whether {found[0]} {'==' if found[1] else '>='} 0", *found)
+
+
 def _truth(op: Operation) -> bool | None:
     if op["predicate"] in ("eq", "ne") and (pair := _operands(op)):
         x, y = pair
@@ -117,6 +126,10 @@ def fold_scalar_sizes(op: Operation) -> Value | None:
     """The result of an op on symbolic sizes, if that too is a size, or a condition that their bounds decide."""
     if len(op.results) != 1 or (type_ := op.result.type).element is not type_ or not type_.is_integer:
         return None
+    if op.name in ("arith.ori", "arith.andi") and type_ is i1:
+        known = [(bool(bit), x) for y, x in (op.operands, op.operands[::-1]) if isinstance(bit := folded(y), int)]
+        decides = op.name == "arith.ori"
+        return next((Builder.before(op).constant(bit, i1) if bit == decides else x for bit, x in known), None)
     if op.name == "arith.cmpi":
         return None if (truth := _truth(op)) is None else Builder.before(op).constant(truth, i1)
     size = _result(op) if type_.width >= 32 else None

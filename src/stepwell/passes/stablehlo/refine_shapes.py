@@ -23,7 +23,7 @@ from stepwell.passes.general.refiner import (
 from stepwell.passes.stablehlo.canonicalize import carry_less, taken_branch
 from stepwell.passes.stablehlo.dynamic_ops import static_form
 from stepwell.passes.stablehlo.folding import FOLDABLE, fold
-from stepwell.passes.stablehlo.size_arithmetic import fold_sizes
+from stepwell.passes.stablehlo.size_arithmetic import fold_index_cast, fold_sizes
 
 _DIALECTS = ("stablehlo.", "chlo.")
 _KEEP_SHAPE = ("stablehlo.convert", "stablehlo.uniform_quantize", "chlo.constant_like")
@@ -87,7 +87,14 @@ def _composite(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
     return Builder.before(op).inline(function.body, op.operands)
 
 
+def _index_cast(op: Operation, refiner: Refiner) -> Sequence[Value] | None:
+    if (folded := fold_index_cast(op, Builder.before(op))) is not None:
+        return [folded]
+    return rule(op, refiner) if (rule := refine_types.rule_for(op)) else None
+
+
 _RULES: dict[str, Rule | None] = {
+    "arith.index_cast": _index_cast,
     "stablehlo.case": _branches,
     "stablehlo.composite": _composite,
     "stablehlo.constant": None,
@@ -98,7 +105,9 @@ _RULES: dict[str, Rule | None] = {
 
 
 def rule_for(op: Operation) -> Rule | None:
-    return _RULES.get(op.name, _plain) if op.name.startswith(_DIALECTS) else refine_types.rule_for(op)
+    if op.name in _RULES:
+        return _RULES[op.name]
+    return _plain if op.name.startswith(_DIALECTS) else refine_types.rule_for(op)
 
 
 def _needs_refining(op: Operation) -> bool:

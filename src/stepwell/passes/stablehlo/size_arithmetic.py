@@ -10,20 +10,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell import sizes
-from stepwell.ir import Builder, Dense, Operation, Type, Value, constant_of
-from stepwell.ir.types import i1
+from stepwell.ir import Builder, Dense, Operation, TensorType, Type, Value, constant_of
+from stepwell.ir.types import i1, index, wrap_integer
+from stepwell.passes.general.refiner import sharpest
+from stepwell.passes.general.scalar_sizes import as_size
 from stepwell.passes.stablehlo.folding import MAX_ELEMENTS, MOVEMENTS
 from stepwell.sizes import Undecided, is_symbolic, surely
 
 Sizes = NDArray[np.object_]
 
 
+_HOLD_SIZES = ("stepwell.sizes", "tensor.from_elements")
+
+
+def _holds_sizes(type_: Type) -> bool:
+    """Exporters compute sizes in i32 and take them to fit, so that is taken here too."""
+    return type_.is_integer and not type_.is_unsigned and type_.element.width >= 32
+
+
+def _element(scalar: Value) -> int | Value:
+    cast = scalar.made_by("arith.index_cast")
+    return as_size(cast.operands[0] if cast and _holds_sizes(scalar.type) else scalar)
+
+
 def sizes_of(value: Value) -> Sizes | None:
     """The elements of a small tensor of integers, if each is a constant or a symbolic size."""
-    if op := value.made_by("stepwell.sizes"):
-        found = np.empty(len(op["values"]), object)
-        found[:] = op["values"]
-        return found.reshape(value.shape)
+    if (op := value.made_by(*_HOLD_SIZES)) and value.type.is_integer:
+        items = op["values"] if op.name == "stepwell.sizes" else list(map(_element, op.operands))
+        found = np.empty(len(items), object)
+        found[:] = items
+        return None if any(isinstance(item, Value) for item in items) else found.reshape(value.shape)
     dense = constant_of(value)
     if not isinstance(dense, Dense) or not dense.type.is_integer or not surely(MAX_ELEMENTS, dense.type.size):
         return None
@@ -34,7 +50,17 @@ def from_sizes(b: Builder, array: Any, type_: Type) -> Value:
     items = tuple(np.asarray(array, object).flat)
     if any(map(is_symbolic, items)):
         return b.value("stepwell.sizes", (), type_, values=items)
-    return b.value("stablehlo.constant", value=Dense(type_, np.array(items, np.int64)))
+    dense = Dense(type_, np.array(items, np.int64))
+    return b.constant(dense, type_) if type_.element is index else b.value("stablehlo.constant", value=dense)
+
+
+def fold_index_cast(op: Operation, b: Builder) -> Value | None:
+    """The shape dialect's shapes are tensors of indices, and StableHLO computes on integers."""
+    found, type_ = sizes_of(sharpest(op.operands[0])), op.result.type
+    if found is None or not isinstance(type_, TensorType) or not _holds_sizes(type_):
+        return None
+    wrapped = [size if is_symbolic(size) else wrap_integer(size, type_) for size in found.flat]
+    return from_sizes(b, wrapped, type_.with_shape(found.shape))
 
 
 def margins(op: Operation) -> list[tuple[Any, bool]] | None:
@@ -115,7 +141,7 @@ def _extreme(op: Operation) -> Any:
 def fold_sizes(op: Operation, b: Builder) -> Value | None:
     """The result of an op on symbolic sizes, if that too is sizes, or a condition that their bounds decide."""
     type_, name = op.results[0].type, op.name.removeprefix("stablehlo.")
-    is_wide = type_.is_integer and not type_.is_unsigned and type_.element.width >= 32
+    is_wide = _holds_sizes(type_)
     if not (is_wide or type_.element is i1) or is_symbolic(type_.size) or not type_.is_static:
         return None
     operands = [sizes_of(operand) for operand in op.operands]
@@ -126,7 +152,7 @@ def fold_sizes(op: Operation, b: Builder) -> Value | None:
     if name == "select" and operands[0] is None and (extreme := _extreme(op)) is not None:
         return from_sizes(b, extreme, type_)
     is_comparison = name == "compare"
-    if any(x is None for x in operands) or not any(x.made_by("stepwell.sizes") for x in op.operands):
+    if any(x is None for x in operands) or not any(x.made_by(*_HOLD_SIZES) for x in op.operands):
         return None
     if op.name in MOVEMENTS and type_.size <= MAX_ELEMENTS:
         return from_sizes(b, MOVEMENTS[op.name](op, *operands), type_)
