@@ -31,7 +31,8 @@ from torch.utils._pytree import tree_flatten
 
 OUTCOMES = ("strict", "uncaptured", "eager", "error", "wrong")
 OPS = {op.full_name: op for op in op_db}
-SECONDS_FOR_A_SAMPLE = 600
+SECONDS_FOR_A_SAMPLE = 20
+"""Of CPU time. A worker that takes longer is ended."""
 TOLERANCE = 1e-4
 """For floats: relative to each element, plus a tenth of it relative to the largest finite one."""
 
@@ -39,6 +40,8 @@ UNINITIALIZED = ("empty", "empty_like", "empty_permuted", "empty_strided", "new_
 """Only their shapes and types are defined."""
 ANY_SIGN = ("linalg.eigh", "linalg.svd", "svd")
 """Their vectors are defined up to a sign, which each sample's own function for gradient checks removes."""
+LOW_RANK = ("pca_lowrank", "svd_lowrank")
+"""So are theirs. They are compared by their singular values, and by the matrix that their factors make."""
 ANY_OF_EQUALS = ("kthvalue", "topk")
 """Among equal values, their indices are not defined. They are compared by the values that they select."""
 
@@ -48,6 +51,9 @@ def defined_part(name, sample, results):
         return torch.zeros_like(results)
     if name in ANY_SIGN:
         return sample.output_process_fn_grad(results)
+    if name in LOW_RANK:
+        u, values, v = results
+        return values, u * values[..., None, :] @ v.mT
     if name in ANY_OF_EQUALS and sample.input.dim():
         values, places = results
         axis = sample.args[1] if len(sample.args) > 1 else -1
@@ -133,7 +139,7 @@ def cases(names, dtypes, share, seed):
 
 
 def check_in_time(name, dtype, count, seed, dynamic):
-    signal.alarm(SECONDS_FOR_A_SAMPLE * (count or 10))
+    signal.setitimer(signal.ITIMER_PROF, SECONDS_FOR_A_SAMPLE * (count or 30))
     return check(name, dtype, count, seed, dynamic)
 
 
