@@ -38,7 +38,7 @@ def _retype(module, function):
     for op in module.walk():
         arguments = [x for region in op.regions for block in region.blocks for x in block.arguments]
         for x in (*op.results, *arguments):
-            x.type = x.type.with_shape(_mapped(x.shape, function))
+            x.type = x.type.with_shape(_mapped(x.shape, function)) if x.shape else x.type
     for each in func.functions(module):
         func.set_signature(each, [x.type for x in each.body.terminator.operands])
 
