@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from stepwell.builders.loops import LoopBuilder
-from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
-from stepwell.ir import Block, Value, VectorType
+from stepwell.codegen.cpu.sweeps.lanes import MOST_ROWS, SHUFFLED_SPAN
+from stepwell.ir import Block, Type, Value, VectorType
 from stepwell.ir.types import i32, index
 from stepwell.sizes import is_symbolic
 
@@ -15,7 +16,7 @@ _INTERLEAVED_BYTES = 16
 """Every target interleaves the halves of two vectors of this size in one instruction."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Address:
     """The element `offset + sum(value * factor)` of a flat memref."""
 
@@ -24,14 +25,19 @@ class Address:
     offset: int
 
     def __add__(self, offset: int) -> Address:
-        return replace(self, offset=self.offset + offset)
+        return Address(self.memref, self.terms, self.offset + offset)
 
     def stepped(self, counter: Value, stride: int) -> Address:
-        return replace(self, terms={**self.terms, counter: self.terms.get(counter, 0) + stride})
+        return Address(self.memref, {**self.terms, counter: self.terms.get(counter, 0) + stride}, self.offset)
+
+
+@functools.lru_cache(maxsize=256)
+def vector_of(lanes: int, element: Type) -> VectorType:
+    return VectorType([lanes], element)
 
 
 def shuffle(lb: LoopBuilder, left: Value, right: Value, mask: Sequence[int]) -> Value:
-    return lb.value("vector.shuffle", [left, right], VectorType([len(mask)], left.type.element), mask=tuple(mask))
+    return lb.value("vector.shuffle", [left, right], vector_of(len(mask), left.type.element), mask=tuple(mask))
 
 
 def first_lanes(lb: LoopBuilder, vector: Value, count: int) -> Value:
@@ -41,6 +47,23 @@ def first_lanes(lb: LoopBuilder, vector: Value, count: int) -> Value:
 def interleaved(lb: LoopBuilder, left: Value, right: Value, count: int) -> Value:
     """The first `count` lanes of each, in turns."""
     return shuffle(lb, left, right, [at + side * left.type.size for at in range(count) for side in (0, 1)])
+
+
+def woven(lb: LoopBuilder, rows: Sequence[Value]) -> Value:
+    """The first lane of each row, then the second of each, and so on."""
+    parts, length = list(rows), rows[0].type.size
+    while len(parts) > 2:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [shuffle(lb, left, right, range(2 * left.type.size)) for left, right in pairs]
+    return shuffle(lb, parts[0], parts[1], [row * length + at for at in range(length) for row in range(len(rows))])
+
+
+def _interleaved_rows(offsets: Sequence[int]) -> int | None:
+    """If the lanes take an element from each of several runs in turn, the number of runs."""
+    rows = next((at for at, offset in enumerate(offsets) if offset == offsets[0] + 1), 0)
+    if not 1 < rows <= MOST_ROWS or len(offsets) % rows or len(offsets) < 4 * rows:
+        return None
+    return rows if all(offset == offsets[at % rows] + at // rows for at, offset in enumerate(offsets)) else None
 
 
 def transposed(lb: LoopBuilder, rows: Sequence[Value]) -> list[Value]:
@@ -70,14 +93,18 @@ def broadcast(lb: LoopBuilder, value: Value, lanes: int) -> Value:
     """The value as a vector of that many lanes. One lane is a scalar."""
     if lanes == 1 or isinstance(value.type, VectorType):
         return value
-    type_ = VectorType([lanes], value.type)
+    type_ = vector_of(lanes, value.type)
     if (constant := value.made_by("arith.constant")) is not None:
         return lb.constant(constant["value"], type_)
     return lb.value("vector.broadcast", [value], type_)
 
 
 class Memory:
-    """Loads rise no further than the depth `floor`, and are shared within one epoch. `mask` applies to whole runs."""
+    """Makes loads and stores.
+
+    A load is hoisted out of loops, but not past the depth `floor`. Equal loads are merged only if they have the same
+    `epoch`. With a `mask`, contiguous loads and stores touch only the lanes that it has on.
+    """
 
     def __init__(self, lb: LoopBuilder, floor: int, epoch: Hashable, mask: Value | None = None) -> None:
         self.lb, self.floor, self.epoch, self.mask = lb, floor, epoch, mask
@@ -85,7 +112,7 @@ class Memory:
 
     def read(self, memref: Value, indices: Sequence[Value], lanes: int = 1) -> Value:
         element = memref.type.element
-        name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", VectorType([lanes], element))
+        name, type_ = ("memref.load", element) if lanes == 1 else ("vector.load", vector_of(lanes, element))
         if self.mask and lanes > 1:
             name, indices = "vector.maskedload", [*indices, self.mask, self.lb.constant(0, type_)]
         return self.lb.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
@@ -110,10 +137,14 @@ class Memory:
     def load(self, address: Address, offsets: Sequence[int]) -> Value:
         """Lane i is at `address + offsets[i]`. If they are all one element, the result is a scalar."""
         lb, lanes = self.lb, len(offsets)
+        if lanes == 1 or tuple(offsets) == tuple(range(lanes)):
+            return self._run(address, lanes)
         is_known = not any(map(is_symbolic, offsets))
         low, span = (min(offsets), max(offsets) - min(offsets) + 1) if is_known else (0, 1 + SHUFFLED_SPAN * lanes)
-        if span == 1 or list(offsets) == list(range(lanes)):
-            return self._run(address, span)
+        if span == 1:
+            return self._run(address)
+        if span > lanes and (rows := _interleaved_rows(offsets)) is not None:
+            return woven(lb, [self._run(address + start, lanes // rows) for start in offsets[:rows]])
         if span > SHUFFLED_SPAN * lanes:
             scalars = [self._run(address + offset) for offset in offsets]
             return lb.value("vector.from_elements", scalars, VectorType([lanes], scalars[0].type))
@@ -128,6 +159,11 @@ class Memory:
                 result = shuffle(lb, result, run, [i if at is None else lanes + at for i, at in enumerate(inside)])
         assert result is not None
         return result
+
+    def load_column(self, address: Address, columns: int, lanes: int, column: int) -> Value:
+        """One column of a narrow matrix. All of them share one long load, a form that LLVM knows as de-interleaving."""
+        whole = self._run(address, columns * lanes)
+        return shuffle(self.lb, whole, whole, range(column, columns * lanes, columns))
 
     def load_transposed(self, address: Address, stride: int, lanes: int) -> list[Value]:
         """The columns of a square whose rows are `stride` apart. `lanes` is a power of two."""
