@@ -68,7 +68,7 @@ class Size:
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, Size | int):
             return NotImplemented
-        return _total([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other) if other else self
 
     def __mul__(self, other: Any) -> Any:
         return _product(self, other) if isinstance(other, Size | int) else NotImplemented
@@ -111,7 +111,7 @@ class Size:
         return not self >= other
 
     def __gt__(self, other: Any) -> bool:
-        return self >= other + 1
+        return self.__ge__(other + 1)
 
     def __le__(self, other: Any) -> bool:
         return not self >= other + 1
@@ -166,6 +166,11 @@ def _total(terms: Iterable[tuple[Monomial, int]]) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
+def _sum(x: Any, y: Any) -> Any:
+    return _total([*_terms(x).items(), *_terms(y).items()])
+
+
+@functools.lru_cache(maxsize=4096)
 def _product(x: Any, y: Any) -> Any:
     pairs = ((a + b, m * n) for a, m in _terms(x).items() for b, n in _terms(y).items())
     return _total((tuple(sorted(atoms, key=_atom_order)), factor) for atoms, factor in pairs)
@@ -179,7 +184,7 @@ def of(atom: Atom) -> Any:
 def long_division(x: Any, y: Any) -> tuple[Any, Any]:
     """Some `q` and `r` with `x == q * y + r`, where `q` takes all the terms that the leading term of `y` divides."""
     if not isinstance(x, Size) and not isinstance(y, Size):
-        return divmod(x, y)
+        return x // y, x % y
     leading, factor = max(_terms(y).items(), key=_term_order)
     quotient, done = 0, set[Monomial]()
     while terms := [term for term in _terms(x).items() if term[0] not in done]:
@@ -327,6 +332,12 @@ def is_symbolic(size: object) -> bool:
 def exact(size: Any) -> int:
     """A plain int for any integer, and a symbolic size as it is."""
     return size if isinstance(size, Size) else int(size)  # type: ignore[return-value]
+
+
+def as_inequality(size: Any) -> str:
+    """That the size is at least 0, with no negative term on either side."""
+    left = _total(term for term in _terms(size).items() if term[1] > 0)
+    return f"{left} >= {left - size}"
 
 
 def parse(text: str) -> Any:

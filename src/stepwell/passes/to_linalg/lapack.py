@@ -18,6 +18,7 @@ from stepwell.builders.scalar_loops import independent, labelled, load, loop, ne
 from stepwell.dialects import tensor
 from stepwell.ir import Builder, Operation, TensorType, Type, Value
 from stepwell.ir.types import ComplexType, f32, f64, i1, i8, i32
+from stepwell.passes.to_linalg import lapack_lanes
 from stepwell.passes.to_linalg.scalars import compare
 from stepwell.passes.to_linalg.scope import Scope, Unconvertible
 from stepwell.passes.to_linalg.tensors import filled, padded, transposed
@@ -212,7 +213,7 @@ def _schur(f: Routine, a: Value) -> list[Value]:
         raise Unconvertible("cannot sort the eigenvalues")
     n, unused = a.shape[0], 0
     values = _eigenvalues(f, n)
-    outputs = f.new(i32, 1), *values, Out(f.zeros(n, n)), n
+    outputs: list[Out | int] = [f.new(i32, 1), *values, Out(f.zeros(n, n)), n]
     found = f(f.option("mode"), "N", unused, n, Out(a), n, *outputs, *_qr_iteration_work(f, n), unused, f.info())
     form, selected, *parts, vectors = found[: 3 + len(values)]
     return [form, vectors, *parts, selected, found[-1]]
@@ -242,7 +243,7 @@ def _eig(f: Routine, a: Value) -> list[Value]:
     a, is_bad = _zeros_if_not_finite(f, a)
     n, jobs = a.shape[0], (f.option("compute_left"), f.option("compute_right"))
     values = _eigenvalues(f, n)
-    outputs = *values, Out(f.zeros(n, n)), n, Out(f.zeros(n, n)), n
+    outputs: list[Out | int] = [*values, Out(f.zeros(n, n)), n, Out(f.zeros(n, n)), n]
     found = f(*jobs, n, Out(a), n, *outputs, *_qr_iteration_work(f, n), f.info())
     *parts, left, right = found[1 : 3 + len(values)]
     if not f.element.is_complex:
@@ -347,6 +348,10 @@ def call(op: Operation, b: Builder, scope: Scope) -> list[Value]:
     matrices = [x for x in operands if x.type.rank == len(batch) + 2]
     if not matrices[-1].type.size:
         return [filled(b, result.shape, b.constant(0, result.type.element)) for result in op.results]
+    if all(x.shape[: len(batch)] == batch for x in op.results) and lapack_lanes.suits(op, name[2], batch):
+        return lapack_lanes.call(op, b, name[2], routine.option, operands, len(batch))
+    if binding.build is _eigh and not op.results[0].uses:  # JAX asks for eigenvectors even in `eigvalsh`.
+        routine.options = routine.options | {"mode": ord("N")}
     count = math.prod(batch)
 
     def flat(x: Value) -> tuple[int, ...]:
