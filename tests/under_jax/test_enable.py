@@ -83,6 +83,18 @@ def test_a_donated_buffer_holds_the_result_and_nothing_is_copied():
     assert_array_equal(given, X)
 
 
+def test_donation_beside_the_token_of_an_ordered_effect():
+    def f(x, y):
+        jax.debug.callback(lambda: None, ordered=True)
+        return y[::-1] * 2, x[::-1] + 1
+
+    x, y = jnp.asarray(X) + 0, jnp.asarray(X[0]) + 0
+    address = x.unsafe_buffer_pointer()
+    doubled, raised = jax.jit(f, donate_argnums=(0, 1))(x, y)
+    assert raised.unsafe_buffer_pointer() == address
+    assert (doubled.tolist(), raised.tolist()) == ([4, 2, 0], (X[::-1] + 1).tolist())
+
+
 def test_a_buffer_is_donated_to_a_result_of_another_shape():
     x = jnp.asarray(X) + 0
     assert_array_equal(jax.jit(lambda x: x.T + 1, donate_argnums=0)(x), X.T + 1)
@@ -94,6 +106,12 @@ def test_types_cross_the_boundary(dtype):
     reverse, wide = jax.jit(lambda x: (x[::-1], x.astype(np.complex64)), donate_argnums=0)(jnp.array(x))
     assert np.asarray(reverse).tolist() == x[::-1].tolist()
     assert_array_equal(wide, x.tolist())
+
+
+@pytest.mark.parametrize("size", [3, 256])
+def test_any_byte_but_zero_is_true(size):
+    octets = np.arange(size).astype(np.uint8)
+    assert_array_equal(jax.jit(lambda x: jnp.where(x, 5, 7))(octets.view(bool)), np.where(octets, 5, 7))
 
 
 def test_signatures_with_nothing_in_them():

@@ -369,6 +369,8 @@ def to_stored(f: Function, value: str, type_: Type) -> str:
 
 def from_stored(f: Function, value: str, type_: Type) -> str:
     stored = stored_type(type_)
+    if type_.element is i1:  # As in NumPy and XLA, any byte but 0 is true.
+        return f.emit(f"icmp ne {llvm_type(stored)} {value}, zeroinitializer")
     if type_.element is tf32:
         value = f.emit(f"lshr {llvm_type(stored)} {value}, {literal(32 - tf32.width, stored)}")
     return _resize(f, value, stored, type_, signed=False)
