@@ -80,11 +80,17 @@ def assert_both_match_jax(function, x):
 @pytest.mark.parametrize("shape", [(1, 1), (2, 6, 6)])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 def test_general_eigenproblems_and_reductions(dtype, shape):
+    """An eigenvector or a Schur vector has any phase, and builds of LAPACK choose different ones."""
+
+    def without_phases(values, *vectors):
+        return values, [v[..., :, None, :] * v[..., None, :, :].conj() for v in vectors]
+
     def function(x):
-        eig = lax.linalg.eig(x), lax.linalg.eig(x, compute_left_eigenvectors=False), jnp.linalg.eigvals(x)
-        schur = lax.linalg.schur(x), lax.linalg.schur(x, compute_schur_vectors=False)
+        eig = [without_phases(*lax.linalg.eig(x, compute_left_eigenvectors=left)) for left in (True, False)]
+        (form, basis), (form_alone,) = lax.linalg.schur(x), lax.linalg.schur(x, compute_schur_vectors=False)
+        schur = without_phases(abs(form), basis), basis @ form @ basis.conj().mT, abs(form_alone)
         tridiagonal = [lax.linalg.tridiagonal(x + x.conj().mT, lower=lower) for lower in (False, True)]
-        return eig, schur, lax.linalg.hessenberg(x), tridiagonal
+        return eig, jnp.linalg.eigvals(x), schur, lax.linalg.hessenberg(x), tridiagonal
 
     assert_both_match_jax(function, array(shape, dtype))
 
