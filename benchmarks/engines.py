@@ -53,7 +53,7 @@ def stepwell_runner(program: Program, threads: int | None = None) -> Runner:
 def xla(program: Program) -> Settings:
     def prepare(function: Callable, arguments: tuple) -> Runner:
         arguments = jax.device_put(arguments)
-        compiled = jax.jit(function)
+        compiled = jax.jit(function, keep_unused=True)
         if len(program.expected) == 1:
             return Runner(lambda: compiled(*arguments).block_until_ready())
         return Runner(lambda: jax.block_until_ready(compiled(*arguments)))

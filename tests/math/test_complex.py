@@ -108,3 +108,13 @@ def test_small_arguments_keep_their_precision(dtype):
 def test_arrays_shorter_than_a_vector(size, dtype):
     z = moderate(dtype)[:size]
     np.testing.assert_array_equal(run("stablehlo.negate", z), -z)
+
+
+def test_a_narrow_quotient_has_the_signs_and_limits_of_a_wide_one():
+    parts = np.float32([0.0, -0.0, 1, -2, np.inf, -np.inf, np.nan, 3e38, 1e-44])
+    z, w = np.stack(np.meshgrid(*[parts] * 4), -1).view(np.complex64).reshape(-1, 2).T.copy()
+    with np.errstate(over="ignore"):
+        wide = run("stablehlo.divide", z.astype(complex), w.astype(complex)).astype(np.complex64).view(np.float32)
+    narrow = run("stablehlo.divide", z, w).view(np.float32)
+    np.testing.assert_array_equal(narrow, wide)
+    np.testing.assert_array_equal(np.signbit(narrow[wide == 0]), np.signbit(wide[wide == 0]))

@@ -16,8 +16,6 @@ from stepwell.nests.nest import Nest, is_static_view, look_through_views, read, 
 from stepwell.nests.write import write
 from stepwell.sizes import is_symbolic
 
-_CACHE_SHARE = 8
-"""With fewer elements than L2 has bytes over this, the copies cost less than more kernels do."""
 _MOST_PIECES = 27
 """A periodic stencil in three dimensions has this many."""
 _MOST_COST = 64
@@ -144,7 +142,7 @@ def linalg_split_at_seams(module: Operation, context: Context) -> None:
 
     The new pieces are written in place, so a periodic stencil makes one pass over memory.
     """
-    many = context.target.l2_bytes // _CACHE_SHARE
+    many = context.target.l1_bytes  # Copies that stay in L1 cost less than more kernels do.
     for function in functions(module):
         is_changed = False
         for op in function.walk("linalg.generic") if function.walk("tensor.insert_slice") else ():
@@ -152,7 +150,7 @@ def linalg_split_at_seams(module: Operation, context: Context) -> None:
                 len(op.results) == 1
                 and op.result.type.is_static
                 and not is_symbolic(op.result.type.size)
-                and op.result.type.size >= many
+                and op.result.type.nbytes > many
             )
             nest = read(op) if is_large and "reduction" not in op["iterator_types"] else None
             if nest is None or nest.has_jumps or (pieces := _cut(nest)) is None:

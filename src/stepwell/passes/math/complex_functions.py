@@ -76,21 +76,30 @@ def sign(z: Complex) -> Complex:
     return choose(z.is_zero(), z, Complex(safe.re / size, safe.im / size))
 
 
-@_in_f64
-def divide(above: Complex, below: Complex) -> Complex:
-    """Smith's method: divide through by the larger part of the divisor. Zeros and infinities are as in C."""
-    up, down = _safe_scale(above), _safe_scale(below)
-    z, w = above.scaled(up), below.scaled(down)
+def _smith(z: Complex, w: Complex) -> Complex:
+    """Smith's method: divide through by the larger part of the divisor."""
     steep = abs(w.re) < abs(w.im)
     z, w = choose(steep, z.over_i(), z), choose(steep, w.over_i(), w)
     ratio = w.im / w.re
     divisor = w.re + w.im * ratio
-    quotient = Complex((z.re + z.im * ratio) / divisor, (z.im - z.re * ratio) / divisor)
+    return Complex((z.re + z.im * ratio) / divisor, (z.im - z.re * ratio) / divisor)
+
+
+def divide(above: Complex, below: Complex) -> Complex:
+    """Zeros and infinities are as in C. Narrower floats are far from the limits of f64, and need no scaling."""
+    if above.re.width < 64:
+        above, below, narrow = above.to(f64), below.to(f64), above.re.format
+        return _with_quotient_limits(above, below, _smith(above, below)).to(narrow)
+    up, down = _safe_scale(above), _safe_scale(below)
     half_way = down.sqrt() / up.sqrt()
-    quotient = quotient.scaled(half_way).scaled(half_way)
+    quotient = _smith(above.scaled(up), below.scaled(down)).scaled(half_way).scaled(half_way)
+    return _with_quotient_limits(above, below, quotient)
+
+
+def _with_quotient_limits(above: Complex, below: Complex, quotient: Complex) -> Complex:
     lost = quotient.re.is_nan() & quotient.im.is_nan()
     for condition, limit in (
-        (below.is_zero(), above.scaled(ratio.like(math.inf).with_sign_of(below.re))),
+        (below.is_zero(), above.scaled(below.re.like(math.inf).with_sign_of(below.re))),
         (
             above.is_inf() & below.is_finite() & ~below.is_zero(),
             (above.direction() * below.conjugate()).scaled(math.inf),
