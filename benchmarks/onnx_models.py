@@ -7,8 +7,8 @@ MiniLM comes from the Hugging Face hub. `onnx_exports.py` writes the others.
 
 import functools
 import statistics
+import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,13 +18,18 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 import stepwell
-import stepwell.onnx  # So that the first compile does not pay for importing the onnx package.
 from benchmarks.engines import CACHE, THREADS
 from benchmarks.race import turn
 
 FLOAT_TOLERANCE = 1e-4
 QUANTIZED_TOLERANCE = 0.1
 """A last bit that differs can round an activation to the next step, and later layers spread that difference."""
+COMPILE = """
+import pathlib, sys, time, stepwell.onnx, stepwell.pipeline
+start = time.perf_counter()
+stepwell.compile(pathlib.Path(sys.argv[1]), cache=False)
+print(time.perf_counter() - start)
+"""
 
 
 @dataclass(frozen=True)
@@ -87,16 +92,20 @@ def error(found, expected: list[np.ndarray]) -> float:
     return float(np.max([np.linalg.norm(x - y) / np.linalg.norm(y) for x, y in pairs]))
 
 
+@functools.cache
+def compile_seconds(path: Path) -> float:
+    """To read and compile a file, in a new process that has done its imports and uses no cache."""
+    return float(subprocess.run([sys.executable, "-c", COMPILE, path], check=True, stdout=subprocess.PIPE).stdout)
+
+
 def race(name: str, rounds: int, threads: int) -> bool:
     """Print a row of the table, and return whether the values agree."""
     entry = ENTRIES[name]
     path = entry.path()
     session = session_for(path, threads)
     feeds = inputs_for(session, entry.length)
-    start = time.perf_counter()
-    module = stepwell.compile(path, threads=threads, cache=False)
+    compiling, module = compile_seconds(path), stepwell.compile(path, threads=threads)
     found = module(**feeds)
-    compiling = time.perf_counter() - start
     sessions = [session, session_for(path, threads, exact=True)] if entry.is_quantized else [session]
     distance = error(found, sessions[-1].run(None, feeds))
     calls = [functools.partial(module, *feeds.values()), *(functools.partial(s.run, None, feeds) for s in sessions)]
@@ -118,7 +127,7 @@ def race(name: str, rounds: int, threads: int) -> bool:
 @click.option("--rounds", type=click.IntRange(1), default=7, show_default=True)
 @click.option("--threads", type=click.IntRange(1), default=THREADS, show_default=True)
 def main(names: tuple[str, ...], rounds: int, threads: int) -> None:
-    print(f"| Model | Compile and first call, s | stepwell, ms | ONNX Runtime {onnxruntime.__version__}, ms ", end="")
+    print(f"| Model | Compile, s | stepwell, ms | ONNX Runtime {onnxruntime.__version__}, ms ", end="")
     print(f"| Speedup | Goal | Difference |\n{'|---' * 7}|")
     verdicts = [race(name, rounds, threads) for name in names or ENTRIES]
     sys.exit(0 if all(verdicts) else 1)
