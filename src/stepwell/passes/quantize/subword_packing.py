@@ -27,8 +27,9 @@ from stepwell.nests.nest import Nest, is_array, is_static_view, read
 from stepwell.nests.reductions import combiner
 from stepwell.passes.fusion.fold_constants import evaluate_body
 from stepwell.passes.fusion.fuse import inline
+from stepwell.passes.quantize.overlap import without_overlap
 from stepwell.passes.quantize.value_ranges import Range, range_of
-from stepwell.sizes import likely, long_division, surely
+from stepwell.sizes import likely
 from stepwell.target import Target
 
 _MOST_UNROLLED_WORDS = 32
@@ -162,19 +163,19 @@ class WordPacker:
     ) -> Access:
         """The access has the nest's loops, with `loop` counted in words; the planes follow each word."""
         inputs, ops = needed_for(nest, [value])
-        if len(inputs) == 1 and (whole := _without_overlap(nest, *inputs.values(), loop, form.elements)):
-            sizes, walk, places = whole
-            nest = Nest(nest.op, sizes, dict.fromkeys(inputs, walk), ops, [])
+        first, leader = max(inputs.items(), key=lambda item: item[1].footprint(nest.sizes))
+        if len(inputs) == 1 and (whole := without_overlap(nest, leader, loop, form.elements)):
+            counts, walk, places = whole
+            nest = Nest(nest.op, counts, {first: walk}, ops, [])
             words = self._words_at_run_time(nest, value, 0, form, planes, bias)
             return words.at(places, len(places[0].strides))
-        leader = max(inputs.values(), key=lambda access: access.footprint(nest.sizes))
         loops = sorted(loop_dependences(nest)[value], key=lambda each: -abs(likely(leader.strides[each])))
         loops = [each for each in loops if each != loop] + [loop] if planes else loops
         sizes = [size // form.elements if each == loop else size for each, size in enumerate(nest.sizes)]
         sizes += [size for size, _ in planes]
         axes = loops + list(range(len(nest.sizes), len(sizes)))
         walk_key = leader.over(loops), loops.index(loop), tuple(sizes[each] for each in axes)
-        key = (nest.op.parent, walk_key, _body_key(*inputs, ops), form, bias) if len(inputs) == 1 else object()
+        key = (nest.op.parent, walk_key, _body_key(first, ops), form, bias) if len(inputs) == 1 else object()
         if key not in self._activations:
 
             def part(number: int) -> Callable[[Access], Access]:
@@ -275,30 +276,6 @@ def _body_key(source: Value, ops: Sequence[Operation]) -> Hashable:
         else (op.name, op.result.type, attribute_key(op.attributes), *map(numbers.get, op.operands, op.operands))
         for op in ops
     )
-
-
-def _without_overlap(
-    nest: Nest, access: Access, loop: int, count: int
-) -> tuple[tuple[int, int], Access, list[Access]] | None:
-    """For windows that overlap, as a convolution's do: two loops that visit each element of the array once.
-
-    The first goes along `loop` and all the axes outside it, and the second along those inside. Returns their sizes,
-    their walk, and the index of each at every iteration of the nest. There, `loop` and the first count words of
-    `count` elements.
-    """
-    step, source = access.strides[loop], access.source
-    if source is None or access.base or not all(surely(x, 0) for x in (step - 1, access.offset, *access.strides)):
-        return None
-    read = math.prod(size for size, stride in zip(nest.sizes, access.strides, strict=True) if stride)
-    if likely(read) <= likely(source.type.size) or source.type.size % (count * step) != 0:
-        return None
-    strides = [count * step if each == loop else stride for each, stride in enumerate(access.strides)]
-    parts = [long_division(number, count * step) for number in (access.offset, *strides)]
-    outer, inner = (Access(None, offset, tuple(steps)) for offset, *steps in zip(*parts, strict=True))
-    last = inner.offset + sum(stride * (size - 1) for stride, size in zip(inner.strides, nest.sizes, strict=True))
-    if not surely(step - 1, last) or not all(surely(x, 0) for x in (inner.offset, *inner.strides)):
-        return None
-    return (source.type.size // step, step), Access(source, 0, (step, 1)), [outer, inner]
 
 
 def _sums_of_weights(nest: Nest, sizes: list[int], words: Access, bias: int) -> Access:
