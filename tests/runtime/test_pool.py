@@ -106,11 +106,13 @@ def test_each_task_runs_once(artifact, threads, count):
     assert counters == [500] * count + [0] * (SLOTS - count)
 
 
-def test_workers_take_part_even_after_they_have_slept(artifact):
-    function = Program(artifact, 3).function("main")
-    for _ in range(3):
-        _, threads = run(function, 1, 3, meet=True)
-        assert len(threads) == 3
+@pytest.mark.parametrize(("size", "counts"), [(3, [3, 3, 3]), (13, [13, 13, 5, 13])])
+def test_workers_take_part_even_after_they_have_slept(artifact, size, counts):
+    """Of thirteen, most are woken by other workers."""
+    function = Program(artifact, size).function("main")
+    for count in counts:
+        _, threads = run(function, 1, count, meet=True)
+        assert len(threads) == count
         assert threading.get_ident() in threads
         time.sleep(0.02)
 
@@ -132,9 +134,22 @@ def test_idle_workers_sleep(artifact):
     pytest.fail(f"the threads {running()} never slept")
 
 
-def test_callers_share_a_pool(artifact):
-    function = Program(artifact, 2).function("main")
-    with ThreadPoolExecutor(8) as callers:
+def test_a_second_caller_gets_workers_too(artifact):
+    """No task of either job ends until all six have started."""
+    function, arrivals = Program(artifact, 6).function("main"), np.zeros(1, np.int64)
+
+    def call(_):
+        return function(np.array([1, 3, 6]), np.zeros(SLOTS, np.int64), arrivals)[:3].tolist()
+
+    with ThreadPoolExecutor(2) as callers:
+        first, second = callers.map(call, range(2))
+    assert len({*first, *second}) == 6
+
+
+@pytest.mark.parametrize(("threads", "calling"), [(2, 8), (7, 4), (24, 20)])
+def test_callers_share_a_pool(artifact, threads, calling):
+    function = Program(artifact, threads).function("main")
+    with ThreadPoolExecutor(calling) as callers:
         for count, (counters, _) in enumerate(callers.map(lambda count: run(function, 300, count), range(64))):
             assert counters == [300] * count + [0] * (SLOTS - count)
 
@@ -200,8 +215,9 @@ def test_the_default_follows_affinity():
         ("", 2.5, 64, 3),
     ],
 )
-def test_ranks_share_the_cpus_and_the_quota(monkeypatch, ranks, quota, allowed, expected):
-    monkeypatch.setenv("MPI_LOCALNRANKS", ranks)
+@pytest.mark.parametrize("variable", ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"])
+def test_ranks_share_the_cpus_and_the_quota(monkeypatch, variable, ranks, quota, allowed, expected):
+    monkeypatch.setenv(variable, ranks)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
     monkeypatch.setattr("stepwell.runtime.threads.cpu_quota", lambda _: quota)

@@ -16,7 +16,7 @@
   ptr,        ; 1: the task. It and the closure are read only after a claim, when the job cannot end.
   ptr,        ; 2: the closure
   i64,        ; 3: how many of its tasks have not finished
-  i32,        ; 4: how many threads the job was dealt to
+  i32,        ; 4: the job's team: its caller, and the workers [first, end), as first | end << 16
   [11 x i64]  ; No two shares are in one pair of cache lines.
 }
 
@@ -64,6 +64,17 @@ declare i32 @clock_gettime(i32, ptr)
 define internal ptr @pool.thread_at(ptr %pool, i32 %number) {
   %thread = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %number
   ret ptr %thread
+}
+
+; The next member of a team. After the last comes the caller again.
+define internal i32 @pool.after(i32 %team, i32 %number) {
+  %first = and i32 %team, 65535
+  %end = lshr i32 %team, 16
+  %following = add i32 %number, 1
+  %worker = call i32 @llvm.umax.i32(i32 %following, i32 %first)
+  %is_member = icmp ult i32 %worker, %end
+  %next = select i1 %is_member, i32 %worker, i32 0
+  ret i32 %next
 }
 
 define internal i1 @pool.has_tasks(ptr %share) {
@@ -146,20 +157,18 @@ define internal void @pool.work(ptr %pool, i32 %number, i32 %channel) {
 entry:
   %thread = call ptr @pool.thread_at(ptr %pool, i32 %number)
   %own = getelementptr %thread, ptr %thread, i32 0, i32 8, i32 %channel
-  %users.at = getelementptr %share, ptr %own, i32 0, i32 4
+  %team.at = getelementptr %share, ptr %own, i32 0, i32 4
   %is_caller = icmp eq i32 %number, 0
   br label %mine
 mine:
   %took = call i1 @pool.take(ptr %own, i1 true)
   br i1 %took, label %mine, label %theirs
 theirs:
-  %users = load atomic i32, ptr %users.at monotonic, align 4
+  %team = load atomic i32, ptr %team.at monotonic, align 4
   br label %advance
 advance:
   %previous = phi i32 [ %number, %theirs ], [ %victim, %look ]
-  %following = add i32 %previous, 1
-  %wraps = icmp uge i32 %following, %users
-  %victim = select i1 %wraps, i32 0, i32 %following
+  %victim = call i32 @pool.after(i32 %team, i32 %previous)
   %share = getelementptr %pool, ptr %pool, i32 0, i32 6, i32 %victim, i32 8, i32 %channel
   %is_round = icmp eq i32 %victim, %number
   br i1 %is_round, label %done, label %look
@@ -369,22 +378,22 @@ done:
 
 ; Wake the workers that were dealt tasks, or start them if this process has none.
 ; Only a caller that found the pool idle starts them, so no two do.
-define internal void @pool.summon(ptr %pool, i32 %threads, i32 %users, i1 %was_idle) {
+define internal void @pool.summon(ptr %pool, i32 %threads, i32 %first, i32 %end, i1 %was_idle) {
 entry:
   %process.at = getelementptr %pool, ptr %pool, i32 0, i32 3
   %owner = load atomic i32, ptr %process.at acquire, align 4
   %unstarted = icmp eq i32 %owner, 0
   br i1 %unstarted, label %lacking, label %look
 look:
-  %first = call i32 @pool.sleeper(ptr %pool, i32 1, i32 %users)
-  %any = icmp ult i32 %first, %users
+  %sleeper = call i32 @pool.sleeper(ptr %pool, i32 %first, i32 %end)
+  %any = icmp ult i32 %sleeper, %end
   br i1 %any, label %check, label %done
 check:
   %process = call i32 @getpid()
   %forked = icmp ne i32 %process, %owner
   br i1 %forked, label %lacking, label %signal
 signal:
-  call void @pool.rouse(ptr %pool, i32 %first, i32 %users)
+  call void @pool.rouse(ptr %pool, i32 %sleeper, i32 %end)
   br label %done
 lacking:
   br i1 %was_idle, label %start, label %done
@@ -395,8 +404,8 @@ done:
   ret void
 }
 
-; Deal `count` tasks to the first `users` threads.
-define internal void @pool.deal(ptr %pool, i32 %channel, ptr %task, ptr %closure, i64 %count, i32 %users) {
+; Deal `count` tasks to a team of `users` threads.
+define internal void @pool.deal(ptr %pool, i32 %channel, ptr %task, ptr %closure, i64 %count, i32 %users, i32 %team) {
 entry:
   %parts = zext i32 %users to i64
   %round_up = sub i64 %parts, 1
@@ -412,16 +421,16 @@ each:
   %task.at = getelementptr %share, ptr %share, i32 0, i32 1
   %closure.at = getelementptr %share, ptr %share, i32 0, i32 2
   %unfinished.at = getelementptr %share, ptr %share, i32 0, i32 3
-  %users.at = getelementptr %share, ptr %share, i32 0, i32 4
+  %team.at = getelementptr %share, ptr %share, i32 0, i32 4
   store ptr %task, ptr %task.at
   store ptr %closure, ptr %closure.at
   store atomic i64 %length, ptr %unfinished.at monotonic, align 8
-  store atomic i32 %users, ptr %users.at monotonic, align 4
+  store atomic i32 %team, ptr %team.at monotonic, align 4
   %high = shl i64 %end, 32
   %range = or i64 %high, %next
   store atomic i64 %range, ptr %share release, align 8
-  %following = add i32 %number, 1
-  %more = icmp ult i32 %following, %users
+  %following = call i32 @pool.after(i32 %team, i32 %number)
+  %more = icmp ne i32 %following, 0
   br i1 %more, label %each, label %done
 done:
   fence seq_cst
@@ -429,7 +438,7 @@ done:
 }
 
 ; Wait for the tasks that workers took.
-define internal void @pool.wait(ptr %pool, i32 %channel, i32 %users) {
+define internal void @pool.wait(ptr %pool, i32 %channel, i32 %team) {
 entry:
   br label %each
 each:
@@ -450,8 +459,8 @@ give_way:
   call i32 @sched_yield()
   br label %look
 advance:
-  %following = add i32 %number, 1
-  %more = icmp ult i32 %following, %users
+  %following = call i32 @pool.after(i32 %team, i32 %number)
+  %more = icmp ne i32 %following, 0
   br i1 %more, label %each, label %done
 done:
   ret void
@@ -484,11 +493,20 @@ together:
   %allowed = call i32 @llvm.smax.i32(i32 %spare, i32 1)
   %tasks = trunc i64 %count to i32
   %users = call i32 @llvm.umin.i32(i32 %allowed, i32 %tasks)
+  ; Jobs that need only some of the workers get different ones on different channels.
+  %workers = sub i32 %users, 1
+  %places = sub i32 %allowed, %workers
+  %shift = mul i32 %channel, %workers
+  %skipped = urem i32 %shift, %places
+  %first = add i32 %skipped, 1
+  %end = add i32 %first, %workers
+  %high = shl i32 %end, 16
+  %team = or i32 %high, %first
   %was_idle = icmp eq i32 %busy, 0
-  call void @pool.deal(ptr %pool, i32 %channel, ptr %task, ptr %closure, i64 %count, i32 %users)
-  call void @pool.summon(ptr %pool, i32 %threads, i32 %users, i1 %was_idle)
+  call void @pool.deal(ptr %pool, i32 %channel, ptr %task, ptr %closure, i64 %count, i32 %users, i32 %team)
+  call void @pool.summon(ptr %pool, i32 %threads, i32 %first, i32 %end, i1 %was_idle)
   call void @pool.work(ptr %pool, i32 0, i32 %channel)
-  call void @pool.wait(ptr %pool, i32 %channel, i32 %users)
+  call void @pool.wait(ptr %pool, i32 %channel, i32 %team)
   atomicrmw sub ptr %pool, i32 %bit release
   br label %done
 alone:

@@ -25,7 +25,8 @@ _STRIP_ROWS = 32
 """How many far-apart rows the memory system can stream side by side."""
 _CACHED_STEPS = 1536
 """With this many steps, a panel and a few tiles of rows fit in L2."""
-_MOST_PIECES = 64
+_MOST_PIECES, _MOST_TASK_PIECES = 64, 512
+"""For the cache, and for the threads."""
 _LITTLE_REUSE = 8
 """An array whose elements are used no more often than this is limited by memory, not by arithmetic."""
 
@@ -37,7 +38,7 @@ def _piece_length(nest: Nest, loop: int, target: Target) -> int | None:
     assert largest.source is not None
     item, footprint = largest.source.type.item_bytes, largest.footprint(nest.sizes)
     if results < _FEW_RESULTS:
-        return ceil_div(size, min(_MOST_PIECES, nest.points * _FEW_RESULTS // _MANY_POINTS))
+        return ceil_div(size, min(_MOST_TASK_PIECES, nest.points * _FEW_RESULTS // _MANY_POINTS))
     is_far = min(abs(largest.strides[each]) for each in nest.reductions) * item >= FAR_BYTES
     if is_far and footprint * item > target.l2_bytes and not constants_of(largest.source):
         rows = max(_STRIP_ROWS, _LITTLE_REUSE * nest.points // footprint) * size // steps

@@ -17,6 +17,8 @@ SHORT_STEPS = 128
 THREADED_CYCLES = 12_000
 """Below this, handing work to another core costs about what it saves."""
 _TASK_CYCLES = 5_000
+_STREAM_CYCLES = 2_000
+"""The same for work that memory limits. On many cores its data is another core's, so it takes longer than estimated."""
 _MOST_TASKS = 512
 """The pool hands out tasks in runs, so small ones cost little. This many leave four each for 128 cores."""
 _MOST_BLOCKS = 64
@@ -27,9 +29,10 @@ _ROW_BLOCK = 0.4
 """The part of L2 that a block of rows takes."""
 
 
-def task_count(cycles: float) -> int:
+def task_count(cycles: float, is_stream: bool = False) -> int:
     """How many tasks work of this length is worth."""
-    return 1 if cycles < THREADED_CYCLES else min(_MOST_TASKS, 2 * int(cycles // (2 * _TASK_CYCLES)))
+    each = _STREAM_CYCLES if is_stream else _TASK_CYCLES
+    return 1 if cycles < THREADED_CYCLES else min(_MOST_TASKS, 2 * int(cycles // (2 * each)))
 
 
 def touched_bytes(accesses: Sequence[Access], sizes: Sequence[int]) -> int:

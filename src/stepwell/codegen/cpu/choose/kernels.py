@@ -23,7 +23,7 @@ from stepwell.ir import Context, MemRefType, Operation, Value, register_pass
 from stepwell.ir.types import index
 from stepwell.nests.access import Access
 from stepwell.nests.sweep import Sweep, into_sweeps
-from stepwell.sizes import ceil_div, likely
+from stepwell.sizes import likely
 from stepwell.target import Target
 
 _CHEAP_EPILOGUE = 8
@@ -50,7 +50,8 @@ def _choose_strips(kernel: Kernel, strip: Strip, target: Target) -> tuple[Strips
     """
     work = sum(sweep.main.work * (1 + sweep.main.cost) for sweep in kernel.sweeps)
     work += sum(x.writes[0].footprint(x.sizes) * nest.cost for x in kernel.sweeps for nest in x.nests[1:])
-    strips = Strips(strip.loops, strip.height, ceil_div(strip.count, task_count(work / _POINTS_PER_CYCLE)))
+    tasks = task_count(work / _POINTS_PER_CYCLE, not any(sweep.main.is_contraction for sweep in kernel.sweeps))
+    strips = Strips(strip.loops, strip.height, max(1, round(strip.count / tasks)))
     indices, buffers = (
         [Value(index) for _ in strip.loops],
         {

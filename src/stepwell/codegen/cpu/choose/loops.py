@@ -269,6 +269,6 @@ def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) ->
         block=tuple(int(blocking.chunks[loop]) for loop in split),
         split=tuple(split),
         threaded=(task_count(cycles) > 1 or bool(unknown)) and bool(split),
-        parts=blocking.parts(task_count(cycles), typical.sizes, tile) if split else (),
+        parts=blocking.parts(task_count(cycles, not rows), typical.sizes, tile) if split else (),
         prefetch=_prefetched(typical, tile, rows, target) if reductions and tile.lanes else (),
     )
