@@ -18,6 +18,8 @@ _REGISTER_ROWS = 6
 """The rows of a contraction's register tile, usually."""
 _CONTRACTION_ROWS = 48
 _MOST_ROWS = 64
+_MANY_STRIPS, _LEAST_ROWS, _LEAST_BYTES = 512, 4, 8 << 10
+"""For many cores, strips are made lower until there are about so many, or they have only so many rows or bytes."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,9 @@ def plan_strip(sweeps: Sequence[Sweep], target: Target) -> Strip | Declined:
         unit = _VECTOR_ROWS if is_column else 1
         power_of_two = 1 << (target.l1_bytes // 2 // row_bytes).bit_length() >> 1  # As many as fit in half of L1.
         most = max(unit, min(_MOST_ROWS, power_of_two))
+        if not is_column:
+            for_cores = max(math.prod(sizes) // _MANY_STRIPS, _LEAST_BYTES * math.prod(sizes) // max(largest, 1))
+            most = min(most, max(_LEAST_ROWS, 1 << int(for_cores).bit_length()))
     most = min(most, sizes[-1], abi.MAX_STACK_BYTES * 3 // 4 // row_bytes)
     if most < min(unit if unit == _VECTOR_ROWS else 1, sizes[-1]):
         return Declined("a row does not fit on the stack")
