@@ -133,17 +133,20 @@ def test_an_exported_program_with_a_dynamic_batch():
 
 
 @torch.no_grad()
-def test_hugging_face_bert():
+def test_hugging_face_bert(tmp_path):
     import transformers
 
     model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", num_hidden_layers=2).eval()
     compiled = torch.compile(model, backend="stepwell", options=STRICT)
+    sizes = {0: torch.export.Dim("batch", max=32), 1: torch.export.Dim("length", max=512)}
+    example = torch.zeros(2, 9, dtype=torch.long), torch.ones(2, 9, dtype=torch.long)
+    stepwell.compile(torch.export.export(model, example, dynamic_shapes=[sizes, sizes])).save(tmp_path / "bert.swm")
+    saved = stepwell.load(tmp_path / "bert.swm")
     for batch, length in ((1, 128), (3, 17)):
         tokens, mask = torch.randint(30000, (batch, length)), torch.ones(batch, length, dtype=torch.long)
         mask[0, -5:] = 0
-        assert_close(compiled(tokens, mask).last_hidden_state, model(tokens, mask).last_hidden_state)
-    hidden, _ = stepwell.compile(torch.export.export(model, (tokens, mask)))(tokens, mask)
-    assert_close(hidden, model(tokens, mask).last_hidden_state)
+        assert_close(saved(tokens, mask)[0], model(tokens, mask).last_hidden_state)
+    assert_close(compiled(tokens, mask).last_hidden_state, model(tokens, mask).last_hidden_state)
 
 
 @torch.no_grad()

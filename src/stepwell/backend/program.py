@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +18,7 @@ from stepwell.dialects.func import argument_attributes, functions, is_public
 from stepwell.dialects.stepwell import CONDITIONS, LABEL, RESULT, SCHEDULE, TASKS, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
 from stepwell.ir.types import index
-from stepwell.sizes import likely, round_up
+from stepwell.sizes import likely, maximum, round_up
 from stepwell.target import Target
 
 _UNOPTIMISED = " noinline optnone"
@@ -89,6 +90,8 @@ class Program:
         self.failures: list[str] = []
         self.layouts = {"weights": _Layout(), "state": _Layout()}
         self.workspace = 0
+        """How much of it the function that is being translated needs so far."""
+        self._workspaces: dict[str, int] = {}
         self.polls = False
         self.timed: dict[tuple[str, str], list[Operation]] = {}
         """What has a timer but is no kernel, by its name and how it runs. These timers come after the kernels'."""
@@ -135,8 +138,11 @@ class Program:
         return len(self.callees) + list(self.timed).index(key)
 
     def _finish(self, f: Function, function: Operation, header: str) -> None:
-        end = f.label()
+        """A function's workspace lies above those of its callees, so an entry's holds no other entry's symbols."""
+        below = (self._workspaces.get(call["callee"], 0) for call in function.walk("func.call"))
+        self.workspace, end = functools.reduce(maximum, below, 0), f.label()
         control.translate_region(f, function.regions[0], end)
+        self._workspaces[function["sym_name"]] = self.workspace
         f.place(end)
         f.do(f"ret i32 {abi.OK}")
         self.functions.append(f.text(f"{header} #0"))
@@ -162,7 +168,7 @@ class Program:
 
     def add_entry(self, function: Operation, symbol: str) -> abi.Entry:
         arguments, results = signature(function, self.symbols)
-        shared, f, position = self.workspace, Function(self, is_kernel=False), 0
+        f, position = Function(self, is_kernel=False), 0
         for value, attributes in zip(function.body.arguments, argument_attributes(function), strict=True):
             slot = len(arguments) + attributes[RESULT] if RESULT in attributes else position
             position += RESULT not in attributes
@@ -170,9 +176,8 @@ class Program:
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
         header = f"define i32 @{symbol}(ptr %buffers, ptr %call){_UNOPTIMISED * _only_calls(function)}"
         self._finish(f, function, header)
-        workspace, self.workspace = self.workspace, shared
         conditions = function.attributes.get(CONDITIONS, ())
-        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, True, conditions)
+        return abi.Entry(function["sym_name"], symbol, arguments, results, self.workspace, self.polls, True, conditions)
 
     def text(self) -> str:
         attributes = f"attributes #0 = {{ {machine.function_attributes(self.target)} }}\n"
