@@ -4,7 +4,9 @@ python -m differential.fuzz_symbolic 0 5000          try these seeds
 python -m differential.fuzz_symbolic 17 18 --show    print each program that has a fault, or falls back, and why
 """
 
+import math
 import random
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -89,8 +91,9 @@ def try_seed(seed):
 @click.argument("stop", type=int)
 @click.option("--jobs", "-j", default=1)
 @click.option("--show", is_flag=True)
-def main(first, stop, jobs, show):
-    faults, symbolic, calls = 0, 0, Counter()
+@click.option("--seconds", default=math.inf, help="Stop after this long.")
+def main(first, stop, jobs, show, seconds):
+    count, faults, symbolic, calls, deadline = 0, 0, 0, Counter(), time.monotonic() + seconds
     for seed, outcome in run_apart(try_seed, range(first, stop), jobs, SECONDS):
         outcome = Outcome(Fault("lost", outcome.reason)) if isinstance(outcome, Lost) else outcome
         faults, symbolic, calls = faults + bool(outcome.fault), symbolic + outcome.is_symbolic, calls + outcome.calls
@@ -101,7 +104,10 @@ def main(first, stop, jobs, show):
                 program = generate(random.Random(seed))
                 lines = (line[:300] for line in program.text.split("{-#")[0].splitlines())
                 click.echo("\n".join([*lines, str(program.settings), fault.detail]))
-    click.echo(f"{stop - first} programs, {symbolic} compiled symbolically, {faults} faults")
+        count += 1
+        if time.monotonic() > deadline:
+            break
+    click.echo(f"{count} programs, {symbolic} compiled symbolically, {faults} faults")
     click.echo("calls: " + "; ".join(f"{number} {way}" for way, number in calls.most_common()))
     raise SystemExit(bool(faults))
 
