@@ -45,6 +45,18 @@ def test_only_jaxs_own_functions_outside_jit_stay_with_xla(compiled):
     assert [engine for _, engine in compiled()] == ["stepwell"] * 4
 
 
+def test_jaxs_functions_of_many_ops_go_to_stepwell_outside_jit_too(compiled):
+    assert_allclose(np.mean(np.asarray(jax.random.uniform(jax.random.key(0), (4096,)))), 0.5, atol=0.02)
+    assert [engine for _, engine in compiled()] == ["stepwell"]
+
+
+def test_tokens_are_made_passed_on_and_returned_twice():
+    token, y = jax.jit(lambda x: (jax.lax.create_token(), x + 1))(X)
+    z, *tokens = jax.jit(lambda token, y: (y * 2, jax.lax.after_all(token), token))(token, y)
+    assert [type(each) for each in tokens] == [type(token)] * 2
+    assert_array_equal(z, 2 * X + 2)
+
+
 def test_no_python_runs_in_a_call():
     f, x, entered = jax.jit(lambda x: x + 1), jnp.asarray(X), []
     f(x)
@@ -71,6 +83,18 @@ def test_a_donated_buffer_holds_the_result_and_nothing_is_copied():
     assert_array_equal(given, X)
 
 
+def test_donation_beside_the_token_of_an_ordered_effect():
+    def f(x, y):
+        jax.debug.callback(lambda: None, ordered=True)
+        return y[::-1] * 2, x[::-1] + 1
+
+    x, y = jnp.asarray(X) + 0, jnp.asarray(X[0]) + 0
+    address = x.unsafe_buffer_pointer()
+    doubled, raised = jax.jit(f, donate_argnums=(0, 1))(x, y)
+    assert raised.unsafe_buffer_pointer() == address
+    assert (doubled.tolist(), raised.tolist()) == ([4, 2, 0], (X[::-1] + 1).tolist())
+
+
 def test_a_buffer_is_donated_to_a_result_of_another_shape():
     x = jnp.asarray(X) + 0
     assert_array_equal(jax.jit(lambda x: x.T + 1, donate_argnums=0)(x), X.T + 1)
@@ -82,6 +106,12 @@ def test_types_cross_the_boundary(dtype):
     reverse, wide = jax.jit(lambda x: (x[::-1], x.astype(np.complex64)), donate_argnums=0)(jnp.array(x))
     assert np.asarray(reverse).tolist() == x[::-1].tolist()
     assert_array_equal(wide, x.tolist())
+
+
+@pytest.mark.parametrize("size", [3, 256])
+def test_any_byte_but_zero_is_true(size):
+    octets = np.arange(size).astype(np.uint8)
+    assert_array_equal(jax.jit(lambda x: jnp.where(x, 5, 7))(octets.view(bool)), np.where(octets, 5, 7))
 
 
 def test_signatures_with_nothing_in_them():
