@@ -52,3 +52,9 @@ def test_symbolic_code_matches_the_reference():
     assert {seed: each.fault for seed, each in outcomes.items() if each.fault} == {}
     assert sum(each.is_symbolic for each in outcomes.values()) >= 0.9 * len(outcomes)
     assert sum(each.calls["by the one compile"] for each in outcomes.values()) >= 2.5 * len(outcomes)
+
+
+@pytest.mark.parametrize("seed", [179, 315], ids=["a view of the workspace", "a symbolic offset in an affine map"])
+def test_symbolic_regressions(seed):
+    outcome = try_seed(seed)
+    assert (outcome.fallback, outcome.fault) == (None, None)

@@ -328,7 +328,7 @@ class Index(Operators):
     text: str
 
     def like(self, other: Index | int) -> Index:
-        return other if isinstance(other, Index) else Index(self.f, str(other))
+        return other if isinstance(other, Index) else Index(self.f, self.f.size(other))
 
     def operate(self, symbol: str, other: Index) -> Index:
         if symbol == "%":
@@ -352,7 +352,7 @@ class Index(Operators):
 def _affine(f: Function, op: Operation) -> str:
     map_, operands = op["map"], [Index(f, f[x]) for x in op.operands]
     values = map_.evaluate(operands[: map_.dims], operands[map_.dims :])
-    result, *others = (value.text if isinstance(value, Index) else str(value) for value in values)
+    result, *others = (value.text if isinstance(value, Index) else f.size(value) for value in values)
     for other in others:
         result = f.call(f"llvm.s{op.name[-3:]}.i64", "i64", [f"i64 {result}", f"i64 {other}"])
     return result

@@ -89,6 +89,8 @@ class Program:
         self.failures: list[str] = []
         self.layouts = {"weights": _Layout(), "state": _Layout()}
         self.workspace = 0
+        """The bytes that the function which is being translated needs so far."""
+        self._workspaces: dict[str, int] = {}
         self.polls = False
         self.timed: dict[tuple[str, str], list[Operation]] = {}
         """What has a timer but is no kernel, by its name and how it runs. These timers come after the kernels'."""
@@ -135,10 +137,13 @@ class Program:
         return len(self.callees) + list(self.timed).index(key)
 
     def _finish(self, f: Function, function: Operation, header: str) -> None:
+        """A function's own workspace lies after that of the kernels that it calls, which all start at 0."""
+        self.workspace = sum({self._workspaces.get(call["callee"], 0) for call in function.walk("func.call")})
         end = f.label()
         control.translate_region(f, function.regions[0], end)
         f.place(end)
         f.do(f"ret i32 {abi.OK}")
+        self._workspaces[function["sym_name"]] = self.workspace
         self.functions.append(f.text(f"{header} #0"))
 
     def declare_kernel(self, function: Operation, symbol: str) -> None:
@@ -162,7 +167,7 @@ class Program:
 
     def add_entry(self, function: Operation, symbol: str) -> abi.Entry:
         arguments, results = signature(function, self.symbols)
-        shared, f, position = self.workspace, Function(self, is_kernel=False), 0
+        f, position = Function(self, is_kernel=False), 0
         for value, attributes in zip(function.body.arguments, argument_attributes(function), strict=True):
             slot = len(arguments) + attributes[RESULT] if RESULT in attributes else position
             position += RESULT not in attributes
@@ -170,8 +175,7 @@ class Program:
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
         header = f"define i32 @{symbol}(ptr %buffers, ptr %call){_UNOPTIMISED * _only_calls(function)}"
         self._finish(f, function, header)
-        workspace, self.workspace = self.workspace, shared
-        conditions = function.attributes.get(CONDITIONS, ())
+        workspace, conditions = self.workspace, function.attributes.get(CONDITIONS, ())
         return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, True, conditions)
 
     def text(self) -> str:

@@ -31,6 +31,7 @@ from stepwell.ir.definition import AttributeKind, define
 from stepwell.ir.parser import Parser, ParseState
 from stepwell.ir.printer import Printer
 from stepwell.ir.types import i8
+from stepwell.sizes import surely
 
 Stride = int | None
 
@@ -287,7 +288,7 @@ def _verify_view(op: Operation) -> None:
         raise op.error(f"expects a flat buffer of i8, found {source}")
     check_indices(op, "its byte shift", op.operands[1:2], 1)
     views.check_dynamic_sizes(op, op.operands[2:])
-    if source.is_static and op.result.type.is_static and op.result.type.nbytes > source.size:
+    if source.is_static and op.result.type.is_static and surely(op.result.type.nbytes, source.size + 1):
         raise op.error(f"needs {op.result.type.nbytes} bytes, but {source} has {source.size}")
 
 
