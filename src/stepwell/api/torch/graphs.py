@@ -177,7 +177,7 @@ class Graph:
     """What PyTorch calls. Nothing is compiled before the first call, so an error reaches the caller as it is."""
 
     def __init__(self, module: GraphModule, state: Collection[int], settings: Settings, is_saving: bool) -> None:
-        self._plan = lambda: plan(module, state, settings, is_saving=is_saving)
+        self._plan: Callable[[], _Run] = lambda: plan(module, state, settings, is_saving=is_saving)
         self._run: _Run | None = None
         self._fallback = settings.fallback
         self._boxed_call = True  # PyTorch then passes the inputs as one list.
