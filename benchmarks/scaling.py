@@ -35,10 +35,11 @@ def compile_chain(length: int) -> None:
 
 
 def chain_cost(length: int) -> tuple[float, int]:
+    """The processor time of all threads, which other work on the machine disturbs little, and the peak memory."""
     compile_chain(50)  # Importing the compiler would make the short chains look slow, and so the long ones good.
-    start = time.perf_counter()
+    start = time.process_time()
     compile_chain(length)
-    return time.perf_counter() - start, memory("VmHWM")
+    return time.process_time() - start, memory("VmHWM")
 
 
 def churn(first: int, count: int) -> tuple[int, int]:
@@ -58,7 +59,7 @@ def main(parts: tuple[str, ...]) -> None:
     for length in (1_000, 10_000, 100_000) if "chains" in parts else ():
         seconds, peak = fresh(chain_cost, length)
         growth = f", {seconds / before:.1f} times the last" if before else ""
-        click.echo(f"a chain of {length:,} ops: {seconds:.2f} s{growth}, peak {peak / 1e6:.0f} MB")
+        click.echo(f"a chain of {length:,} ops: {seconds:.2f} s of processor time{growth}, peak {peak / 1e6:.0f} MB")
         before = seconds
     for thousands in range(4) if "modules" in parts else ():
         held, threads = churn(5000 - 1000 * thousands - 1000, 1000)
