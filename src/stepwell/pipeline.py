@@ -23,6 +23,7 @@ from stepwell.passes.fusion.fold_constants import linalg_fold_constants
 from stepwell.passes.fusion.fuse import linalg_fuse
 from stepwell.passes.fusion.layout import linalg_propagate_layout
 from stepwell.passes.fusion.scalarize import linalg_scalarize
+from stepwell.passes.fusion.scatters import linalg_fuse_into_scatters
 from stepwell.passes.general.cse import cse
 from stepwell.passes.general.expand_ops import expand_ops
 from stepwell.passes.general.expand_shapes import shape_expand
@@ -105,6 +106,7 @@ PASSES: dict[str, list[Pass]] = {
         linalg_propagate_layout,
         linalg_mark_precision,
         linalg_fuse,
+        linalg_fuse_into_scatters,
         linalg_pack_bf16,
         linalg_winograd,
         quantize_activations,

@@ -5,6 +5,9 @@ import pytest
 from jax import lax
 from to_linalg.oracles import array, assert_matches_jax, assert_matches_reference, assert_same, integers, native
 
+from stepwell import pipeline
+from stepwell.ir import Context, parse
+
 WILD_INDICES = [
     np.array([0, 4, 5, 6, -1, -7, 2**31 - 1, -(2**31), 2], "int32"),
     np.array([0, 4, 5, 200, 255, 128, 1], "uint8"),
@@ -136,3 +139,16 @@ def test_short_rows_from_a_constant_a_strided_view_and_at_an_offset(dtype):
         return x.at[places].add(2), x.at[places].max(rows[:, ::2]), shifted
 
     assert_matches_jax(function, array((9, 5), dtype), array((6, 10), dtype), np.int32([3, 8, 9, -1, 0, -20]))
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_sparse_product_is_one_loop(is_sorted):
+    def function(x, entries, rows, columns):
+        product = jax.ops.segment_sum(entries[::-1] * x[columns], rows, 30, indices_are_sorted=is_sorted)
+        return product, (x + 1).at[rows].add((x + 1)[columns])
+
+    arguments = array(30, "int32"), array(1027, "int32"), np.sort(integers(-1, 32, 1027)), integers(-40, 40, 1027)
+    assert_matches_jax(function, *arguments)
+    module, context = parse(jax.jit(function).lower(*arguments).as_text()), Context()
+    pipeline.lower(module, context, "linalg")
+    assert not any(op.walk("memref.load") for op in module.walk("linalg.generic"))

@@ -18,6 +18,9 @@ from stepwell.ir import MemRefType, Operation, Region, Value, splat_of
 from stepwell.sizes import ceil_div, greatest, is_symbolic, maximum
 
 _MAY_FAIL = ("scf.while", "cf.br", "cf.cond_br", "cf.switch", "cf.assert", "stepwell.extern_call")
+_PLAIN = ("memref.load", "memref.store", "memref.reinterpret_cast", "memref.view", "scf.if", "scf.yield")
+_BRIEF_OPS = 1 << 25
+"""So many take some tens of milliseconds."""
 
 
 def may_fail(op: Operation) -> bool:
@@ -37,6 +40,21 @@ def _poll(f: Function) -> None:
     f.place(onward)
 
 
+def _must_poll(loop: Operation) -> bool:
+    """An outermost loop listens for Ctrl-C, unless it is brief, plain arithmetic, which that would slow."""
+    if any(outer.name in ("scf.for", "scf.forall") for outer in loop.ancestors()):
+        return False
+    first, last, inner = splat_of(loop.operands[0]), splat_of(loop.operands[1]), loop.walk()[1:]
+    if (
+        first is None
+        or last is None
+        or (splat_of(loop.operands[2]) or 0) < 1
+        or (last - first) * len(inner) > _BRIEF_OPS
+    ):
+        return True
+    return not all(op.name in _PLAIN or op.name.startswith(("arith.", "vector.")) for op in inner)
+
+
 @translates("scf.for")
 @timed
 def _for(f: Function, op: Operation) -> Sequence[str]:
@@ -49,7 +67,7 @@ def _for(f: Function, op: Operation) -> Sequence[str]:
     else:
         f.branch(f.emit(f"{less} {f[lower]}, {f[upper]}"), body, end, f.flatten([lower, *inits]))
     index, *_ = arguments = f.place(body)
-    if not f.is_kernel and not any(outer.name in ("scf.for", "scf.forall") for outer in op.ancestors()):
+    if not f.is_kernel and _must_poll(op):
         _poll(f)
     carried = f.inline(op.body, arguments)
     following = f.emit(f"add {'nsw ' * f.is_kernel}{llvm_type(lower.type)} {index}, {f[step]}")

@@ -39,7 +39,7 @@ _VECTOR_WINDOW = 16
 """Any other window of this many elements is updated by a `linalg.generic`."""
 _STREAMS = 4
 _LONG_RUN = 1024
-"""At least this many updates at sorted indices are taken from `_STREAMS` places in turn."""
+"""At least this many updates are taken from `_STREAMS` places in turn."""
 _ON_VECTORS = {f"stablehlo.{name}" for name in ("add", "multiply", "maximum", "minimum")}
 """These are also commutative."""
 _MANY_UPDATES = 1 << 13
@@ -58,9 +58,9 @@ def _as_view(b: Builder, scope: Scope, old: Value) -> Value:
 
 
 def _in_streams(b: Builder, count: int, results: Sequence[Value], update: Body) -> list[Value]:
-    """At sorted indices, neighbours update one element, so each waits for the last. Distant updates fill that time.
+    """Indices are often sorted, and neighbours that update one element each wait for the last.
 
-    Every update still reads and writes memory, so this is right even if the indices are not sorted after all.
+    Updates from distant places fill that time. Each still reads and writes memory, so any indices give the right sums.
     """
     length = count // _STREAMS
 
@@ -111,7 +111,8 @@ class _Scatter:
         batch = [scattered[x - (x > numbers.index_vector_dim)] for x in numbers.scatter_indices_batching_dims]
         outer = sorted([*batch, *self.rows])
         inner = [axis for axis in self.looped if axis not in outer]
-        has_runs = self.op["indices_are_sorted"] and not self.op["unique_indices"] and self.combiner in _ON_VECTORS
+        may_reorder = self.combiner in _ON_VECTORS and not scalars.is_narrow_float(self.op.result.type.element)
+        has_runs = may_reorder and not self.op["unique_indices"] and math.prod(self.extent) < _VECTOR_WINDOW
 
         def row(first: list[Scalar], *results: Value) -> list[Value]:
             def one_window(rest: list[Scalar], *results: Value) -> list[Value]:
@@ -143,9 +144,9 @@ class _Scatter:
     def _one_window(self, place: list[Scalar], *results: Value) -> list[Value]:
         """A window that is in range is updated whole. If one can be partly in range, other code updates that part."""
         b, indexed = self.b, self.numbers.scatter_dims_to_operand_dims
-        start, inside = self._start(place), Scalar.of(b, b.constant(True, i1))
-        for axis in indexed:
-            inside &= start[axis].compare("ule", self.shape[axis] - self.extent[axis])
+        start = self._start(place)
+        tests = [start[axis].compare("ule", self.shape[axis] - self.extent[axis]) for axis in indexed]
+        inside = reduce(operator.and_, tests) if tests else Scalar.of(b, b.constant(True, i1))
         if self.updates[0].type.size == math.prod(self.extent):
             updated = self._without_branch(place, start, inside, results)
         else:

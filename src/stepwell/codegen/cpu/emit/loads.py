@@ -14,6 +14,8 @@ from stepwell.sizes import is_symbolic
 
 _INTERLEAVED_BYTES = 16
 """Every target interleaves the halves of two vectors of this size in one instruction."""
+_FORWARDED_BYTES = 32
+"""A load from the upper half of a longer store must wait for that to reach the cache."""
 
 
 @dataclass(slots=True)
@@ -118,13 +120,16 @@ class Memory:
         return self.lb.op(name, [memref, *indices], [type_], floor=self.floor, epoch=self.epoch)[0]
 
     def indices(self, vector: Value) -> list[Value]:
-        """The lanes of a vector of indices. Going through the stack takes a third of the time of extracting each."""
+        """The lanes of a vector of indices. Going through the stack takes fewer instructions than extracting each."""
         lb, key = self.lb, (vector, self.lb.b.block)
         if key not in self._indices:
             cast = vector.made_by("arith.index_castui")
             stored = cast.operands[0] if cast and cast.operands[0].type.element is i32 else vector
             slot = lb.stack(stored.type.size, stored.type.element)
-            lb.b.op("vector.store", [stored, slot, [lb.constant(0)]])
+            step = _FORWARDED_BYTES // stored.type.item_bytes
+            for start in range(0, stored.type.size, step):
+                part = shuffle(lb, stored, stored, range(stored.type.size)[start : start + step])
+                lb.b.op("vector.store", [part, slot, [lb.constant(start)]])
             lanes = [
                 lb.value("memref.load", [slot, lb.constant(at)], slot.type.element) for at in range(slot.type.size)
             ]
