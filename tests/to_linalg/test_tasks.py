@@ -31,7 +31,7 @@ def add_at(x, i, y):
     return x.at[i].add(y)
 
 
-LAPACK = ("spotrf", "sgesdd", "sgetrf")
+LAPACK = ("spotrf", "sgesdd", "sgetrf", "potrf")
 PROGRAMS = {
     "radix sort": ("sort", jnp.argsort, [whole(3, 23, 200)]),
     "merge sort": ("sort", lambda x: jnp.sort(x, axis=1), [array((37, 21, 5))]),
@@ -51,9 +51,10 @@ PROGRAMS = {
         [whole(5, 7, 9, 2), integers(-11, 11, 150), whole(5, 7, 150, 2)],
     ),
     "gradient of pooling": ("select_and_scatter", jax.grad(pooled), [array((3, 5, 21, 21))]),
-    "cholesky": ("spotrf", jnp.linalg.cholesky, [positive(array((131, 6, 6)))]),
-    "singular values": ("sgesdd", lambda x: jnp.linalg.svd(x, compute_uv=False), [array((3, 30, 5, 7))]),
-    "solve": ("sgetrf", jnp.linalg.solve, [positive(array((77, 5, 5))), array((77, 5, 2))]),
+    "cholesky": ("spotrf", jnp.linalg.cholesky, [positive(array((131, 9, 9)))]),
+    "singular values": ("sgesdd", lambda x: jnp.linalg.svd(x, compute_uv=False), [array((3, 30, 5, 9))]),
+    "solve": ("sgetrf", jnp.linalg.solve, [positive(array((77, 9, 9))), array((77, 9, 2))]),
+    "a matrix to a lane": ("potrf", jnp.linalg.cholesky, [positive(array((1003, 4, 4)))]),
 }
 
 
