@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +17,7 @@ from stepwell.dialects.func import argument_attributes, functions, is_public
 from stepwell.dialects.stepwell import CONDITIONS, LABEL, RESULT, SCHEDULE, TASKS, WORK
 from stepwell.ir import Dense, MemRefType, Operation, symbols
 from stepwell.ir.types import index
-from stepwell.sizes import likely, maximum, round_up
+from stepwell.sizes import likely, round_up
 from stepwell.target import Target
 
 _UNOPTIMISED = " noinline optnone"
@@ -90,7 +89,7 @@ class Program:
         self.failures: list[str] = []
         self.layouts = {"weights": _Layout(), "state": _Layout()}
         self.workspace = 0
-        """How much of it the function that is being translated needs so far."""
+        """The bytes that the function which is being translated needs so far."""
         self._workspaces: dict[str, int] = {}
         self.polls = False
         self.timed: dict[tuple[str, str], list[Operation]] = {}
@@ -138,13 +137,13 @@ class Program:
         return len(self.callees) + list(self.timed).index(key)
 
     def _finish(self, f: Function, function: Operation, header: str) -> None:
-        """A function's workspace lies above those of its callees, so an entry's holds no other entry's symbols."""
-        below = (self._workspaces.get(call["callee"], 0) for call in function.walk("func.call"))
-        self.workspace, end = functools.reduce(maximum, below, 0), f.label()
+        """A function's own workspace lies after that of the kernels that it calls, which all start at 0."""
+        self.workspace = sum({self._workspaces.get(call["callee"], 0) for call in function.walk("func.call")})
+        end = f.label()
         control.translate_region(f, function.regions[0], end)
-        self._workspaces[function["sym_name"]] = self.workspace
         f.place(end)
         f.do(f"ret i32 {abi.OK}")
+        self._workspaces[function["sym_name"]] = self.workspace
         self.functions.append(f.text(f"{header} #0"))
 
     def declare_kernel(self, function: Operation, symbol: str) -> None:
@@ -176,8 +175,8 @@ class Program:
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
         header = f"define i32 @{symbol}(ptr %buffers, ptr %call){_UNOPTIMISED * _only_calls(function)}"
         self._finish(f, function, header)
-        conditions = function.attributes.get(CONDITIONS, ())
-        return abi.Entry(function["sym_name"], symbol, arguments, results, self.workspace, self.polls, True, conditions)
+        workspace, conditions = self.workspace, function.attributes.get(CONDITIONS, ())
+        return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, True, conditions)
 
     def text(self) -> str:
         attributes = f"attributes #0 = {{ {machine.function_attributes(self.target)} }}\n"
