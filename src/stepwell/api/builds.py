@@ -123,7 +123,8 @@ class DynamicFunction:
                 shapes = tuple(tuple(_at_zero(size, zeros) for size in x.sizes) for x in entry.arguments)
                 if shapes not in self.apart and self._try([shapes], f"@{self.name} does not take {shapes}"):
                     empties.append(shapes)
-        return [self.written, *self.apart, *empties]
+        called = (pattern for pattern, program in self._empties.items() if program)
+        return list(dict.fromkeys([self.written, *self.apart, *empties, *called]))
 
 
 def whole(recipe: Recipe, static: abi.Artifact, dynamic: Mapping[str, DynamicFunction]) -> abi.Artifact:
