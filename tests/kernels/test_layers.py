@@ -43,7 +43,7 @@ def checked(function, free, weights, **options):
     return layers_in(check(function, [*free, *weights], bound=bound, **options))
 
 
-@pytest.mark.parametrize("bound", [(1, 2, 3, 4), (), (1, 2, 3, 4, 0)], ids=["bound", "unbound", "all"])
+@pytest.mark.parametrize("bound", [(1, 2, 3, 4), (), (0,)], ids=["bound", "unbound", "input"])
 def test_each_repeat_has_its_own_weights(bound):
     assert layers_in(check(network, [normal(ROWS, WIDTH), *matrices()], bound=bound)) == 1
 

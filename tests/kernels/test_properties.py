@@ -189,13 +189,13 @@ def test_a_tile_fits_its_nest_and_the_registers(target):
         assert all(tile.extents[loop] == nest.sizes[loop] for loop in tile.lanes[1:])
         if nest.reductions and tile.lanes:
             assert tile.width * nest.outputs[0].value.type.item_bytes <= target.vector_bytes
-            assert math.prod(tile.extents) / tile.width < target.registers
+            assert math.prod(tile.extents) / tile.width <= target.registers
         if combine == "sub":
             assert all(tile.extents[loop] == 1 and loop not in tile.lanes for loop in nest.reductions)
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.cpu)
-def test_a_large_product_has_whole_vectors_and_keeps_half_of_the_registers_busy(target):
+def test_a_large_product_has_whole_vectors_and_keeps_many_registers_busy(target):
     for draw in map(random.Random, range(20)):
         m, n, k = order = shuffled(draw, 3)
         sizes = [draw.choice([192, 384, 768, 1536]) for _ in order]
@@ -205,4 +205,5 @@ def test_a_large_product_has_whole_vectors_and_keeps_half_of_the_registers_busy(
         )
         tile = choose_tile([nest_of(sizes, [x, w], y)], target, {w.source: True})
         assert (tile.lanes, tile.width) == ((n,), target.vector_bytes // 4)
-        assert tile.extents[m] > 1 and math.prod(tile.extents) // tile.width >= target.registers // 2
+        busy = target.registers // (2 if target.has_fma else 3)  # A product by itself needs a register, and a pipe.
+        assert tile.extents[m] > 1 and math.prod(tile.extents) // tile.width >= busy

@@ -116,3 +116,18 @@ def test_attention_is_one_kernel_whatever_the_vector_width():
         ]
     narrow, wide = (artifact.entries[0].workspace_bytes for artifact in artifacts)
     assert narrow == wide < heads * tokens * tokens * 4
+
+
+@pytest.mark.parametrize("rows", [3, 7, 14, 15])
+def test_a_rolled_epilogue_writes_merged_rows_into_a_padded_image(rows):
+    """The result's address jumps after every 7 rows: inside a tile, between two, and in the remainder."""
+    x, w = (RNG.integers(-3, 4, shape).astype(np.float32) for shape in ((5, 7, 6), (6, 8)))
+
+    def padded(x, w):
+        return jnp.pad(product(x, w), ((0, 0), (1, 2), (0, 0)))
+
+    printed = stepwell.compile(jax.jit(padded).lower(x, w)).ir("linalg")
+    loops = f"merge = [[0, 1]], sizes = [35, 8, 6], tile = [{rows}, 8, 1], order = [0, 1, 2], lanes = [1], width = 4"
+    (line,) = (line for line in printed.splitlines() if "func.func private @contraction" in line)
+    text = printed.replace(line, edited(line, f"{{fuse = [2], sweeps = [{{{loops}, rolled = 0}}]}}"))
+    assert stepwell.compile(text)(x, w).tolist() == padded(x, w).tolist()

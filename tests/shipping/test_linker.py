@@ -71,7 +71,10 @@ def symbols(code):
 
 def references(code):
     """For each relocation in the code: its kind, and what it points at, as a name or the first bytes there."""
-    contents = [each.data() or bytes(each.size()) for each in llvm.ObjectFileRef.from_data(code).sections()]
+    contents = [  # The file has no bytes for zeroed data, and llvmlite gives it those of the header.
+        bytes(each.size()) if each.name() == b".bss" else each.data()
+        for each in llvm.ObjectFileRef.from_data(code).sections()
+    ]
     found, table = [], symbols(code)
     for _, kind, number, addend in struct.iter_unpack("<QIIq", sections(code)[".rela.text"]):
         name, _, section, value = table[number]
