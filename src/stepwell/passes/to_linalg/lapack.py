@@ -57,12 +57,14 @@ class Routine:
 
     def option(self, name: str) -> str:
         if not isinstance(self.options.get(name), int):
-            raise Unconvertible(f"needs a character code as '{name}' in its backend_config")
+            raise Unconvertible(f"needs a character code as '{name}' in the backend_config of {self.symbol[:-1]}")
         return chr(self.options[name])
 
     def number(self, name: str) -> int:
         if not isinstance(self.options.get(name), int):
-            raise Unconvertible(f"needs an integer or a boolean as '{name}' in its backend_config")
+            raise Unconvertible(
+                f"needs an integer or a boolean as '{name}' in the backend_config of {self.symbol[:-1]}"
+            )
         return int(self.options[name])
 
     def zeros(self, *shape: int) -> Value:
