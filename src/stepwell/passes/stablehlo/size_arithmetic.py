@@ -59,7 +59,7 @@ def fold_index_cast(op: Operation, b: Builder) -> Value | None:
     found, type_ = sizes_of(sharpest(op.operands[0])), op.result.type
     if found is None or not isinstance(type_, TensorType) or not _holds_sizes(type_):
         return None
-    wrapped = [size if is_symbolic(size) else wrap_integer(size, type_) for size in found.flat]
+    wrapped = [size if is_symbolic(size) else wrap_integer(size, type_) for size in found.ravel().tolist()]
     return from_sizes(b, wrapped, type_.with_shape(found.shape))
 
 
