@@ -189,7 +189,7 @@ def test_a_tile_fits_its_nest_and_the_registers(target):
         assert all(tile.extents[loop] == nest.sizes[loop] for loop in tile.lanes[1:])
         if nest.reductions and tile.lanes:
             assert tile.width * nest.outputs[0].value.type.item_bytes <= target.vector_bytes
-            assert math.prod(tile.extents) / tile.width <= target.registers
+            assert math.prod(tile.extents) / tile.width < target.registers
         if combine == "sub":
             assert all(tile.extents[loop] == 1 and loop not in tile.lanes for loop in nest.reductions)
 

@@ -184,6 +184,7 @@ class _Reduction:
         count = math.prod(lanes.counts[each] for each in self.reductions if each != a)
         periods = [j.period // lanes.width for x in self.accesses for j in x.jumps if j.loop == lanes.loop == a]
         temporaries = 0 if arithmetic[innermost] <= 1 and target.has_fma else 1 if arithmetic[innermost] <= 2 else 2
+        temporaries = max(temporaries, int(b is not None and loads[ON_BOTH] > 0))  # A load that no accumulators share.
         cached_rows = target.l1_bytes * 3 // 4 // (count * target.vector_bytes)
         return Step(
             units=(lanes.counts[a], 1 if b is None else lanes.counts[b]),
