@@ -195,7 +195,7 @@ def test_a_tile_fits_its_nest_and_the_registers(target):
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.cpu)
-def test_a_large_product_has_whole_vectors_and_keeps_half_of_the_registers_busy(target):
+def test_a_large_product_has_whole_vectors_and_keeps_many_registers_busy(target):
     for draw in map(random.Random, range(20)):
         m, n, k = order = shuffled(draw, 3)
         sizes = [draw.choice([192, 384, 768, 1536]) for _ in order]
@@ -205,4 +205,5 @@ def test_a_large_product_has_whole_vectors_and_keeps_half_of_the_registers_busy(
         )
         tile = choose_tile([nest_of(sizes, [x, w], y)], target, {w.source: True})
         assert (tile.lanes, tile.width) == ((n,), target.vector_bytes // 4)
-        assert tile.extents[m] > 1 and math.prod(tile.extents) // tile.width >= target.registers // 2
+        busy = target.registers // (2 if target.has_fma else 3)  # A product by itself needs a register, and a pipe.
+        assert tile.extents[m] > 1 and math.prod(tile.extents) // tile.width >= busy
