@@ -18,7 +18,7 @@ Each public function becomes one symbol:
     };
 
 `buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and
-aligned to its element, with one byte or more for an element. A buffer that is written overlaps no other, except that a
+(if it is written, or there are externs) aligned to its element, with one byte or more for an element. A buffer that is written overlaps no other, except that a
 donated argument and its result are the same pointer. The status is OK, CANCELLED, or FIRST_FAILURE + i for
 `Artifact.failures[i]`. Weights of LINKED_BYTES or more come last, and each is found through a `Link`.
 Kernels keep at most MAX_STACK_BYTES of tiles on the stack.

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,6 +33,17 @@ def add():
 @pytest.fixture(scope="module")
 def donating():
     return stepwell.compile(samples.DONATING)
+
+
+def test_a_product_reads_unaligned_arrays_in_place():
+    x, w = np.random.default_rng(0).standard_normal((2, 256, 256), np.float32)
+    product, askew = stepwell.jit(lambda x, w: x @ w.T + w), (unaligned(x), unaligned(w))
+    expected = product(x, w)
+    tracemalloc.start()
+    found = product(*askew)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(found, expected) and peak < 2 * x.nbytes
 
 
 def unaligned(array):

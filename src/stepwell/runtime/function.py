@@ -27,8 +27,8 @@ from stepwell.runtime.sharing import Held
 from stepwell.runtime.threads import Borrowed, thread_count
 
 _UNUSUAL, _NO_WORKSPACE = -1, -2
-_DENSE, _WRITEABLE = 0x101, 0x400
-"""NumPy's flags: C_CONTIGUOUS with ALIGNED, and WRITEABLE."""
+_DENSE, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
+"""NumPy's flags. Generated code reads at any address, as a mapped checkpoint may need. A C function may not."""
 _RECYCLED_FROM = 64 << 10
 
 
@@ -147,9 +147,13 @@ class Function:
             shared = program.spare_results if self.sizes.size else None
             maker = Recycler(buffer.shape, dtype, shared) if number >= 0 and size >= _RECYCLED_FROM else None
             self._kept += [shape, maker]
-            words += [id(dtype), len(shape), shape_address, size, _DENSE | _WRITEABLE * buffer.written]
+            flags = _DENSE | _WRITEABLE * buffer.written | _ALIGNED * self._must_align(buffer)
+            words += [id(dtype), len(shape), shape_address, size, flags]
             words += [self._donors.get(number, -1), id(maker) if maker else 0]
         return np.array(words, np.int64)
+
+    def _must_align(self, buffer: abi.Buffer) -> bool:
+        return buffer.written or bool(self.program.artifact.externs)
 
     def __repr__(self) -> str:
         arguments, results = (arrays.signature_text(each) for each in (self.entry.arguments, self.entry.results))
@@ -201,7 +205,7 @@ class Function:
         plain = []
         for array, buffer in zip(given, self.entry.arguments, strict=True):
             dtype, flags = dtype_named(buffer.dtype), array.flags
-            usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
+            usable = flags.c_contiguous and (flags.aligned or not self._must_align(buffer)) and array.dtype.isnative
             if not usable or (buffer.written and not flags.writeable):
                 array = arrays.dense_copy(array)
             plain.append(array if array.dtype is dtype else array.view(dtype))
