@@ -17,11 +17,11 @@ Each public function becomes one symbol:
         const int64_t *sizes;       // the value of each symbol of an entry that has symbolic sizes
     };
 
-`buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense, row-major and
-(if it is written, or there are externs) aligned to its element, with one byte or more for an element. A buffer that is written overlaps no other, except that a
-donated argument and its result are the same pointer. The status is OK, CANCELLED, or FIRST_FAILURE + i for
-`Artifact.failures[i]`. Weights of LINKED_BYTES or more come last, and each is found through a `Link`.
-Kernels keep at most MAX_STACK_BYTES of tiles on the stack.
+`buffers` holds a pointer for each argument and then each result, scalars and vectors too. Each is dense and row-major,
+with one byte or more for an element. It is aligned to its element if it is written, or if there are externs. A buffer
+that is written overlaps no other, except that a donated argument and its result are the same pointer. The status is OK,
+CANCELLED, or FIRST_FAILURE + i for `Artifact.failures[i]`. Weights of LINKED_BYTES or more come last, and each is found
+through a `Link`. Kernels keep at most MAX_STACK_BYTES of tiles on the stack.
 """
 
 from __future__ import annotations
