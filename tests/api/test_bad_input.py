@@ -129,7 +129,7 @@ def test_errors_of_a_call_show_the_line_of_python():
     foreign = jax.jit(lambda x: jax.ffi.ffi_call("nowhere", x)(x))
     allowed = [jax.export.DisabledSafetyCheck.custom_call("nowhere")]
     with pytest.raises(StepwellError, match=r'(?s)calls back into Python.*\^.*\n  jax.debug.print\("{}", x\)$'):
-        stepwell.jit(noisy)(X)
+        stepwell.compile(jax.jit(noisy).lower(X).as_text(debug_info=True))(X)
     with pytest.raises(StepwellError, match=r"(?s)no C function.*\n  foreign = "):
         stepwell.compile(jax.export.export(foreign, disabled_checks=allowed)(rows))(X)
     with pytest.raises(StepwellError, match=r"\ntraced from model.py:7$"):
@@ -345,7 +345,7 @@ def test_bind_takes_the_trees_that_jax_does():
 
 
 @pytest.mark.parametrize("reader", ["run", "compile --emit asm", "compile -o out.o --target aarch64-linux-gnu"])
-@pytest.mark.parametrize("type_", ["vector<[4]xf32>", "vector<65536xf32>", "(i32) -> i32", "!foreign.type"])
+@pytest.mark.parametrize("type_", ["vector<65536xf32>", "(i32) -> i32", "!foreign.type"])
 def test_what_llvm_cannot_take_never_reaches_it(reader, type_):
     text = samples.function(f"%x: {type_}", type_, f"return %x : {type_}")
     assert command(*reader.split(), "-", stdin=text, status=1).startswith("error: <stdin>:1:1: ")

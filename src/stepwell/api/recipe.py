@@ -55,7 +55,7 @@ class Recipe:
         quantize_activations: str | None = None,
         cache: bool = True,
         shapes: Any = None,
-        precision: str = "highest",
+        precision: str | None = None,
     ) -> Recipe:
         """Check the parameters of `stepwell.compile`, and read the source."""
         for name, value in (("target", target), ("cpu", cpu), ("quantize_activations", quantize_activations)):
@@ -63,6 +63,7 @@ class Recipe:
                 raise ArgumentError(f"{name} must be a str or None, found {value!r}")
         if quantize_activations not in (None, *QUANTIZATIONS):
             raise ArgumentError(f"quantize_activations must be one of {QUANTIZATIONS}, found {quantize_activations!r}")
+        precision = "highest" if precision is None else precision
         if not isinstance(precision, str) or precision not in PRECISIONS:
             raise ArgumentError(f"precision must be one of {PRECISIONS}, found {precision!r}")
         paths = bind if isinstance(bind, list | tuple) else [bind]

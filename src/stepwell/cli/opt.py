@@ -145,7 +145,7 @@ def command(
     target: str | None,
     cpu: str | None,
     quantize_activations: str | None,
-    precision: str,
+    precision: str | None,
 ) -> None:
     """Run passes on FILE by name, and print the result. With no passes, FILE is only verified and printed."""
     from stepwell import ir
@@ -165,7 +165,7 @@ def command(
                 click.echo(f"// -----// IR Dump After {step.pass_.name} //----- //\n{dump}", err=True)
 
         module = prepare.parse(Text(source.name, part))
-        context = ir.Context(chosen, quantize_activations, [] if remarks else None, precision=precision)
+        context = ir.Context(chosen, quantize_activations, [] if remarks else None, precision=precision or "highest")
         try:
             run_steps(module, steps, context, show)
         finally:

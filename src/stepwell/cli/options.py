@@ -52,8 +52,7 @@ quantize_activations = click.option(
 precision = click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
-    default="highest",
-    help="For f32 products: high allows Winograd's convolution, and medium also operands rounded to bf16.",
+    help="Of f32 products; by default highest. high allows Winograd's convolution, and medium also bf16 operands.",
 )
 seconds = click.option(
     "--seconds", type=click.FloatRange(0, 3600), default=1.0, help="How long to time. By default, 1."

@@ -31,7 +31,7 @@ from stepwell.passes.to_linalg import scalars
 from stepwell.passes.to_linalg.indexing import as_index, clamped
 from stepwell.passes.to_linalg.scope import Rule, Scope, only_element
 from stepwell.passes.to_linalg.tensors import converted, filled, identity
-from stepwell.sizes import is_symbolic, likely
+from stepwell.sizes import is_symbolic, likely, surely
 
 _LONGEST_ROW = 64
 """A window that is a row of at most this many elements is updated as one vector."""
@@ -112,7 +112,7 @@ class _Scatter:
         outer = sorted([*batch, *self.rows])
         inner = [axis for axis in self.looped if axis not in outer]
         may_reorder = self.combiner in _ON_VECTORS and not scalars.is_narrow_float(self.op.result.type.element)
-        has_runs = may_reorder and not self.op["unique_indices"] and math.prod(self.extent) < _VECTOR_WINDOW
+        has_runs = may_reorder and not self.op["unique_indices"] and surely(_VECTOR_WINDOW - 1, math.prod(self.extent))
 
         def row(first: list[Scalar], *results: Value) -> list[Value]:
             def one_window(rest: list[Scalar], *results: Value) -> list[Value]:
