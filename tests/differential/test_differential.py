@@ -54,7 +54,16 @@ def test_symbolic_code_matches_the_reference():
     assert sum(each.calls["by the one compile"] for each in outcomes.values()) >= 2.5 * len(outcomes)
 
 
-@pytest.mark.parametrize("seed", [179, 315], ids=["a view of the workspace", "a symbolic offset in an affine map"])
+SYMBOLIC_REGRESSIONS = {
+    "a view of the workspace": 179,
+    "a symbolic offset in an affine map": 315,
+    "padding that leaves an empty axis": 13059,
+    "padding of padding that leaves an empty axis": 13628,
+    "an FFT of any number of rows": 12717,
+}
+
+
+@pytest.mark.parametrize("seed", SYMBOLIC_REGRESSIONS.values(), ids=SYMBOLIC_REGRESSIONS)
 def test_symbolic_regressions(seed):
     outcome = try_seed(seed)
     assert (outcome.fallback, outcome.fault) == (None, None)

@@ -203,7 +203,7 @@ class _Outliner:
         if (key := (source, attribute_key(op.attributes))) not in self.names:
             body = Block(value.type for value in operands)
             Builder(body).clone(op, dict(zip(operands, body.arguments, strict=True)))
-            work = round(5 * source.size * math.log2(length)), 2 * source.nbytes  # The customary count.
+            work = round(5 * likely(source.size) * math.log2(length)), 2 * likely(source.nbytes)  # As is customary.
             self.names[key] = self._define(caller, "fft", body, work, op)["sym_name"]
         b.op("func.call", operands, (), callee=SymbolRef(self.names[key]))
         op.erase()

@@ -8,7 +8,7 @@ from stepwell.codegen.cpu.choose.blocking import task_count
 from stepwell.dialects.fourier import prime_factors
 from stepwell.dialects.schedule import Fft
 from stepwell.ir import Operation
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, likely
 from stepwell.target import Target
 
 _RADIX = 8
@@ -31,6 +31,6 @@ def choose_fft(op: Operation, target: Target) -> Fft:
     source = op.operands[0].type
     outer, length, batch = source.shape[0], source.shape[op["axis"]], source.shape[3 - op["axis"]]
     radices, width = _radices(length), max(2, 2 * target.vector_bytes // source.item_bytes)
-    steps = outer * ceil_div(batch, width)
+    steps = likely(outer * ceil_div(batch, width))
     tasks = task_count(steps * length * (len(radices) + 2) * _CYCLES_PER_STEP)
     return Fft(tuple(radices), width, ceil_div(steps, tasks))

@@ -23,7 +23,7 @@ from stepwell.dialects.fourier import LARGEST_PRIME
 from stepwell.dialects.schedule import Fft
 from stepwell.ir import Operation, Value
 from stepwell.ir.types import ComplexType, row_major
-from stepwell.sizes import ceil_div
+from stepwell.sizes import ceil_div, is_symbolic
 from stepwell.target import Target
 
 
@@ -47,17 +47,27 @@ class _Emitter:
         lb.tasks(ceil_div(math.prod(counts), self.per_task), True, task)
 
     def _block(self, scratch: Value, outer: Value, block: Value) -> None:
-        """The last block is shifted back over its neighbour, so that every block has as many transforms."""
-        lb, count = self.lb, min(self.batch, self.lanes)
-        first = lb.value("arith.minui", [lb.index({block: self.lanes}), lb.constant(self.batch - count)])
+        """The last block is shifted back over its neighbour, so that every block has as many transforms.
+
+        A symbolic batch may be shorter than a block, so there the spare lanes repeat the last transform.
+        """
+        lb, first = self.lb, self.lb.index({block: self.lanes})
+        if is_symbolic(self.batch):
+            last = lb.constant(self.batch - 1)
+            numbers = [(lb.value("arith.minui", [lb.index({first: 1}, lane), last]), 0) for lane in range(self.lanes)]
+        else:
+            count = min(self.batch, self.lanes)
+            first = lb.value("arith.minui", [first, lb.constant(self.batch - count)])
+            numbers = [(first, lane) for lane in range(count)]
         here, there = Address(scratch, {}, 0), Address(scratch, {}, 2 * self.length * self.lanes)
 
         def copy(position: int, buffer: Address) -> None:
             """From operand 0, or to operand 1."""
-            axis = self.op["result_axis" if position else "axis"]
+            axis, array = self.op["result_axis" if position else "axis"], self.output if position else self.input
             strides = row_major((*self.op.operands[position].shape, 2))
-            array = Address(self.output if position else self.input, {outer: strides[0], first: strides[3 - axis]}, 0)
-            (self._copy_rows if axis == 2 else self._copy_columns)(array, buffer, bool(position), count)
+            step = strides[3 - axis]
+            starts = [Address(array, {outer: strides[0], number: step}, lane * step) for number, lane in numbers]
+            (self._copy_rows if axis == 2 else self._copy_columns)(starts, buffer, bool(position))
 
         copy(0, here)
         done = 1
@@ -69,9 +79,9 @@ class _Emitter:
     def _memory(self) -> Memory:
         return Memory(self.lb, self.lb.depth, object())
 
-    def _copy_columns(self, array: Address, buffer: Address, is_outward: bool, count: int) -> None:
-        """Neighbours in memory belong to different transforms. Spare lanes repeat the last of the `count`."""
-        lb, every = self.lb, range(self.lanes)
+    def _copy_columns(self, starts: list[Address], buffer: Address, is_outward: bool) -> None:
+        """Neighbours in memory belong to different transforms. Spare lanes repeat the last of them."""
+        lb, every, array, count = self.lb, range(self.lanes), starts[0], len(starts)
 
         def copy(position: Value) -> None:
             memory, row, held = self._memory(), array.stepped(position, 2 * self.batch), self._slot(buffer, position)
@@ -85,13 +95,13 @@ class _Emitter:
 
         lb.loop(lb.constant(0), lb.constant(self.length), 1, copy)
 
-    def _copy_rows(self, array: Address, buffer: Address, is_outward: bool, count: int) -> None:
+    def _copy_rows(self, starts: list[Address], buffer: Address, is_outward: bool) -> None:
         """Each transform is a row, so squares of floats are transposed on the way."""
-        lb, lanes, floats = self.lb, self.lanes, 2 * self.length
+        lb, lanes, floats, count = self.lb, self.lanes, 2 * self.length, len(starts)
 
         def copy(start: Value, width: int = lanes) -> None:
             memory, held = self._memory(), buffer.stepped(start, lanes)
-            rows = [array.stepped(start, 1) + min(lane, count - 1) * floats for lane in range(lanes)]
+            rows = [starts[min(lane, count - 1)].stepped(start, 1) for lane in range(lanes)]
             slots = [held + min(column, width - 1) * lanes for column in range(lanes)]
             if is_outward:
                 vectors = transposed(lb, [memory.load(slot, range(lanes)) for slot in slots])
@@ -147,6 +157,8 @@ def emit_fft(kernel: Kernel, op: Operation, schedule: Fft, target: Target) -> No
     kernel.require(length == len(radices) == 1 or 1 not in radices, "1 cannot be among the 'radices'")
     fits = 2 * length * schedule.width * op.operands[0].type.item_bytes <= abi.MAX_STACK_BYTES
     kernel.require(schedule.width.bit_count() == 1 < schedule.width and fits, "'width' must be a small power of two")
+    is_rows = op["axis"] == op["result_axis"] == 2
+    kernel.require(is_rows or not is_symbolic(op.operands[0].shape[3 - op["axis"]]), "only rows can be of any number")
     kernel.require(schedule.per_task, "'per_task' must be positive")
     _Emitter(kernel, op, schedule, target).emit()
     op.erase()

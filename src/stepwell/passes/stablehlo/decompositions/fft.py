@@ -14,6 +14,7 @@ from stepwell.builders.arrays import Array, apply, concatenate, zeros
 from stepwell.dialects.fourier import LARGEST_PRIME, LONGEST, prime_factors, roots
 from stepwell.ir import Operation, TensorType
 from stepwell.passes.stablehlo.decompositions import decomposition
+from stepwell.sizes import is_symbolic, likely
 
 _FORWARD, _INVERSE = -1, 1
 _FULL_BATCH = 4
@@ -55,10 +56,12 @@ def _by_convolution(x: Array, sign: int, scale: float) -> Array:
 
 def _along_middle(x: Array, sign: int, scale: float = 1.0) -> Array:
     outer, n, inner = x.shape
+    if is_symbolic(inner):  # Neighbouring columns are loaded as one vector, so their number must be known.
+        return _transform(x.swap_axes(1, 2), 2, sign, scale).swap_axes(1, 2)
     primes = prime_factors(n)
     if max(primes, default=1) > LARGEST_PRIME:
         return _by_convolution(x, sign, scale)
-    if n > LONGEST or (n > _SHORT and (inner if inner > 1 else outer) < _FULL_BATCH):
+    if n > LONGEST or (n > _SHORT and (inner if inner > 1 else likely(outer)) < _FULL_BATCH):
         return _in_two_steps(x, sign, scale)
     if inner > 1:
         return _in_cache(x, sign, scale, 1, 1)
