@@ -80,17 +80,25 @@ def assert_both_match_jax(function, x):
 @pytest.mark.parametrize("shape", [(1, 1), (2, 6, 6)])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 def test_general_eigenproblems_and_reductions(dtype, shape):
-    """An eigenvector or a Schur vector has any phase, and builds of LAPACK choose different ones."""
+    """Builds of LAPACK choose different phases for eigenvectors, and different orders for eigenvalues."""
 
-    def without_phases(values, *vectors):
-        return values, [v[..., :, None, :] * v[..., None, :, :].conj() for v in vectors]
+    def in_order(values, *vectors):
+        order = jnp.argsort(values.real + values.imag / np.pi)
+        columns = [jnp.take_along_axis(v, order[..., None, :], -1) for v in vectors]
+        return jnp.take_along_axis(values, order, -1), [v[..., :, None, :] * v[..., None, :, :].conj() for v in columns]
+
+    def invariants(form):
+        """A real form has a block of two by two for each conjugate pair, with their real part on its diagonal."""
+        is_zero = jnp.tril(form, -1 if jnp.iscomplexobj(form) else -2) == 0
+        return is_zero, in_order(jnp.linalg.diagonal(form)), jnp.linalg.matrix_norm(form)
 
     def function(x):
-        eig = [without_phases(*lax.linalg.eig(x, compute_left_eigenvectors=left)) for left in (True, False)]
+        eig = [in_order(*lax.linalg.eig(x, compute_left_eigenvectors=left)) for left in (True, False)]
         (form, basis), (form_alone,) = lax.linalg.schur(x), lax.linalg.schur(x, compute_schur_vectors=False)
-        schur = without_phases(abs(form), basis), basis @ form @ basis.conj().mT, abs(form_alone)
+        products = basis @ form @ basis.conj().mT, basis @ basis.conj().mT
+        schur = products, invariants(form), invariants(form_alone)
         tridiagonal = [lax.linalg.tridiagonal(x + x.conj().mT, lower=lower) for lower in (False, True)]
-        return eig, jnp.linalg.eigvals(x), schur, lax.linalg.hessenberg(x), tridiagonal
+        return eig, in_order(jnp.linalg.eigvals(x)), schur, lax.linalg.hessenberg(x), tridiagonal
 
     assert_both_match_jax(function, array(shape, dtype))
 

@@ -93,7 +93,7 @@ def padded(b: Builder, x: Value, scalar: Value, padding: Sequence[tuple[int, int
     if any(surely(0, count) for count in counts):
         return filled(b, shape, scalar)
     counts = [maximum(count, 0) for count in counts]
-    # At some sizes nothing of `x` may be left. The empty slices must still lie inside, as the border is found from them.
+    # At some sizes nothing of `x` may be left. The empty slices must still lie inside, as they place the border.
     firsts, offsets = list(map(minimum, firsts, x.shape)), list(map(minimum, offsets, shape))
     if tuple(counts) != x.shape:
         x = tensor.extract_slice(b, x, firsts, counts)
