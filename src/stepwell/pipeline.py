@@ -68,6 +68,7 @@ from stepwell.passes.transform.interpreter import transform_apply_and_drop
 from stepwell.passes.vector.flatten import vector_flatten_transfers
 from stepwell.passes.vector.lower import vector_lower
 from stepwell.passes.vector.masks import vector_unmask_transfers
+from stepwell.passes.vector.matrices import emulate_matrix_dots
 from stepwell.runtime.threads import thread_count
 from stepwell.sizes import Symbol, symbols_in
 
@@ -130,6 +131,7 @@ PASSES: dict[str, list[Pass]] = {
     ],
     "vector": [
         emit_kernels,
+        emulate_matrix_dots,
         linalg_to_loops,
         vector_flatten_transfers,
         vector_split_scalable,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stepwell.errors import ArgumentError
@@ -14,6 +15,10 @@ PRECISIONS = ("highest", "high", "medium")
 MAX_VSCALE = 16
 """SVE's registers have from 128 to 2,048 bits."""
 
+ASK_FOR_MATRICES = (158, 0x1023, 18)
+"""The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`, by which Linux lets a process use AMX."""
+
+_AMX = frozenset({"amx-tile", "amx-bf16", "amx-int8"})
 _X86_V2 = "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt"
 _X86_V3 = f"{_X86_V2} avx avx2 fma f16c bmi bmi2 lzcnt movbe"
 _X86_V4 = f"{_X86_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
@@ -33,7 +38,8 @@ _CPUS = {
         "alderlake": ("alderlake", f"{_X86_V3} avxvnni"),
         "skylake-avx512": ("skylake-avx512", _X86_V4),
         **{name: (name, f"{_X86_V4} avx512vnni") for name in ("cascadelake", "icelake-server")},
-        **{name: (name, f"{_X86_V4} avx512vnni avx512bf16") for name in ("sapphirerapids", "znver4", "znver5")},
+        **{name: (name, f"{_X86_V4} avx512vnni avx512bf16") for name in ("znver4", "znver5")},
+        "sapphirerapids": ("sapphirerapids", f"{_X86_V4} avx512vnni avx512bf16 {' '.join(_AMX)}"),
     },
     "aarch64": {
         **{name: (name, "neon") for name in ("generic", "cortex-a53", "cortex-a57", "cortex-a72")},
@@ -91,6 +97,15 @@ class Target:
         return bool(self.features & {"avx512bf16", "bf16"})
 
     @property
+    def has_matrices(self) -> bool:
+        """Whether it has AMX: registers that each hold a matrix, and products of them in bf16 and in bytes."""
+        return self.features >= _AMX
+
+    @property
+    def without_matrices(self) -> Target:
+        return replace(self, features=self.features - _AMX)
+
+    @property
     def has_byte_dot(self) -> bool:
         """Whether one instruction adds four byte products to each 32-bit lane."""
         return bool(self.features & {"avx512vnni", "avxvnni", "dotprod"})
@@ -112,6 +127,8 @@ def host() -> Target:
         raise ArgumentError(f"stepwell runs on x86-64 and AArch64, and this machine is {platform.machine()}")
     present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
     present.add("neon" if _ARCHITECTURES[platform.machine().lower()] == "aarch64" else "sse2")
+    if present & _AMX and (platform.system() != "Linux" or ctypes.CDLL(None).syscall(*ASK_FOR_MATRICES)):
+        present -= _AMX
     return Target(
         llvm.get_process_triple(),
         llvm.get_host_cpu_name(),

@@ -61,6 +61,16 @@ PROGRAMS = {
     "complex": (lambda x, w: x @ w, [(6, 5, C64), (5, 10, C64)], 0),
     "fft": (lambda x: jnp.fft.ifft(x), [(11, 24, C64)], 0),
 }
+ON_MATRICES = {
+    "bf16 matrices": (lambda y, x, w: y * 2 + x @ w, [(3, 21, 40, F32), (3, 21, 48, F32), (48, 40, F32)], 1),
+    "bf16 windows": (convolution, [(2, 7, 9, 32, F32), (2, 3, 32, 48, F32)], 1),
+    "byte matrices": (
+        lambda x, w: jnp.matmul(x, w * 40, preferred_element_type=I32),
+        [(37, 192, I8), (192, 48, I8)],
+        1,
+    ),
+}
+PROGRAMS |= ON_MATRICES
 
 
 @functools.cache
@@ -102,6 +112,11 @@ def _edit_loops(draw, loops):
         {"on_bits": not loops.on_bits},
         {"sizes": UNKNOWN, "merge": (*loops.merge[: draw.randrange(3)], _some(draw, count + 1))},
     ]
+    if loops.matrix_rows:  # Few of the edits above would be obeyed.
+        rows = draw.choice([1, 3, 7, 16, 17])
+        high = tuple(draw.randint(1, 2 * rows) if each == loops.rolled else old for each, old in enumerate(loops.tile))
+        wide = tuple(width * draw.randint(1, 5) if each in loops.lanes else old for each, old in enumerate(loops.tile))
+        edits += [{"matrix_rows": rows, "tile": high}, {"width": width, "tile": wide}, edits[0]] * 3
     return replace(loops, **draw.choice(edits))
 
 
@@ -165,11 +180,15 @@ def results(module, context, arguments):
 def walk(name, seed, steps):
     """Edit the largest kernel again and again, keeping the edits that are obeyed. Returns the results and schedules."""
     draw, (text, weights, arguments) = random.Random(f"{name} {seed}"), example(name)
-    recipe = Recipe.of(text, weights, *draw.choice(TARGETS).split(), cache=False)
+    target, precision = (
+        ("x86_64 sapphirerapids", "medium") if name in ON_MATRICES else (draw.choice(TARGETS), "highest")
+    )
+    recipe = Recipe.of(text, weights, *target.split(), cache=False, precision=precision)
     module, context = recipe.prepare().module, recipe.context()
     run_passes(module, PASSES[:SCHEDULED], context)
     kernel = max((each for each in functions(module) if each[SCHEDULE]), key=lambda each: each["stepwell.work"])
     schedule, last, kept = kernel[SCHEDULE], None, 0
+    assert name not in ON_MATRICES or schedule.sweeps[-1].matrix_rows
     while kept < steps:
         edited = edit(draw, schedule)
         while edited not in (None, schedule):

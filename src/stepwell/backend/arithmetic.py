@@ -18,7 +18,7 @@ from stepwell.dialects.vector import is_scalable
 from stepwell.errors import CompileError
 from stepwell.ir import Dense, Operation, Type, Value, VectorType, splat_of
 from stepwell.ir.operators import Operators
-from stepwell.ir.types import IntegerType, f16, f32, f64, i1, i32, i64, index, tf32
+from stepwell.ir.types import IntegerType, bf16, f16, f32, f64, i1, i32, i64, index, tf32
 from stepwell.target import MAX_VSCALE
 
 _INSTRUCTIONS = {
@@ -292,8 +292,10 @@ def _float_to_integer(f: Function, op: Operation) -> str:
 def _cast_float(f: Function, op: Operation) -> str:
     source, result = op.operands[0].type, op.result.type
     value, pair = f[op.operands[0]], (source.element, result.element)
-    if f16 in pair and f32 in pair and f.program.target.features & {"f16c", "neon"}:
-        half = vector_like(source, "half") if isinstance(source, VectorType) else "half"
+    features, is_f16 = f.program.target.features, set(pair) == {f16, f32}
+    if (is_f16 and features & {"f16c", "neon"}) or (pair == (f32, bf16) and "avx512bf16" in features):
+        half = "half" if is_f16 else "bfloat"
+        half = vector_like(source, half) if isinstance(source, VectorType) else half
         if source.element is f16:
             return f.emit(
                 f"fpext {half} {f.emit(f'bitcast {llvm_type(source)} {value} to {half}')} to {llvm_type(result)}"

@@ -54,7 +54,7 @@ def _dense(f: Function, pointer: str, sizes: list[Index]) -> Descriptor:
     return Descriptor(pointer, Index(f, "0"), sizes, list(strides)[::-1][: len(sizes)])
 
 
-def _element_at(f: Function, view: Descriptor, indices: Sequence[Index], type_: Type) -> str:
+def element_at(f: Function, view: Descriptor, indices: Sequence[Index], type_: Type) -> str:
     offset = sum((index * stride for index, stride in zip(indices, view.strides, strict=False)), view.offset)
     if offset.text == "0":
         return view.pointer
@@ -88,7 +88,7 @@ def _is_flat(type_: MemRefType) -> bool:
 def address(f: Function, memref: Value, indices: Sequence[Value] = ()) -> str:
     if f.is_kernel and len(indices) == 1 and _is_flat(memref.type):
         return _flat_address(f, memref, indices[0])
-    return _element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
+    return element_at(f, descriptor(f, memref), [Index(f, f[index]) for index in indices], memref.type)
 
 
 def _indices(f: Function, items: Sequence[int | Value]) -> list[Index]:
@@ -154,10 +154,13 @@ def _masked_store(f: Function, op: Operation) -> None:
     f.call(f"llvm.masked.store.{intrinsic_suffix(stored)}.p0", "void", [*arguments, f.typed(mask)])
 
 
+def prefetch(f: Function, pointer: str, locality: int) -> None:
+    f.call("llvm.prefetch.p0", "void", [f"ptr {pointer}", "i32 0", f"i32 {locality}", "i32 1"])
+
+
 @translates("memref.prefetch")
 def _prefetch(f: Function, op: Operation) -> None:
-    pointer = address(f, op.operands[0], op.operands[1:])
-    f.call("llvm.prefetch.p0", "void", [f"ptr {pointer}", "i32 0", f"i32 {op['localityHint']}", "i32 1"])
+    prefetch(f, address(f, op.operands[0], op.operands[1:]), op["localityHint"])
 
 
 def _carried_around(op: Operation) -> list[Value]:
@@ -323,8 +326,8 @@ def _copy(f: Function, op: Operation) -> None:
 
     def copy(indices: list[Index]) -> None:
         if len(indices) == len(read.sizes):
-            parts = load(f, _element_at(f, read, indices, element), element)
-            _store(f, _element_at(f, written, indices, element), parts, element)
+            parts = load(f, element_at(f, read, indices, element), element)
+            _store(f, element_at(f, written, indices, element), parts, element)
             return
         sizes = [f"i64 {view.sizes[len(indices)].text}" for view in (read, written)]
         with f.loop("0", f.call("llvm.smin.i64", "i64", sizes)) as index:

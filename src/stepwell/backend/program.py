@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stepwell import abi
 from stepwell.backend import arithmetic, control, dots, machine, memory, vectors  # noqa: F401 (they fill TRANSLATORS)
 from stepwell.backend.function import Function, part_types
+from stepwell.backend.matrices import ask_for_matrices, uses_matrices
 from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
 from stepwell.dialects.stepwell import CONDITIONS, LABEL, RESULT, SCHEDULE, TASKS, WORK
@@ -168,6 +169,8 @@ class Program:
     def add_entry(self, function: Operation, symbol: str) -> abi.Entry:
         arguments, results = signature(function, self.symbols)
         f, position = Function(self, is_kernel=False), 0
+        if self.target.has_matrices:
+            ask_for_matrices(f, function)
         for value, attributes in zip(function.body.arguments, argument_attributes(function), strict=True):
             slot = len(arguments) + attributes[RESULT] if RESULT in attributes else position
             position += RESULT not in attributes
@@ -217,6 +220,8 @@ def translate(
 
     `linked` has the symbols of kernels in other objects.
     """
+    if target.has_matrices and not any(map(uses_matrices, (*functions(module), *linked))):
+        target = target.without_matrices  # So that it runs on more CPUs.
     program = Program(symbols(module) | {kernel["sym_name"]: kernel for kernel in linked}, target, profile)
     for name in sorted(op["sym_name"] for op in module.body if op.name == "memref.global" and not op["constant"]):
         program.place_global(name)  # Used or not, so that builds of one program for other shapes can share its state.

@@ -16,8 +16,8 @@ _READERS = ("memref.load", "vector.load", "vector.maskedload", "vector.gather", 
 
 
 def _written_operands(op: Operation) -> list[Value] | None:
-    if op.name in ("memref.copy", "stepwell.fft"):
-        return op.operands[1:]
+    if op.name in ("memref.copy", "stepwell.fft", "stepwell.matrix_dot"):
+        return op.operands[-1:]
     return op.group("outputs") if op.name == "stepwell.extern_call" else outputs(op) if is_structured(op) else None
 
 

@@ -54,6 +54,11 @@ class Loops:
     """A loop of the register tile that the epilogue runs as a loop, from the stack. That makes less code."""
     prefetch: tuple[int, ...] = ()
     """The arrays that are asked for ahead of time, counting those that it reads and then its result."""
+    matrix_rows: int = 0
+    """If not 0, a product runs on matrix registers, which each hold this many iterations of the loop `rolled`.
+
+    They have `width` columns, and each step takes a tile of the last loop in `order`.
+    """
     on_bits: bool = False
     """Whether a float maximum or minimum is taken on integers, which x86 does in one instruction rather than five."""
 
@@ -69,6 +74,7 @@ class Loops:
         lanes = self.width * math.prod(self.sizes[loop] for loop in self.lanes[1:])
         parts = [f"loops {listed(self.sizes.__getitem__)}", f"tile {listed(self.tile.__getitem__)}"]
         parts.append(f"{lanes} lanes{' over two loops' * (len(self.lanes) > 1)}" if self.lanes else "scalar")
+        parts += [f"matrices of {self.matrix_rows} rows"] * bool(self.matrix_rows)
         if self.split:
             count = math.prod(ceil_div(self.sizes[loop], self.block_of(loop)) for loop in self.split)
             parts.append(f"{count} blocks of {listed(self.block_of)}")

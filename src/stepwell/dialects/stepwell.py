@@ -23,7 +23,10 @@ KERNEL = "stepwell.kernel"
 LAYER = "stepwell.layer"
 """On a function: it is a layer that the program repeats. Its first argument says which repeat a call is."""
 PRECISION = "stepwell.precision"
-"""On the `arith.mulf` of a product: "highest", "high" or "medium". Without one, it is exact."""
+"""On the `arith.mulf` of a product: "highest", "high" or "medium". Without one, it is exact.
+
+On an `arith.truncf` to bf16, "medium" lets it make subnormals zero.
+"""
 WEIGHTS = "stepwell.weights"
 """On an argument of a kernel: every call passes a constant."""
 WORK = "stepwell.work"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepwell.ir import DYNAMIC, Dense, MemRefType, Operation
-from stepwell.ir.types import row_major
+from stepwell.ir.types import bf16, row_major
 from stepwell.reference import numbers
 from stepwell.reference.machine import Machine, meaning
 from stepwell.reference.numbers import Array
@@ -174,6 +174,20 @@ def _words(m: Machine, op: Operation, source: View | Array) -> View | Array:
     if isinstance(source, View):
         return View.of(source.array.reshape(-1).view(np.int32))
     return np.ascontiguousarray(source, op.operands[0].type.dtype).reshape(-1).view(np.int32)
+
+
+@meaning("stepwell.matrix_dot")
+def _matrix_dot(m: Machine, op: Operation, lhs: View, rhs: View, *others: View) -> None:
+    is_float = op.operands[-1].type.is_float
+
+    def parts(words: View, is_unsigned: bool) -> Array:
+        """With one axis for all the steps, and a last one for the parts of a word."""
+        array = np.ascontiguousarray(words.array).reshape(words.shape[0], -1, *words.shape[-2:], 1)
+        narrow = array.view(bf16.dtype if is_float else np.uint8 if is_unsigned else np.int8)
+        return narrow.astype(np.float64 if is_float else np.int64)
+
+    total = np.einsum("asmkp,bsknp->abmn", parts(lhs, op["lhs_unsigned"]), parts(rhs, op["rhs_unsigned"]))
+    others[-1].array[...] = numbers.narrow(total, op.operands[-1].type)
 
 
 @meaning("stepwell.complex_parts")

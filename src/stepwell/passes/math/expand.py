@@ -8,11 +8,13 @@ from typing import Any
 
 from stepwell.builders.formulas import Emitter, Scalar, first_of, select, with_emitters
 from stepwell.dialects import scf
+from stepwell.dialects.stepwell import PRECISION
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Operation, Value
 from stepwell.ir.passes import Context, register_pass
-from stepwell.ir.types import FloatType, TensorType, Type, VectorType, f16, f32, f64
+from stepwell.ir.types import FloatType, TensorType, Type, VectorType, bf16, f16, f32, f64
 from stepwell.passes.math import exponential, narrow, trigonometric
+from stepwell.target import Target
 
 Formula = Callable[..., Scalar | None]
 """Makes an op's result from its operands. None leaves the op to the back end, which calls libm."""
@@ -144,6 +146,12 @@ def _expand(op: Operation, emitter: Emitter) -> Scalar | None:
     return _through_f32(op, operands)
 
 
+def _is_one_instruction(op: Operation, target: Target) -> bool:
+    if op.name != "arith.truncf" or op.attributes.get(PRECISION) != "medium" or "avx512bf16" not in target.features:
+        return False
+    return (op.operands[0].type.element, op.result.type.element) == (f32, bf16) and op.result.type.size % 16 == 0
+
+
 def _is_wanted(op: Operation) -> bool:
     if not (op.name in _FORMULAS or op.name == "math.isnormal" or _computes_on_narrow_floats(op)):
         return False
@@ -165,6 +173,7 @@ def expand_math(module: Operation, context: Context) -> None:
     has_fma, has_half = context.target.has_fma, bool(context.target.features & {"f16c", "neon"})
     has_narrow = any(map(narrow.is_narrow, module.types()))
     ops = module.walk() if has_narrow else module.walk(*_FORMULAS, "math.isnormal")
-    for op, emitter in with_emitters(filter(_is_wanted, ops), has_fma=has_fma, has_half=has_half):
+    wanted = (op for op in ops if _is_wanted(op) and not _is_one_instruction(op, context.target))
+    for op, emitter in with_emitters(wanted, has_fma=has_fma, has_half=has_half):
         if (result := _expand(op, emitter)) is not None:
             op.replace([result.value])

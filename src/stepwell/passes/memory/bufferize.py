@@ -36,7 +36,7 @@ from stepwell.passes.memory.placement import Placement, is_tensor, only_as
 from stepwell.passes.memory.views import Buffer, View, copy
 
 _STORES = ("memref.store", "vector.store", "vector.maskedstore", "vector.scatter", "vector.transfer_write")
-_FIRST_WRITTEN = {"memref.copy": 1, "stepwell.fft": 1, **dict.fromkeys(_STORES, 0)}
+_FIRST_WRITTEN = {"memref.copy": 1, "stepwell.fft": 1, "stepwell.matrix_dot": -1, **dict.fromkeys(_STORES, 0)}
 """For an op that writes to memrefs, where they start among its operands."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.dialects import linalg, tensor
+from stepwell.dialects.stepwell import PRECISION
 from stepwell.ir import AffineMap, Builder, Context, Declined, Operation, Value, register_pass
 from stepwell.ir.types import IntegerType, bf16, f32, i32
 from stepwell.nests.access import Access, dense_access
@@ -24,6 +25,13 @@ _FEW_ROWS = 12
 _LEAST_COLUMNS = 16
 _LEAST_REUSE = 64
 """How often a weight must be used to repay rounding and pairing it on each call."""
+
+
+def _to_bf16(b: Builder, x: Value) -> Value:
+    """The products take subnormals as zero, so this may too, as the instruction that rounds in one step does."""
+    rounding = b.op("arith.truncf", [x], [bf16])
+    rounding.attributes[PRECISION] = "medium"
+    return rounding.result
 
 
 class _Rounder:
@@ -50,9 +58,7 @@ class _Rounder:
                 Operation(op.name, operands, [padded.type], dict(op.attributes), location=op.location)
             ).result
         maps, iterators = [AffineMap.identity(x.type.rank)] * 2, ["parallel"] * x.type.rank
-        return linalg.generic(
-            b, [x], [empty], maps, iterators, lambda inner, each, _: [inner.value("arith.truncf", [each], bf16)]
-        ).result
+        return linalg.generic(b, [x], [empty], maps, iterators, lambda inner, each, _: [_to_bf16(inner, each)]).result
 
 
 def _finish(product: Product, draft: Draft, term: Value) -> Value:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.codegen.cpu.sweeps.lanes import SHUFFLED_SPAN
 from stepwell.ir import Value
@@ -21,6 +22,22 @@ _ROW_REUSE = 256
 """How often a scalar must be used to repay copying its array."""
 
 
+Packable = Mapping[Value, bool]
+"""The arrays that could be stored in another order, and whether each is constant, so that this is free."""
+KERNEL_CYCLES = 500
+"""To start one more kernel, such as a copy."""
+COPY_CYCLES, TRANSPOSE_CYCLES = 0.3, 0.8
+"""To pack one element."""
+
+
+class Matrices(NamedTuple):
+    """A tile is in matrix registers, with `rows` iterations of `row_loop` in each."""
+
+    rows: int
+    row_loop: int
+    depth_loop: int
+
+
 @dataclass(frozen=True)
 class Tile:
     extents: tuple[int, ...]
@@ -32,6 +49,7 @@ class Tile:
     """An estimate for the whole nest."""
     repack: tuple[Value, ...] = ()
     """The inputs that it counts on being stored in panels."""
+    matrices: Matrices | None = None
 
 
 def natural_lanes(nests: Sequence[Nest], target: Target) -> int:

@@ -257,7 +257,10 @@ def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) ->
         sweep, more, tile = _tiled(sweep, target)
         typical, merges = sweep.likely(), merges + more
         reductions = reduction_order(typical.main, tile.lanes[0] if tile.lanes else None)
-        tile = _unrolled(typical, tile, reductions) if reductions else _interleaved(typical, tile)
+        if tile.matrices:
+            reductions.append(reductions.pop(reductions.index(tile.matrices.depth_loop)))
+        else:
+            tile = _unrolled(typical, tile, reductions) if reductions else _interleaved(typical, tile)
         rows = _row_loops(typical, tile)
     tile, unknown = _for_any_size(sweep, tile), [loop for loop in sweep.main.parallel if is_symbolic(sweep.sizes[loop])]
     blocking = contraction_blocking(typical, tile, rows, target) if rows else plain_blocking(typical, tile)
@@ -273,6 +276,8 @@ def choose_loops(kernel: Kernel, sweep: Sweep, context: Context, alone: bool) ->
         rolled=_rolled(sweep, tile),
         on_bits=is_on_bits,
     )
+    if tile.matrices:
+        whole = replace(whole, shift=(), sum_block=0, rolled=tile.matrices.row_loop, matrix_rows=tile.matrices.rows)
     if not alone:
         return whole
     cycles = _cycles(typical, tile)

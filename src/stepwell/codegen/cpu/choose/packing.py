@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from stepwell import abi
-from stepwell.codegen.cpu.choose.costs import Tile, is_scattered, is_transposed_row
-from stepwell.codegen.cpu.choose.reduction_tile import Packable, choose_tile
+from stepwell.codegen.cpu.choose.costs import Packable, Tile, is_scattered, is_transposed_row
+from stepwell.codegen.cpu.choose.reduction_tile import choose_tile
 from stepwell.codegen.cpu.sweeps.dequantize import decoded_operand
 from stepwell.codegen.cpu.sweeps.kernel import Kernel
 from stepwell.codegen.cpu.sweeps.panels import array_inputs, in_step, pack, widen, widening_cast
@@ -51,6 +51,8 @@ def _panel_width(nest: Nest, tile: Tile, target: Target, is_large_weight: bool) 
     loop = tile.lanes[0]
     if loop not in nest.parallel:
         return 0
+    if tile.matrices:
+        return tile.extents[loop]
     if is_large_weight and not decoded_operand(nest, loop):
         widths = (tile.width * vectors for vectors in (target.registers // 8, 2))
         return next((x for x in widths if -nest.sizes[loop] % x <= _MOST_PADDING * nest.sizes[loop]), tile.width)

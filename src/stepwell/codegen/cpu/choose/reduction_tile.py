@@ -6,10 +6,14 @@ It knows no op by name. A nest's costs follow from which loops each load and eac
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.codegen.cpu.choose.costs import (
+    COPY_CYCLES,
+    KERNEL_CYCLES,
+    TRANSPOSE_CYCLES,
+    Packable,
     Tile,
     is_scattered,
     is_transposed_row,
@@ -18,6 +22,7 @@ from stepwell.codegen.cpu.choose.costs import (
     vector_width,
 )
 from stepwell.codegen.cpu.choose.elementwise_tile import elementwise_tile
+from stepwell.codegen.cpu.choose.matrix_tile import matrix_tiles
 from stepwell.codegen.cpu.choose.unrolling import MOST_ROWS, MOST_VECTORS, ON_A, ON_BOTH, Step, best_unrolling
 from stepwell.codegen.cpu.sweeps.lanes import is_vectorizable
 from stepwell.ir import Operation, Value, constant_of
@@ -27,15 +32,8 @@ from stepwell.nests.reductions import combiner, reduction_order
 from stepwell.sizes import Typical, ceil_div, likely
 from stepwell.target import Target
 
-Packable = Mapping[Value, bool]
-"""The arrays that could be stored in another order, and whether each is constant, so that this is free."""
-
 _REPACK_REUSE = 20
 """How often an element must be used to repay a copy that only moves it closer to its neighbours."""
-_KERNEL_CYCLES = 500
-"""To start one more kernel, such as a copy."""
-_COPY_CYCLES, _TRANSPOSE_CYCLES = 0.3, 0.8
-"""To pack one element."""
 _FAR_VECTOR_CYCLES, _FAR_SCALAR_CYCLES = 1.2, 0.2
 """The wait for a load that steps to a distant cache line. Scalars of neighbouring rows share theirs."""
 _LIGHT_OP_SHARE = 0.6
@@ -92,7 +90,7 @@ class _Reduction:
                 continue
             reuse, cycles = (
                 nest.points // count,
-                _KERNEL_CYCLES + count * (_COPY_CYCLES if stride == 1 else _TRANSPOSE_CYCLES),
+                KERNEL_CYCLES + count * (COPY_CYCLES if stride == 1 else TRANSPOSE_CYCLES),
             )
             if loop in self.reductions:
                 is_worth = stride != 1 and reuse >= _REPACK_REUSE and len(self.reductions) == 1
@@ -247,4 +245,5 @@ def choose_tile(nests: Sequence[Nest], target: Target, packable: Packable | None
     if any(reduction.is_contiguous(loop) and nest.outputs[0].access.strides[loop] == 1 for loop in plain):
         loops = list(filter(reduction.is_contiguous, loops))  # Gathering lanes one by one could not win.
     tiles = [tile for loop in loops for tile in reduction.tiles(loop)]
+    tiles += matrix_tiles(nests, target, packable or {}) if target.has_matrices else []
     return min(tiles, key=lambda tile: tile.cycles, default=scalar)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from stepwell import abi
 from stepwell.codegen.cpu.emit.fft import emit_fft
 from stepwell.codegen.cpu.emit.loops import SweepEmitter
+from stepwell.codegen.cpu.emit.matrices import MatrixEmitter
 from stepwell.codegen.cpu.sweeps import legality
 from stepwell.codegen.cpu.sweeps.dequantize import dequantized
 from stepwell.codegen.cpu.sweeps.extremes import on_bits
@@ -36,7 +37,8 @@ def _emit_sweeps(
         legality.check(kernel, sweep, schedule)
         if length is not None and not isinstance(length, Value) and sweep.cut is not None:
             sweep = sweep.resized(sweep.cut, length)
-        SweepEmitter(kernel, sweep, schedule, length if isinstance(length, Value) else None).emit()
+        emitter = MatrixEmitter if schedule.matrix_rows else SweepEmitter
+        emitter(kernel, sweep, schedule, length if isinstance(length, Value) else None).emit()
 
 
 def _padded(elements: int) -> int:

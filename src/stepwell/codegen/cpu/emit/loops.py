@@ -57,6 +57,15 @@ Accumulators = dict[tuple[int, int, int], Value]
 """By point of the parallel loops, copy along a vectorised reduction, and output."""
 
 
+class StackedRows(NamedTuple):
+    """A tile's results on the stack, row after row. `points` are the vectors of one row, at `places` in it."""
+
+    first: Address
+    points: list[Point]
+    places: list[int]
+    length: int
+
+
 @functools.lru_cache(maxsize=256)
 def _spread(starts: tuple[int, ...], stride: int, count: int) -> tuple[int, ...]:
     return tuple(start + step * stride for start in starts for step in range(count))
@@ -304,27 +313,46 @@ class SweepEmitter:
         for values, point in stores:
             self._store(memory, values, point)
 
+    def _stacked(self, spans: Spans, loop: int) -> StackedRows:
+        points = self._points({**spans, loop: Span(*spans[loop][:2], 1)})
+        *places, length = itertools.accumulate(map(self._lanes, points), initial=0)
+        stack = self.lb.stack(spans[loop].extent * length, self.main.outputs[0].value.type)
+        return StackedRows(Address(stack, {}, 0), points, places, length)
+
+    def _count(self, span: Span) -> Value:
+        """How many of a span's iterations are in its loop."""
+        lb, count = self.lb, self.lb.constant(span.extent)
+        if span.end and span.counter:
+            return lb.value("arith.minui", [count, lb.value("arith.subi", [span.end, span.counter])])
+        return count
+
+    def _each_row(self, spans: Spans, loop: int, fill: Callable[[Value, Spans], None]) -> None:
+        """A loop over the rows of a tile. `fill` gets the number of one, and its spans."""
+        lb, (counter, start, _, _) = self.lb, spans[loop]
+
+        def step(row: Value) -> None:
+            fill(row, {**spans, loop: Span(lb.index({counter: 1, row: 1}) if counter else row, start, 1)})
+
+        lb.loop(lb.constant(0), self._count(spans[loop]), 1, step)
+
     def _finish_by_rows(self, spans: Spans, loop: int, results: list[dict[Access, Value]]) -> None:
         """The same in a loop over the tile's rows, which wait on the stack."""
-        lb, (output,), (counter, start, rows, end) = self.lb, self.main.outputs, spans[loop]
-        in_row = self._points({**spans, loop: Span(counter, start, 1)})
-        lanes = [self._lanes(point) for point in in_row]
-        *places, length = itertools.accumulate(lanes, initial=0)
-        stack = Address(lb.stack(rows * length, output.value.type), {}, 0)
-        for point, known in zip(self._points({**spans, loop: Span(counter, start, rows)}), results, strict=True):
-            number, row = in_row.index({**point, loop: Span(counter, start, 1)}), point[loop].start - start
-            Memory(lb, 0, None).store(known[output.access], stack + row * length + places[number], range(lanes[number]))
+        lb, (output,), (counter, start, extent, _) = self.lb, self.main.outputs, spans[loop]
+        rows = self._stacked(spans, loop)
+        for point, known in zip(self._points({**spans, loop: Span(counter, start, extent)}), results, strict=True):
+            place = rows.places[rows.points.index({**point, loop: Span(counter, start, 1)})]
+            address = rows.first + (point[loop].start - start) * rows.length + place
+            Memory(lb, 0, None).store(known[output.access], address, range(self._lanes(point)))
 
-        def finish(row: Value) -> None:
-            memory, held = Memory(lb, lb.depth, self), stack.stepped(row, length)
-            values = [{output.access: memory.load(held + at, range(n))} for at, n in zip(places, lanes, strict=True)]
-            index = lb.index({counter: 1, row: 1}) if counter else row
-            self._finish(self._masked(memory, spans), {**spans, loop: Span(index, start, 1)}, values)
+        def finish(row: Value, spans: Spans) -> None:
+            memory = Memory(lb, lb.depth, self)
+            self._finish(self._masked(memory, spans), spans, [{output.access: x} for x in self._row(memory, rows, row)])
 
-        count = lb.constant(rows)
-        if end and counter:
-            count = lb.value("arith.minui", [count, lb.value("arith.subi", [end, counter])])
-        lb.loop(lb.constant(0), count, 1, finish)
+        self._each_row(spans, loop, finish)
+
+    def _row(self, memory: Memory, rows: StackedRows, row: Value) -> list[Value]:
+        first = rows.first.stepped(row, rows.length)
+        return [memory.load(first + at, range(self._lanes(x))) for at, x in zip(rows.places, rows.points, strict=True)]
 
     def _store(self, memory: Memory, values: dict[Access, Value], point: Point) -> None:
         """Two results that alternate in memory, as the parts of complex numbers do, go as one vector."""

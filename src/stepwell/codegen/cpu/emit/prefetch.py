@@ -38,7 +38,8 @@ def _panels_ahead(sweep: Sweep, schedule: Loops, access: Access) -> Prefetch:
     loop, period, amount = access.jumps[0]
     length = likely(period + amount)
     step = likely(access.strides[inner])
-    lines = step * access.source.type.item_bytes // LINE_BYTES if access.source else 1  # A step asks for only one.
+    is_one_line = access.source and not schedule.matrix_rows  # Then a step asks for no more.
+    lines = step * access.source.type.item_bytes // LINE_BYTES if access.source and is_one_line else 1
     parts = math.gcd(step, 1 << max(lines, math.prod(tiles.values())).bit_length() - 1)
     strides = [each // parts if at in reductions else each for at, each in enumerate(access.strides)]
     jumps, share = list(access.jumps), length // parts

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from stepwell.codegen.cpu.sweeps.kernel import Kernel
 from stepwell.codegen.cpu.sweeps.lanes import is_vectorizable
+from stepwell.codegen.cpu.sweeps.matrices import word_product
+from stepwell.dialects.matrix import SIDE
 from stepwell.dialects.schedule import Loops
 from stepwell.nests.reductions import is_associative
 from stepwell.nests.sweep import Sweep
@@ -43,6 +45,23 @@ def merged(kernel: Kernel, sweep: Sweep, schedule: Loops) -> Sweep:
     return sweep
 
 
+def _check_matrices(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
+    require, main, tile, row, depth = kernel.require, sweep.main, schedule.tile, schedule.rolled, schedule.order[-1]
+    product = word_product(main, schedule.lanes[0]) if len(schedule.lanes) == 1 else None
+    require(product and row is not None, "'matrix_rows' is for a product of words, and needs 'lanes' and 'rolled'")
+    assert product is not None and row is not None
+    columns = schedule.lanes[0]
+    require(product.is_row(row), "the rows of a matrix must be evenly spaced")
+    require(product.is_depth(depth) and product.rhs.strides[columns] == 1, "each row of a matrix must be contiguous")
+    require(max(schedule.matrix_rows, schedule.width, tile[depth]) <= SIDE, f"a matrix is {SIDE} by {SIDE} at most")
+    require(tile[row] <= 2 * schedule.matrix_rows, "a tile may be two matrices high along 'rolled'")
+    require(not any(is_symbolic(sweep.sizes[x]) for x in (columns, *main.reductions)), "only rows may be symbolic")
+    is_stepped = sweep.sizes[depth] % tile[depth] == 0 and all(tile[x] == 1 for x in main.reductions if x != depth)
+    require(is_stepped and not schedule.sum_block, "matrices take a sum in whole tiles of its last loop alone")
+    others = [x for x in main.parallel if x != columns and tile[x] > 1]
+    require(not any(map(product.rhs.depends_on, others)), "all the rows of a tile must meet the same columns")
+
+
 def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
     require, main, tile, lanes = kernel.require, sweep.main, schedule.tile, schedule.lanes
     loops, parallel = list(range(len(sweep.sizes))), set(main.parallel)
@@ -67,6 +86,9 @@ def check(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
             if any(not surely(tile[inner], main.sizes[inner]) for inner in main.reductions if inner > loop)
         )
         require(is_in_order and not schedule.sum_block, "this reduction must run in order")
+    if schedule.matrix_rows:
+        require(main.reductions and set(lanes) <= set(loops), "'matrix_rows' is for a product")
+        _check_matrices(kernel, sweep, schedule)
     if not lanes:
         return
     require(all(map(is_vectorizable, sweep.nests)), "this body cannot be vectorised")
