@@ -37,6 +37,12 @@ def integers(x, w):
     return x.astype(I32) @ w.astype(I32)
 
 
+def attention(q, k, v):
+    """With a softmax that is exact."""
+    scores = jnp.einsum("qhd,khd->hqk", q, k)
+    return jnp.einsum("hqk,khd->qhd", jnp.sign(scores - scores.max(-1, keepdims=True) + 9), v)
+
+
 def emitted(source, arrays, weights, shapes=None):
     """The module with its kernels written for AMX. The last arrays are its weights."""
     bind = dict(list(enumerate(arrays))[len(arrays) - weights :])
@@ -55,6 +61,9 @@ PROGRAMS = {
     "no weights": (lambda x, w: x @ w.T, [(70, 256, F32), (40, 256, F32)], 0),
     "two layers": (lambda x, v, w: jnp.sign(x @ v) @ w, [(2, 20, 64, BF16), (64, 96, F32), (96, 32, F32)], 2),
     "strips": (lambda x, w: (y := x @ w) - y.max(1, keepdims=True), [(75, 64, F32), (64, 48, F32)], 1),
+    "batches": (jnp.matmul, [(3, 70, 200, F32), (3, 200, 48, F32)], 0),
+    "transposed batches": (lambda x, w: jnp.einsum("bkm,nbk->nmb", x, w), [(2, 64, 80, F32), (48, 2, 64, F32)], 0),
+    "attention": (attention, [(96, 2, 32, F32)] * 3, 0),
     "small image": (convolve, [(1, 7, 7, 32, F32), (3, 3, 32, 48, F32)], 1),
     "strided": (lambda x, w: convolve(x, w, 2), [(2, 9, 37, 16, F32), (3, 3, 16, 32, F32)], 1),
     "channels first": (
@@ -126,6 +135,13 @@ def test_only_code_that_uses_the_registers_needs_them(function, dtype, precision
     assert instruction in assembly if instruction else "tile" not in assembly
     artifact = compiled_for(" ".join(AMX), function, arrays, bound=[1], precision=precision)
     assert artifact.target.has_matrices == bool(instruction)
+
+
+def test_attentions_scores_stay_in_their_kernel():
+    arrays = [whole_numbers(512, 2, 32, dtype=F32)] * 3
+    artifact = compiled_for(" ".join(AMX), attention, arrays, precision="medium")
+    assert any("strips" in kernel.schedule and "matrices" in kernel.schedule for kernel in artifact.kernels)
+    assert artifact.entries[0].workspace_bytes < 512 * 512 * 2  # One head's probabilities, in bf16.
 
 
 def test_a_c_program_need_not_ask_for_the_registers(tmp_path):

@@ -83,7 +83,7 @@ def _matrix_dot(f: Function, op: Operation) -> None:
         step = [loops.enter_context(f.loop("0", str(count))) for count in steps]
         for number, (a, b) in enumerate(pairs):
             if b == 0:
-                move("tileloadd64", _LHS + a, 0, [a, *step])
+                move("tileloaddt164" if op["streams_lhs"] else "tileloadd64", _LHS + a, 0, [a, *step])
             if a == 0:
                 move("tileloadd64", _RHS + b, 1, [b, *step])
             instruction(multiply, 2 * a + b, _LHS + a, _RHS + b)

@@ -34,10 +34,11 @@ def _verify(op: Operation) -> None:
 # output[a, b, m, n] = the sum, over all steps and k, of the dot product of lhs[a, step, m, k] and rhs[b, step, k, n].
 # For an output of f32 a word holds two bf16, as in `stepwell.dot_bf16`, and for i32 four bytes. A dynamic m is from 1
 # to 16. Elements of the output may overlap if they get the same value. Each step prefetches its row of `ahead`.
+# `streams_lhs` says that the next op will have the same rhs, so lhs should not push that out of L1.
 define(
     MATRIX_DOT,
     "lhs rhs ahead? output",
     traits="writes",
-    attributes={"lhs_unsigned": kinds.FLAG, "rhs_unsigned": kinds.FLAG},
+    attributes={"lhs_unsigned": kinds.FLAG, "rhs_unsigned": kinds.FLAG, "streams_lhs": kinds.FLAG},
     verify=_verify,
 )

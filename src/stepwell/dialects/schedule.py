@@ -57,7 +57,7 @@ class Loops:
     matrix_rows: int = 0
     """If not 0, a product runs on matrix registers, which each hold this many iterations of the loop `rolled`.
 
-    They have `width` columns, and each step takes a tile of the last loop in `order`.
+    Their columns are along the lanes, and each step takes a tile of the last loop in `order`.
     """
     on_bits: bool = False
     """Whether a float maximum or minimum is taken on integers, which x86 does in one instruction rather than five."""

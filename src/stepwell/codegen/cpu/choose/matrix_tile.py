@@ -30,7 +30,7 @@ def _repacking(product: WordProduct, columns: int, target: Target, packable: Pac
         if rhs.strides[columns] != 1:
             return True, 0 if packable[source] else KERNEL_CYCLES + count * TRANSPOSE_CYCLES
         return packable[source] and likely(source.type.nbytes) > target.l1_bytes, 0
-    is_whole = all(jump.period % min(SIDE, sizes[columns]) == 0 for jump in rhs.jumps if jump.loop == columns)
+    is_whole = all(jump.period % (2 * SIDE) == 0 for jump in rhs.jumps if jump.loop == columns)
     return (False, 0) if rhs.strides[columns] == 1 and is_whole else None
 
 
@@ -55,7 +55,12 @@ def _tile(product: WordProduct, last: Nest, columns: int, row: int, depth: int) 
     cycles = down * (across * each + 2 * _CONFIGURE_CYCLES * bool(sizes[columns] % width))
     is_too_long = steps > _LONGEST_SUM and nest.outputs[0].value.type.is_float
     return Tile(
-        tuple(extents), (columns,), width, math.inf if is_too_long else cycles, (), Matrices(height, row, depth)
+        tuple(extents),
+        (columns,),
+        extents[columns],
+        math.inf if is_too_long else cycles,
+        (),
+        Matrices(height, row, depth),
     )
 
 

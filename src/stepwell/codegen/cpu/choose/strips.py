@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell import abi
+from stepwell.codegen.cpu.sweeps.matrices import word_product
 from stepwell.ir import Declined
 from stepwell.nests.sweep import Sweep, shared_loops
 from stepwell.sizes import ceil_div, likely
@@ -63,6 +64,10 @@ def _is_columns(sweeps: Sequence[Sweep], axis: tuple[int, ...], rows: tuple[int,
     )
 
 
+def _is_on_words(sweep: Sweep) -> bool:
+    return any(word_product(sweep.main, loop) for loop in sweep.main.parallel)
+
+
 def plan_strip(sweeps: Sequence[Sweep], target: Target) -> Strip | Declined:
     axes = shared_loops(sweeps)
     if not axes:
@@ -83,6 +88,8 @@ def plan_strip(sweeps: Sequence[Sweep], target: Target) -> Strip | Declined:
     # Larger operands are worth reading again only if that saves something far larger, as attention's scores are.
     if shared[tiled] > max(target.l2_bytes // 4, max(passed, default=0) // math.prod(sizes[:-1]) // 4):
         return Declined("a contraction's other operand would be read again for every few rows")
+    if target.has_matrices and shared[tiled] > max(target.l1_bytes, sum(passed)) and any(map(_is_on_words, sweeps)):
+        return Declined("matrix registers would wait for each thread to fetch all of the weights")
     is_column = _least_stride(sweeps, tiled) == 1
     largest = max(
         x.footprint(sweep.sizes) * x.source.type.item_bytes

@@ -13,7 +13,7 @@ from stepwell.codegen.cpu.emit.loads import Address, Memory, broadcast
 from stepwell.codegen.cpu.emit.loops import Point, Spans, StackedRows, SweepEmitter
 from stepwell.codegen.cpu.emit.prefetch import LINE_BYTES
 from stepwell.codegen.cpu.sweeps.matrices import WordProduct, word_product
-from stepwell.dialects.matrix import MATRIX_DOT
+from stepwell.dialects.matrix import MATRIX_DOT, SIDE
 from stepwell.dialects.memref import reinterpret_cast
 from stepwell.ir import Value, constant_of
 from stepwell.ir.types import i32
@@ -82,16 +82,18 @@ class MatrixEmitter(SweepEmitter):
             yield Registers(first, len(pair), self._distance(first, last), extent, place, last_place - place)
 
     def _rights(self, rhs: Access, rows: StackedRows, width: int) -> Iterator[Registers]:
-        points = list(zip(rows.points[:width], rows.places, strict=False))
-        while points:
-            point, place = points.pop(0)
-            lanes, first = self._lanes(point), self._address(rhs, point)
-            if points and self._lanes(points[0][0]) == lanes:
-                yield Registers(
-                    first, 2, self._distance(first, self._address(rhs, points.pop(0)[0])), lanes, place, lanes
-                )
+        """A vector of the epilogue may be several registers wide."""
+        pieces = [
+            (self._address(rhs, point) + at, min(SIDE, self._lanes(point) - at), place + at)
+            for point, place in zip(rows.points[:width], rows.places, strict=False)
+            for at in range(0, self._lanes(point), SIDE)
+        ]
+        while pieces:
+            first, columns, place = pieces.pop(0)
+            if pieces and pieces[0][1] == columns:
+                yield Registers(first, 2, self._distance(first, pieces.pop(0)[0]), columns, place, columns)
             else:
-                yield Registers(first, 1, 0, lanes, place, 0)
+                yield Registers(first, 1, 0, columns, place, 0)
 
     def _view(self, first: Address, sizes: Sequence[Number], strides: Sequence[Number]) -> Value:
         offset = self.lb.index(first.terms, first.offset)
@@ -124,8 +126,11 @@ class MatrixEmitter(SweepEmitter):
             [left.count, right.count, left.extent, right.extent],
             [left.places_apart, right.places_apart, rows.length, 1],
         )
-        lhs_unsigned, rhs_unsigned = product.unsigned
-        self.lb.b.op(MATRIX_DOT, [lhs, rhs, ahead, output], lhs_unsigned=lhs_unsigned, rhs_unsigned=rhs_unsigned)
+        op = self.lb.b.op(MATRIX_DOT, [lhs, rhs, ahead, output])
+        flags = dict(zip(("lhs_unsigned", "rhs_unsigned"), product.unsigned, strict=True))
+        op.attributes |= flags | {
+            "streams_lhs": not product.rhs.depends_on(self.schedule.order[len(self.main.parallel) - 1])
+        }
 
     def _finish_row(self, rows: StackedRows, row: Value, spans: Spans) -> None:
         lb, (output,), (total,) = self.lb, self.main.outputs, self.combiners

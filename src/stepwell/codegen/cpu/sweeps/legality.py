@@ -53,7 +53,7 @@ def _check_matrices(kernel: Kernel, sweep: Sweep, schedule: Loops) -> None:
     columns = schedule.lanes[0]
     require(product.is_row(row), "the rows of a matrix must be evenly spaced")
     require(product.is_depth(depth) and product.rhs.strides[columns] == 1, "each row of a matrix must be contiguous")
-    require(max(schedule.matrix_rows, schedule.width, tile[depth]) <= SIDE, f"a matrix is {SIDE} by {SIDE} at most")
+    require(max(schedule.matrix_rows, tile[depth]) <= SIDE, f"a matrix is {SIDE} by {SIDE} at most")
     require(tile[row] <= 2 * schedule.matrix_rows, "a tile may be two matrices high along 'rolled'")
     require(not any(is_symbolic(sweep.sizes[x]) for x in (columns, *main.reductions)), "only rows may be symbolic")
     is_stepped = sweep.sizes[depth] % tile[depth] == 0 and all(tile[x] == 1 for x in main.reductions if x != depth)
