@@ -265,9 +265,39 @@ def _bitcast(f: Function, op: Operation) -> str:
     return f.emit(f"bitcast {f.typed(op.operands[0])} to {llvm_type(op.result.type)}")
 
 
+def _with_constant(value: Value, name: str) -> tuple[Value, int | None]:
+    """The operands of the op that made a value, if it has this name and its second is a constant."""
+    op = value.made_by(name)
+    known = splat_of(op.operands[1]) if op else None
+    return (op.operands[0], known) if op and known is not None else (value, None)
+
+
+def _nibble_to_float(f: Function, value: Value) -> str | None:
+    """AVX-512 looks up 16 floats by the low four bits of each lane, which masks and converts in one step."""
+    shifted, right = _with_constant(value, "arith.shrsi")
+    if right == 28:
+        word, left = _with_constant(shifted, "arith.shli")
+        shift, table = 28 - (left or 0), [*range(8), *range(-8, 0)]
+    else:
+        masked, bias = _with_constant(value, "arith.addi")
+        word, mask = _with_constant(masked, "arith.andi")
+        shift, table = 0, [nibble + (bias or 0) for nibble in range(16)] if mask == 15 else []
+    if not table or not 0 <= shift <= 28 or abs(table[0]) > 1 << 16:
+        return None
+    places = f.emit(f"lshr {f.typed(word)}, {literal(shift, word.type)}")
+    floats = ", ".join(f"float {literal(number, f32)}" for number in table)
+    return f.call(
+        "llvm.x86.avx512.permvar.sf.512", "<16 x float>", [f"<16 x float> <{floats}>", f"<16 x i32> {places}"]
+    )
+
+
 @translates("arith.sitofp", "arith.uitofp")
 def _integer_to_float(f: Function, op: Operation) -> str:
     (value,), wide = op.operands, _without_helpers(op.operands[0].type)
+    types = op.name, llvm_type(value.type), llvm_type(op.result.type)
+    may_look_up = types == ("arith.sitofp", "<16 x i32>", "<16 x float>") and "avx512f" in f.program.target.features
+    if may_look_up and (found := _nibble_to_float(f, value)):
+        return found
     held = _resize(f, f[value], value.type, wide, op.name == "arith.sitofp")
     return f.emit(f"{op.name[6:]} {llvm_type(wide)} {held} to {native(op, op.result.type)}")
 
