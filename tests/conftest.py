@@ -1,3 +1,4 @@
+import faulthandler
 import os
 import sys
 
@@ -13,3 +14,11 @@ def same_numbers_in_any_order():
     """A test's random arrays do not depend on which tests ran before it."""
     if building := sys.modules.get("building"):
         building.RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
+@pytest.fixture
+def deadline():
+    """Nothing can interrupt a loop inside LAPACK or LLVM, so the process ends."""
+    faulthandler.dump_traceback_later(300, exit=True, file=2)
+    yield
+    faulthandler.cancel_dump_traceback_later()

@@ -60,6 +60,7 @@ SYMBOLIC_REGRESSIONS = {
     "padding that leaves an empty axis": 13059,
     "padding of padding that leaves an empty axis": 13628,
     "an FFT of any number of rows": 12717,
+    "bytes that are spread over a register": 10780,
 }
 
 

@@ -1,7 +1,9 @@
 """Transposes with a short axis, which are done by shuffling whole vectors."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from building import check, compiled_for
 from to_linalg.oracles import array, assert_matches_jax
 
 
@@ -20,3 +22,16 @@ def test_both_ways_with_a_ragged_end(short, dtype):
         )
 
     assert_matches_jax(function, array((2, 139, short), dtype), array((2, short, 139), dtype), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("repeats", [2, 3, 4, 5, 7])
+def test_bytes_that_are_repeated_and_then_used_twice(repeats, deadline):
+    """Without a fence, LLVM's code generator for AVX-512 never finishes these."""
+
+    def function(x):
+        y = jnp.repeat(x, repeats, -1)
+        return y * y, y + y
+
+    x = np.arange(3 * 200).reshape(3, 200).astype(np.uint8)
+    assert compiled_for("x86_64 avx512", function, [x]).code
+    check(function, [x], tolerance=0)

@@ -1,5 +1,4 @@
 import ctypes
-import faulthandler
 
 import jax
 import jax.numpy as jnp
@@ -54,14 +53,6 @@ def test_solves():
 
 def test_failed_factorisations_give_nan():
     assert_matches_jax(lambda x: (jnp.linalg.cholesky(-x), jnp.linalg.svdvals(x * jnp.nan)), np.eye(3, dtype="float32"))
-
-
-@pytest.fixture
-def deadline():
-    """Nothing can interrupt a loop inside LAPACK, so the process ends."""
-    faulthandler.dump_traceback_later(300, exit=True, file=2)
-    yield
-    faulthandler.cancel_dump_traceback_later()
 
 
 def native_and_reference(function, x):

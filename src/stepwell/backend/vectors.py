@@ -16,6 +16,7 @@ from stepwell.backend.function import (
 from stepwell.dialects.vector import is_scalable
 from stepwell.ir import Operation, Type, VectorType
 from stepwell.ir.types import f32
+from stepwell.sizes import round_up
 
 _FENCED_LANES = 16
 _REDUCTIONS = {
@@ -91,6 +92,19 @@ def _is_inside_transpose(op: Operation) -> bool:
     return is_large and all(x.name == "vector.shuffle" and x.operands[0] is not x.operands[1] for x in steps)
 
 
+def _fenced_bytes(f: Function, left: str, right: str, mask: list[int]) -> str:
+    """On AVX-512, LLVM 22 moves a shuffle that spreads bytes past the arithmetic on them, and back, without end.
+
+    A fence stops that. It takes floats, so the bytes are padded to whole registers.
+    """
+    count = round_up(len(mask), 64)
+    bytes_, floats = f"<{count} x i8>", f"<{count // 4} x float>"
+    shuffled = f.emit(f"bitcast {bytes_} {shuffle(f, left, right, mask + [-1] * (count - len(mask)))} to {floats}")
+    fenced = f.call(f"llvm.arithmetic.fence.v{count // 4}f32", floats, [f"{floats} {shuffled}"])
+    whole = f"{bytes_} {f.emit(f'bitcast {floats} {fenced} to {bytes_}')}"
+    return shuffle(f, whole, whole, range(len(mask)))
+
+
 @translates("vector.shuffle")
 def _shuffle_op(f: Function, op: Operation) -> str:
     first, second = (x.type.size for x in op.operands)
@@ -103,7 +117,11 @@ def _shuffle_op(f: Function, op: Operation) -> str:
         return f"<{lanes} x {llvm_type(op.result.type.element)}> {padded}"
 
     mask = [max(lane, 0) if lane < first else lane - first + lanes for lane in op["mask"]]
-    shuffled = shuffle(f, widened(f.typed(op.operands[0]), first), widened(f.typed(op.operands[1]), second), mask)
+    left, right = widened(f.typed(op.operands[0]), first), widened(f.typed(op.operands[1]), second)
+    spreads_bytes = llvm_type(op.result.type.element) == "i8" and len(mask) > max(32, len(set(mask)))
+    if spreads_bytes and "avx512bw" in f.program.target.features:
+        return _fenced_bytes(f, left, right, mask)
+    shuffled = shuffle(f, left, right, mask)
     if f.program.target.vector_bytes != op.result.type.nbytes or not _is_inside_transpose(op):
         return shuffled
     held = llvm_type(op.result.type)
