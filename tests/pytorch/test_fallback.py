@@ -40,6 +40,13 @@ def test_one_warning_names_the_ops_and_the_rest_is_compiled(compiles):
     assert ["math.sin" in text for text, _ in compiles] == [True, False, False]
 
 
+@torch.no_grad()
+def test_weights_are_bound_in_the_piece_that_uses_them(compiles):
+    first, second = torch.nn.Linear(8, 24), torch.nn.Linear(24, 5)
+    warned(lambda x: second(reversed_rows(first(x))), [torch.randn(3, 8)])
+    assert [bound for _, bound in compiles] == [2, 2]
+
+
 def test_a_new_size_is_no_new_warning():
     assert len(warned(mixed, [torch.randn(3, 4)], [torch.randn(5, 2)], dynamic=True)) == 1
 

@@ -154,7 +154,7 @@ def _split(
         positions = [i for i, node in enumerate(inputs) if node in held and nodes.is_tensor(node)]
         return _Piece(piece, positions, settings, is_cut=is_cut)
 
-    forward = partition.split(module, on_host | refused.keys(), compile_piece).forward
+    forward = partition.split(module, on_host | refused.keys(), held, compile_piece).forward
     return lambda inputs: forward(*inputs)
 
 

@@ -109,11 +109,30 @@ def _stages(graph: Graph, on_host: Collection[Node]) -> dict[Node, int]:
     return stages
 
 
+def _delay_weights(stages: dict[Node, int], weights: Collection[Node]) -> None:
+    """What is computed from weights alone goes into the first piece that reads it, where it is folded and packed."""
+    known = {*weights, *(node for node in stages if node.op == "get_attr")}
+    delayed = []
+    for node, stage in stages.items():
+        if stage % 2 and node.users and known.issuperset(node.all_input_nodes):
+            known.add(node)
+            delayed.append(node)
+    for node in reversed(delayed):
+        stages[node] = (min(stages[user] for user in node.users) - 1) | 1
+    for node in stages:
+        if node.target is operator.getitem:
+            stages[node] = stages[node.all_input_nodes[0]]
+
+
 def split(
-    module: GraphModule, on_host: Collection[Node], compile_piece: Callable[[GraphModule, list[Node]], Any]
+    module: GraphModule,
+    on_host: Collection[Node],
+    weights: Collection[Node],
+    compile_piece: Callable[[GraphModule, list[Node]], Any],
 ) -> GraphModule:
     """A graph with the same inputs and results, which calls `compile_piece(piece, its inputs)` for each piece."""
     stages = _stages(module.graph, on_host)
+    _delay_weights(stages, weights)
     end = module.graph.output_node()
     grouped = collections.defaultdict(list)
     for node, stage in stages.items():
