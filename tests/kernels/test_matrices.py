@@ -144,23 +144,34 @@ def test_attentions_scores_stay_in_their_kernel():
     assert artifact.entries[0].workspace_bytes < 512 * 512 * 2  # One head's probabilities, in bf16.
 
 
-def test_a_c_program_need_not_ask_for_the_registers(tmp_path):
-    x, w = np.ones((32, 64), I8), np.ones((64, 32), I8)
+def test_a_c_program_need_not_ask_for_the_registers_and_keeps_their_shapes(tmp_path):
+    x, w = np.ones((28, 256), I8), np.tile(np.int8([[100], [-99]]), (128, 32))
     stepwell.compile(jax.jit(integers).lower(x, w), bind={1: w}).export(tmp_path / "product.so")
     (tmp_path / "main.c").write_text(
         """#include <stdlib.h>
         #include <string.h>
         #include "product.h"
         int main(void) {
-          static int8_t x[32 * 64];
-          static int32_t y[32 * 32];
+          static int8_t x[28 * 256], before[64] = {[0] = 1, [16] = 64, [48] = 16}, after[64];
+          static int32_t y[28 * 32];
           product_context context = {malloc(PRODUCT_WORKSPACE_BYTES + 1), product_pool_create(2)};
           memset(x, 1, sizeof x);
-          return product_main(&context, x, y) ? 1 : y[1000];
+          if (product_main(&context, x, y)) return 1;
+        #if HAS_AMX
+          __asm__ volatile("ldtilecfg %0" ::"m"(before));
+          product_main(&context, x, y);
+          __asm__ volatile("sttilecfg %0" : "=m"(after));
+          if (memcmp(before, after, 64)) return 2;
+        #endif
+          return y[800];
         }"""
     )
-    subprocess.run(["gcc", "main.c", tmp_path / "product.so", "-lm"], cwd=tmp_path, check=True)
-    assert subprocess.run([tmp_path / "a.out"], env={"LD_LIBRARY_PATH": tmp_path}, check=False).returncode == 64
+    subprocess.run(
+        ["gcc", f"-DHAS_AMX={target.host().has_matrices:d}", "main.c", tmp_path / "product.so", "-lm"],
+        cwd=tmp_path,
+        check=True,
+    )
+    assert subprocess.run([tmp_path / "a.out"], env={"LD_LIBRARY_PATH": tmp_path}, check=False).returncode == 128
 
 
 @pytest.mark.parametrize(

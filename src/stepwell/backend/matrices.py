@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from stepwell.backend.arithmetic import Index
 from stepwell.backend.function import Function, translates
@@ -13,6 +14,9 @@ from stepwell.dialects.matrix import MATRIX_DOT
 from stepwell.dialects.stepwell import SCHEDULE
 from stepwell.ir import Operation
 from stepwell.target import ASK_FOR_MATRICES
+
+if TYPE_CHECKING:
+    from stepwell.backend.program import Program
 
 _LHS, _RHS = 4, 6
 _WORD_BYTES = 4
@@ -25,12 +29,23 @@ def uses_matrices(function: Operation) -> bool:
     return any(loops.matrix_rows for loops in getattr(schedule, "sweeps", ())) or bool(function.walk(MATRIX_DOT))
 
 
-def ask_for_matrices(f: Function, function: Operation) -> None:
-    """Linux stops a process that uses the registers without asking. Asking again costs about as much as `getpid`."""
-    f.program.declarations["syscall"] = "declare i64 @syscall(i64, ...)"
+def with_matrices(program: Program, function: Operation, symbol: str, inner: str) -> str:
+    """The text of an entry that calls `inner`, and leaves the registers with the shapes that it found.
+
+    Other libraries on the same thread count on that. ONNX Runtime and llama.cpp do not always set the shapes again.
+    Linux stops a process that uses the registers without asking. Asking again costs about as much as `getpid`.
+    """
+    f = Function(program, is_kernel=False)
+    program.declarations["syscall"] = "declare i64 @syscall(i64, ...)"
     answer = f.emit(f"call i64 (i64, ...) @syscall({', '.join(f'i64 {x}' for x in ASK_FOR_MATRICES)})")
     message = "the system does not let this process use AMX: compile for a CPU without it, such as icelake-server"
-    f.return_unless(f.emit(f"icmp eq i64 {answer}, 0"), f.program.failure(function, message))
+    f.return_unless(f.emit(f"icmp eq i64 {answer}, 0"), program.failure(function, message))
+    found = f"ptr {f.stack(_CONFIGURATION, 64)}"
+    f.call("llvm.x86.sttilecfg", "void", [found])
+    status = f.emit(f"call i32 @{inner}(ptr %buffers, ptr %call)")
+    f.call("llvm.x86.ldtilecfg", "void", [found])  # If they were not in use, this releases them.
+    f.do(f"ret i32 {status}")
+    return f.text(f"define i32 @{symbol}(ptr %buffers, ptr %call) #0")
 
 
 def _bytes(values: Sequence[int]) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stepwell import abi
 from stepwell.backend import arithmetic, control, dots, machine, memory, vectors  # noqa: F401 (they fill TRANSLATORS)
 from stepwell.backend.function import Function, part_types
-from stepwell.backend.matrices import ask_for_matrices, uses_matrices
+from stepwell.backend.matrices import uses_matrices, with_matrices
 from stepwell.backend.signature import signature
 from stepwell.dialects.func import argument_attributes, functions, is_public
 from stepwell.dialects.stepwell import CONDITIONS, LABEL, RESULT, SCHEDULE, TASKS, WORK
@@ -169,15 +169,15 @@ class Program:
     def add_entry(self, function: Operation, symbol: str) -> abi.Entry:
         arguments, results = signature(function, self.symbols)
         f, position = Function(self, is_kernel=False), 0
-        if self.target.has_matrices:
-            ask_for_matrices(f, function)
         for value, attributes in zip(function.body.arguments, argument_attributes(function), strict=True):
             slot = len(arguments) + attributes[RESULT] if RESULT in attributes else position
             position += RESULT not in attributes
             pointer = f.emit(f"load ptr, ptr {f.emit(f'getelementptr ptr, ptr %buffers, i64 {slot}')}")
             f.parts[value] = [pointer] if isinstance(value.type, MemRefType) else memory.load(f, pointer, value.type)
-        header = f"define i32 @{symbol}(ptr %buffers, ptr %call){_UNOPTIMISED * _only_calls(function)}"
-        self._finish(f, function, header)
+        name = f"internal i32 @{symbol}.inner" if self.target.has_matrices else f"i32 @{symbol}"
+        self._finish(f, function, f"define {name}(ptr %buffers, ptr %call){_UNOPTIMISED * _only_calls(function)}")
+        if self.target.has_matrices:
+            self.functions.append(with_matrices(self, function, symbol, f"{symbol}.inner"))
         workspace, conditions = self.workspace, function.attributes.get(CONDITIONS, ())
         return abi.Entry(function["sym_name"], symbol, arguments, results, workspace, self.polls, True, conditions)
 
