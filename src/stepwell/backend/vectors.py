@@ -92,16 +92,23 @@ def _is_inside_transpose(op: Operation) -> bool:
     return is_large and all(x.name == "vector.shuffle" and x.operands[0] is not x.operands[1] for x in steps)
 
 
-def _fenced_bytes(f: Function, left: str, right: str, mask: list[int]) -> str:
-    """On AVX-512, LLVM 22 moves a shuffle that spreads bytes past the arithmetic on them, and back, without end.
-
-    A fence stops that. It takes floats, so the bytes are padded to whole registers.
-    """
-    count = round_up(len(mask), 64)
+def _fenced_bytes(f: Function, left: str, right: str, mask: Sequence[int], unit: int) -> str:
+    """A shuffle that LLVM cannot see through. A fence takes floats, so the bytes are padded to a multiple of `unit`."""
+    count = round_up(len(mask), unit)
     bytes_, floats = f"<{count} x i8>", f"<{count // 4} x float>"
-    shuffled = f.emit(f"bitcast {bytes_} {shuffle(f, left, right, mask + [-1] * (count - len(mask)))} to {floats}")
+    shuffled = f.emit(f"bitcast {bytes_} {shuffle(f, left, right, [*mask, *[-1] * (count - len(mask))])} to {floats}")
     fenced = f.call(f"llvm.arithmetic.fence.v{count // 4}f32", floats, [f"{floats} {shuffled}"])
-    whole = f"{bytes_} {f.emit(f'bitcast {floats} {fenced} to {bytes_}')}"
+    return f"{bytes_} {f.emit(f'bitcast {floats} {fenced} to {bytes_}')}"
+
+
+def _spread_bytes(f: Function, left: str, right: str, lanes: int, mask: list[int]) -> str:
+    """On AVX-512, LLVM 22 moves a shuffle that repeats bytes past the arithmetic on them, and back, without end.
+
+    And it inserts each lane by itself, if it can see that the source was loaded in pieces.
+    """
+    if lanes < 16 and max(mask) < lanes:
+        left = right = _fenced_bytes(f, left, right, range(lanes), 16)
+    whole = _fenced_bytes(f, left, right, mask, 64)
     return shuffle(f, whole, whole, range(len(mask)))
 
 
@@ -120,7 +127,7 @@ def _shuffle_op(f: Function, op: Operation) -> str:
     left, right = widened(f.typed(op.operands[0]), first), widened(f.typed(op.operands[1]), second)
     spreads_bytes = llvm_type(op.result.type.element) == "i8" and len(mask) > max(32, len(set(mask)))
     if spreads_bytes and "avx512bw" in f.program.target.features:
-        return _fenced_bytes(f, left, right, mask)
+        return _spread_bytes(f, left, right, lanes, mask)
     shuffled = shuffle(f, left, right, mask)
     if f.program.target.vector_bytes != op.result.type.nbytes or not _is_inside_transpose(op):
         return shuffled

@@ -88,7 +88,8 @@ def choose_packing(
 
     for values in in_step(real, tile.repack):
         access = nest.inputs[values[0]]
-        is_float = values[0].type.is_float or any(op.name == "stepwell.dot_bf16" for op in nest.ops)
+        names = {op.name for op in nest.ops}  # The scales of an integer product must follow its own panels.
+        is_float = (values[0].type.is_float and "stepwell.dot" not in names) or "stepwell.dot_bf16" in names
         is_weight = bool(access.source and packable[access.source]) and is_float
         is_large = access.footprint(nest.sizes) * values[0].type.item_bytes >= abi.LINKED_BYTES
         choose(values, tile.lanes[0], _panel_width(nest, tile, target, is_weight and is_large))
